@@ -1,0 +1,83 @@
+"""What the rest of the project knows about a dataset, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from queuesvc._types import Array, Plain
+
+Stamp = tuple[int, int]
+"""The length and the modification time, in nanoseconds, of the file that holds a record."""
+
+
+class Record(NamedTuple):
+    data: bytes | Array
+    """An encoded image, or pixels as (height, width, channels)."""
+    stamp: Stamp | None
+    """Taken from the very file that was read. None means that the record must never be cached."""
+    label: int | float | Array | None = None
+    """Only from sources whose labels come with their items."""
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Lets any child of the daemon attach to one dataset, exactly as it was when the daemon started."""
+
+    plain: Plain
+    fds: tuple[int, ...] = ()
+    """Open files that `plain` refers to by number. Children inherit them under the same numbers."""
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+
+
+class Source(Protocol):
+    """One dataset, attached. Its arrays are mapped, not copied, and `read` and `stamp` may be called from threads."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names by label; empty where labels have no names."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def identity(self) -> str:
+        """Tells this dataset, at this location, from every other on the host: caches on disk are filed under it."""
+
+    @property
+    def default_recipe(self) -> str:
+        """A preset's name: `imagenet`, `cifar`, `mnist`, or `raw` for a Python source."""
+
+    @property
+    def labels(self) -> Array | None:
+        """int32 (N,), or float32 (N,) or (N, k). None where only `read` can tell."""
+
+    @property
+    def controls(self) -> Array | None:
+        """int64 (N,), from a `control` column."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether `read` calls the user's Python. If so it runs on the main thread, seeded for the position."""
+
+    def keys(self, indices: Array) -> list[str]: ...
+
+    def find(self, keys: Sequence[str]) -> Array:
+        """The int64 index of each key, and -1 for one that is not in the dataset."""
+
+    def column(self, name: str) -> Array:
+        """A numeric column of every record. Raises `ConfigError` if there is no such column, or it holds text."""
+
+    def fields(self, indices: Array) -> dict[str, Array | list[str]]:
+        """The other columns, for these records."""
+
+    def read(self, index: int) -> Record:
+        """Raises `BadRecord` if the record is missing, damaged or too large, and `StorageError` if storage fails."""
+
+    def stamp(self, index: int) -> Stamp | None:
+        """The stamp that `read` would give now, at less cost. Raises as `read` does."""
+
+    def read_block(self, indices: Array) -> Array | None:
+        """Pixels as (n, height, width, channels), in any strides, if all records are arrays of one shape; else None."""

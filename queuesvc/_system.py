@@ -1,0 +1,99 @@
+"""Everything that depends on the operating system, with fallbacks where it is not Linux."""
+
+import contextlib
+import ctypes
+import math
+import mmap
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def shared_file(name: str, size: int) -> int:
+    """The descriptor of a nameless file of zeros, for processes to map. It goes with its last user."""
+    if hasattr(os, "memfd_create"):
+        fd = os.memfd_create(f"queuesvc-{name}")
+    else:
+        fd, path = tempfile.mkstemp(prefix=f"queuesvc-{name}-")
+        os.unlink(path)
+    os.ftruncate(fd, size)
+    return fd
+
+
+def release_pages(mapping: mmap.mmap) -> None:
+    """Give a shared mapping's memory back to the system, where it can be done. Its content is lost."""
+    if hasattr(mmap, "MADV_REMOVE"):
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_REMOVE)
+
+
+def _cgroup_values(controller: str, *names: str, root: Path) -> Iterator[list[str]]:
+    """The words of the files `names`, in each cgroup that this process is under and that has them all."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        for group in (Path(path), *Path(path).parents):
+            folder = root / "sys/fs/cgroup" / controllers / str(group).lstrip("/")
+            with contextlib.suppress(OSError):
+                yield [word for name in names for word in (folder / name).read_text().split()]
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The CPUs that affinity and the cgroup's quota allow."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        for quota, period in _cgroup_values("cpu", *names, root=root):
+            if quota.isdigit():
+                count = min(count, math.ceil(int(quota) / int(period)))
+    return max(count, 1)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's memory in bytes, or the cgroup's limit if that is lower."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+        for (limit,) in _cgroup_values("memory", name, root=root):
+            if limit.isdigit():
+                total = min(total, int(limit))
+    return total
+
+
+def default_cache_dir() -> Path:
+    home = Path(os.path.expanduser("~"))
+    usual = home / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "queuesvc"
+
+
+def die_with_parent() -> None:
+    """Have the kernel kill this process when its parent ends, even if it is stopped or stuck in native code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse large buffers instead of mapping fresh pages for each, which costs as much as filling them."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt is not None:
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a child of this process has been stopped by a signal and not continued."""
+    if not hasattr(os, "waitid"):
+        return False
+    try:
+        return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return False

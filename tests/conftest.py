@@ -1,0 +1,20 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keep the user's own settings and cache folder out of every test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("QUEUESVC_") and not name.startswith("QUEUESVC_TEST_"):
+                patch.delenv(name)
+        patch.setenv("QUEUESVC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -1,0 +1,1 @@
+"""The programs that the daemon starts, with their kernels and caches."""
