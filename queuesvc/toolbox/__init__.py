@@ -1,0 +1,1 @@
+"""TensorFlow 1's input pipeline and FaceNet's loader, in-process, on NumPy arrays."""

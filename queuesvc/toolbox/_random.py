@@ -1,0 +1,30 @@
+"""Where the toolbox's random numbers come from."""
+
+from functools import cache
+
+import numpy as np
+
+from queuesvc._core import draws
+
+Rng = np.random.Generator | int | None
+
+
+def generator(rng: Rng) -> np.random.Generator:
+    """`rng`, a new generator seeded with it, or for None NumPy's global one, which `np.random.seed` controls."""
+    return np.random.default_rng(np.random.get_bit_generator() if rng is None else rng)
+
+
+def operation_generator(operation: str, seed: Rng, rng: Rng) -> np.random.Generator:
+    """The generator for one call of a random operation.
+
+    A graph operation with a `seed` gives a new value at each run. Starting again from the seed at each call would
+    give every image the same crop, so an integer `seed` names a sequence that goes on from call to call.
+    """
+    if rng is None and isinstance(seed, int | np.integer):
+        return _sequence(operation, int(seed))
+    return generator(seed if rng is None else rng)
+
+
+@cache
+def _sequence(operation: str, seed: int) -> np.random.Generator:
+    return np.random.default_rng(draws.key(seed, operation))
