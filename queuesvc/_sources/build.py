@@ -1,0 +1,105 @@
+"""Chooses a source's format, scans it and packs the index."""
+
+import numpy as np
+
+from queuesvc._errors import BadRecord, ConfigError
+from queuesvc._sources import labels
+from queuesvc._sources.columns import Texts
+from queuesvc._sources.format import Format, Table
+from queuesvc._sources.indexed import CONTROL, fingerprint, key_finder
+from queuesvc._sources.registry import FORMATS
+from queuesvc._sources.survey import Survey
+from queuesvc._storage.base import MISSING
+from queuesvc._text import unknown
+from queuesvc._types import Plain
+
+COMMON_OPTIONS = {
+    "path": "a folder, a file, a pattern of shards or an s3:// URL",
+    "format": "the format, where it should not be detected",
+    "split": "which split to take from a source that has several; default: the dataset's name",
+}
+_FOLDER = "folder"
+_SURELY_A_DATASET = 100
+
+
+def format_named(name: object) -> Format:
+    for form in FORMATS:
+        if form.name == name:
+            return form
+    raise unknown("format", name, (form.name for form in FORMATS))
+
+
+def scan(survey: Survey) -> tuple[Format, dict[str, Table]]:
+    try:
+        survey.look()
+        form, files = _choose(survey)
+        for key in survey.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
+            raise ConfigError(
+                f"the option {key!r} does not apply to {survey.location!r}, whose format is {form.name!r}"
+            )
+        tables = form.scan(survey, files)
+    except BadRecord as error:
+        raise ConfigError(f"cannot index {survey.location!r}: {error}") from None
+    _note_unused(survey, form, files)
+    tables = {split: table for split, table in tables.items() if len(table.keys)}
+    if not tables:
+        raise ConfigError(f"{survey.location!r} holds no records")
+    return form, tables
+
+
+def _choose(survey: Survey) -> tuple[Format, list[str]]:
+    if "format" in survey.options:
+        form = format_named(survey.options["format"])
+        return form, form.select(survey) or ([] if form.name == _FOLDER else list(survey.files))
+    images = survey.listing.image_lengths
+    if len(images) < _SURELY_A_DATASET:
+        for form in FORMATS:
+            files = form.select(survey)
+            if files and not images:
+                return form, files
+            if files and len(files) >= len(images) and sum(map(survey.files.__getitem__, files)) > sum(images):
+                survey.warn(f'read as {form.name}, though it has images too; set format = "folder" to serve those')
+                return form, files
+    if not images and not survey.is_folder:
+        known = ", ".join(form.name for form in FORMATS)
+        raise ConfigError(f"cannot tell the format of {survey.location!r}; set format to one of {known}")
+    return format_named(_FOLDER), []
+
+
+def _note_unused(survey: Survey, form: Format, files: list[str]) -> None:
+    reason = "not an image" if form.name == _FOLDER else f"not part of the {form.name} data"
+    used = survey.opened.union(files)
+    for name, length in survey.listing.others.items():
+        if name not in used:
+            survey.ignore(name, "a broken link" if length == MISSING else reason)
+    if form.name != _FOLDER:
+        for name in survey.listing.images:
+            survey.ignore(name, reason)
+
+
+def content(survey: Survey, classes: list[str] | None) -> Plain:
+    """All that the index holds about a source."""
+    form, tables = scan(survey)
+    labels.settle(tables, classes, survey.location, survey.warn)
+    if counts := survey.ignored_counts():
+        listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
+        survey.warn(f"files ignored: {listed}; `queuesvc check` lists them")
+    return {
+        "format": form.name,
+        "anchor": survey.location if survey.location.removeprefix(survey.root) in survey.files else survey.root,
+        "splits": {split: _split(table, survey.location) for split, table in tables.items()},
+        "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in survey.shards],
+        "warnings": survey.warnings,
+        "depends_on": Texts.of(survey.versions),
+        "versions": np.fromiter(survey.versions.values(), np.int64),
+    }
+
+
+def _split(table: Table, where: str) -> Plain:
+    lengths = np.asarray(table.lengths)
+    table.lengths = lengths.astype(np.int32 if lengths.max() < 2**31 else np.int64)
+    if (control := table.columns.get(CONTROL)) is not None:
+        if isinstance(control, Texts) or control.ndim != 1 or control.dtype.kind not in "iub" or control.min() < 0:
+            raise ConfigError(f"the column {CONTROL!r} of {where!r} must hold a whole number, 0 or more, in every row")
+        table.columns[CONTROL] = control.astype(np.int64)
+    return {"table": vars(table), "fingerprint": fingerprint(table), "finder": key_finder(table.keys)}

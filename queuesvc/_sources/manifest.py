@@ -1,0 +1,7 @@
+"""The manifest format."""
+
+from queuesvc._sources.folder import FolderFormat
+
+
+class ManifestFormat(FolderFormat):
+    name = "manifest"

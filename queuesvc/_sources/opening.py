@@ -1,0 +1,166 @@
+"""From a dataset's table in the configuration to handles, by way of a saved index if one still holds."""
+
+import contextlib
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from queuesvc._cache_folder import CacheFolder
+from queuesvc._errors import ConfigError
+from queuesvc._limits import Limits
+from queuesvc._sources import build, index_file
+from queuesvc._sources.base import Handle, Source
+from queuesvc._sources.indexed import IndexedSource
+from queuesvc._sources.registry import FORMATS, LIVE
+from queuesvc._sources.shards import COPIES
+from queuesvc._sources.survey import Survey, key_of
+from queuesvc._storage import Storage, locate
+from queuesvc._storage.base import UNSURE
+from queuesvc._text import printable, unknown
+from queuesvc._types import Plain
+from queuesvc._version import __version__
+
+DATASET_OPTIONS = build.COMMON_OPTIONS | {
+    key: text for kind in (*LIVE.values(), *reversed(FORMATS)) for key, text in kind.options.items()
+}
+"""Every key that a dataset's table may have, with a line of help."""
+
+
+def open_datasets(
+    name: str | None,
+    table: Plain,
+    *,
+    base: Path,
+    cache: CacheFolder,
+    limits: Limits,
+    classes: list[str] | None = None,
+    progress: bool = False,
+) -> dict[str, Handle]:
+    """One dataset for each split of a source or, given a name, that one alone. The caller owns the descriptors.
+
+    `classes` is a class map to use in place of the source's own. The source's warnings come with the first handle.
+    """
+    if live := _live_kind(name, table):
+        return {name or "train": LIVE[live].open(table, base, classes, limits)}
+    with contextlib.closing(_survey(table, base, cache, limits, progress)) as survey, contextlib.ExitStack() as stack:
+        saved_as = _digest(__version__, *_what(survey), classes)
+        fds = _load(cache, saved_as, survey.storage) or _build(survey, classes, cache, saved_as)
+        for fd in fds.values():
+            stack.callback(os.close, fd)
+        index = index_file.unpack(fds["index_fd"])
+        handles: dict[str, Handle] = {}
+        for dataset, split in _pick(name, table.get("split"), list(index["splits"]), survey.location).items():
+            own = {key: os.dup(fd) for key, fd in fds.items()}
+            plain = {
+                "format": index["format"],
+                "split": split,
+                "identity": _digest(*_what(survey), split),
+                "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
+            }
+            warnings = () if handles else tuple(map(printable, index["warnings"]))
+            handles[dataset] = Handle(plain | own, tuple(own.values()), warnings)
+        return handles
+
+
+def attach(plain: Plain, limits: Limits) -> Source:
+    """The dataset of a handle, in a process that has the handle's descriptors."""
+    if plain["format"] in LIVE:
+        return LIVE[plain["format"]].attach(plain, limits)
+    return IndexedSource(plain, build.format_named(plain["format"]), limits)
+
+
+def ignored_files(table: Plain, *, base: Path, cache: CacheFolder, limits: Limits) -> dict[str, str]:
+    """Why each file of a source that gives no record was left out, by name. It takes a fresh look at the files."""
+    if _live_kind(None, table):
+        return {}
+    with contextlib.closing(_survey(table, base, cache, limits, progress=False)) as survey:
+        build.scan(survey)
+        return {key_of(name): reason for name, reason in sorted(survey.ignored.items())}
+
+
+def _live_kind(name: str | None, table: Plain) -> str | None:
+    """Checks the table's keys, and gives the name of its kind of source if that has no files."""
+    where = f"the dataset {name!r}" if name else "the dataset"
+    for key in sorted(table.keys() - DATASET_OPTIONS.keys()):
+        raise unknown("option", key, DATASET_OPTIONS, where)
+    kinds = [key for key in ("path", *LIVE) if key in table]
+    if len(kinds) != 1:
+        raise ConfigError(f"{where} needs exactly one of " + " and ".join(("path", *LIVE)))
+    if kinds == ["path"]:
+        return None
+    for key in sorted(table.keys() - LIVE[kinds[0]].options.keys()):
+        raise ConfigError(f"the option {key!r} does not apply to {where}, which is a {kinds[0]} source")
+    return kinds[0]
+
+
+def _survey(table: Plain, base: Path, cache: CacheFolder, limits: Limits, progress: bool) -> Survey:
+    options = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in table.items()}
+    for key in ("path", "root"):
+        if key in options:
+            if not isinstance(options[key], str) or not options[key]:
+                raise ConfigError(f"{key} must be a path or an s3:// URL, not {options[key]!r}")
+            options[key] = locate(options[key], base)
+    return Survey(options["path"], options, base, cache, limits, progress)
+
+
+def _what(survey: Survey) -> tuple[str, Plain]:
+    return survey.location, {key: value for key, value in survey.options.items() if key != "split"}
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+def _pick(name: str | None, wanted: object, splits: list[str], where: str) -> dict[str, str]:
+    """The split behind each dataset."""
+    if wanted is None and name is None:
+        return {split: split for split in sorted(splits, key=lambda split: (split != "train", split))}
+    if wanted is None and len(splits) == 1:
+        return {name or splits[0]: splits[0]}
+    split = name if wanted is None else wanted
+    if not isinstance(split, str) or split not in splits:
+        raise ConfigError(f"{unknown('split', split, splits, repr(where))} (the option split chooses one)")
+    return {name or split: split}
+
+
+def _build(survey: Survey, classes: list[str] | None, cache: CacheFolder, name: str) -> dict[str, int]:
+    content = build.content(survey, classes)
+    copies = survey.copies
+    kept = copies is None or copies.keep(name)
+    fds = {"index_fd": index_file.pack(content | {"copies": copies and _mark(copies.fd)})}
+    if kept:
+        index_file.save(fds["index_fd"], cache, name)
+    if copies:
+        fds["copies_fd"] = os.dup(copies.fd)
+    return fds
+
+
+def _load(cache: CacheFolder, name: str, storage: Storage) -> dict[str, int] | None:
+    """The saved index and its unpacked shards, if nothing that they were made from has changed."""
+    index_fd = index_file.load(cache, name)
+    if index_fd is None:
+        return None
+    fds = {"index_fd": index_fd}
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, index_fd)
+        index = index_file.unpack(index_fd)
+        for location, version in zip(index["depends_on"], index["versions"].tolist(), strict=True):
+            if version == UNSURE or storage.at(location).version(location) != version:
+                return None
+        if index["copies"]:
+            try:
+                fds["copies_fd"] = os.open(cache.file(COPIES, name), os.O_RDONLY)
+            except OSError:
+                return None
+            stack.callback(os.close, fds["copies_fd"])
+            if _mark(fds["copies_fd"]) != index["copies"]:
+                return None
+            cache.touch(cache.file(COPIES, name))
+        stack.pop_all()
+    return fds
+
+
+def _mark(fd: int) -> list[int]:
+    info = os.fstat(fd)
+    return [info.st_size, info.st_mtime_ns]

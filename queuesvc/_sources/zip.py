@@ -1,0 +1,7 @@
+"""The zip format."""
+
+from queuesvc._sources.folder import FolderFormat
+
+
+class ZipFormat(FolderFormat):
+    name = "zip"

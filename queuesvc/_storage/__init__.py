@@ -1,0 +1,38 @@
+"""Where bytes come from: mounted file systems and S3."""
+
+import os
+import re
+from pathlib import Path
+
+from queuesvc._errors import ConfigError
+from queuesvc._storage.base import Backend
+from queuesvc._storage.local import LocalFiles
+
+S3 = "s3://"
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(S3)
+
+
+def locate(path: str, base: str | Path) -> str:
+    """The location that a user means by `path`, with no slash at its end. A relative one starts at `base`."""
+    if is_remote(path):
+        return S3 + path[len(S3) :].rstrip("/")
+    if scheme := re.match(r"[A-Za-z][\w+]+://", path):
+        raise ConfigError(f"cannot read {path!r}: {scheme[0]} is not supported; give a local path or an s3:// URL")
+    whole = Path(base, os.path.expanduser(path)).absolute()
+    # Dropping `..` by the text alone would be wrong after a link.
+    return os.path.realpath(whole) if ".." in whole.parts else str(whole)
+
+
+class Storage:
+    """Gives the backend for a location."""
+
+    def __init__(self) -> None:
+        self._local = LocalFiles()
+
+    def at(self, location: str) -> Backend:
+        if is_remote(location):
+            raise ConfigError("s3:// is not supported yet")
+        return self._local

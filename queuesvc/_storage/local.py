@@ -1,0 +1,186 @@
+"""Files on a mounted file system."""
+
+import errno
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from queuesvc._errors import BadRecord, ConfigError, Error, StorageError
+from queuesvc._storage.base import MISSING, UNSURE, Missing, Notes, Stamp, hidden, too_large
+
+# Without O_NONBLOCK, opening a pipe would wait for a writer. It has no effect on a regular file.
+_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_UNUSABLE = {errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENXIO, errno.EILSEQ}
+_NOT_REGULAR = "not a regular file"
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+
+
+def failure(error: OSError | ValueError, location: str) -> Error:
+    """Tell a fault of one file from a fault of the storage. A `ValueError` means a name that no file can have."""
+    if not isinstance(error, OSError) or error.errno in _ABSENT:
+        return Missing("no such file")
+    if error.errno in _UNUSABLE:
+        return BadRecord(f"it cannot be opened: {error.strerror}")
+    return StorageError(f"cannot read {location!r}: {error.strerror or error}")
+
+
+class LocalFiles:
+    def kind(self, location: str) -> Literal["file", "folder"] | None:
+        try:
+            mode = os.stat(location).st_mode
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        except OSError as error:
+            raise ConfigError(f"cannot open {location!r}: {error.strerror}") from None
+        if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
+            raise ConfigError(f"{location!r} is neither a folder nor a regular file")
+        return "folder" if stat.S_ISDIR(mode) else "file"
+
+    def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
+        # A link to the folder itself or to anything above it leads back here.
+        real = os.path.realpath(folder)
+        above = [_identity(real)]
+        while real != "/":
+            real = os.path.dirname(real)
+            above.append(_identity(real))
+        return self._walk(folder, "", above, notes)
+
+    def _walk(self, root: str, prefix: str, above: list[tuple[int, int]], notes: Notes) -> Iterator[tuple[str, int]]:
+        notes.depend(root + prefix, self.version(root + prefix))
+        for name in self.children(root + prefix):
+            path = prefix + name
+            if hidden(name.rstrip("/")):
+                notes.ignore(path, "hidden")
+            elif name[-1] != "/":
+                length = self._length(root + path, notes)
+                if length is None:
+                    notes.ignore(path, _NOT_REGULAR)
+                else:
+                    yield path, length
+            elif (identity := _identity(root + path)) in above:
+                notes.ignore(path, "a link that leads back to a folder above it")
+            else:
+                yield path, 0
+                yield from self._walk(root, path, [*above, identity], notes)
+
+    def _length(self, location: str, notes: Notes) -> int | None:
+        try:
+            info = os.stat(location)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise _unlisted(error, location) from None
+            # The target of a broken link can come back without any change to the link's folder.
+            notes.depend(location, 0)
+            return MISSING
+        return info.st_size if stat.S_ISREG(info.st_mode) else None
+
+    def children(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(folder) as entries:
+                names = [entry.name + "/" if _is_folder(entry) else entry.name for entry in entries]
+        except ValueError:
+            return []
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return []
+            raise _unlisted(error, folder) from None
+        names.sort(key=None if all(map(str.isascii, names)) else os.fsencode)
+        return names
+
+    def lengths(self, folder: str, names: Sequence[str], notes: Notes) -> list[int]:
+        found = []
+        for name in names:
+            try:
+                info = os.stat(folder + name)
+                found.append(info.st_size if stat.S_ISREG(info.st_mode) else MISSING)
+            except (OSError, ValueError) as error:
+                if isinstance(problem := failure(error, folder + name), StorageError):
+                    raise problem from None
+                found.append(MISSING)
+        return found
+
+    def version(self, location: str) -> int:
+        try:
+            info = os.stat(location)
+        except (OSError, ValueError):
+            return 0
+        # A second change within one tick of the file system's clock would leave the times as they are.
+        changed = info.st_ctime_ns
+        tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+        if 0 <= (age := time.time_ns() - changed) < tick:
+            if tick == _COARSE_TICK_NS:
+                return UNSURE
+            time.sleep((tick - age) / 1e9)
+        facts = b"%d %d %d %d" % (info.st_ino, info.st_size, info.st_mtime_ns, changed)
+        return int.from_bytes(hashlib.blake2b(facts, digest_size=7).digest())
+
+    def stat(self, location: str) -> Stamp:
+        try:
+            info = os.stat(location)
+        except (OSError, ValueError) as error:
+            raise failure(error, location) from None
+        if not stat.S_ISREG(info.st_mode):
+            raise BadRecord(_NOT_REGULAR)
+        return info.st_size, info.st_mtime_ns
+
+    def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]:
+        try:
+            fd = os.open(location, _READ)
+            try:
+                info = os.fstat(fd)
+                if not stat.S_ISREG(info.st_mode):
+                    raise BadRecord(_NOT_REGULAR)
+                if info.st_size > most_bytes:
+                    raise too_large(info.st_size, most_bytes)
+                return read_at(fd, 0, info.st_size), (info.st_size, info.st_mtime_ns)
+            finally:
+                os.close(fd)
+        except (OSError, ValueError) as error:
+            raise failure(error, location) from None
+
+    def read_range(self, location: str, offset: int, length: int) -> tuple[bytes, Stamp]:
+        try:
+            fd = os.open(location, _READ)
+            try:
+                data = read_at(fd, offset, length)
+                # Taken after the read, so that a write during it shows.
+                info = os.fstat(fd)
+                return data, (info.st_size, info.st_mtime_ns)
+            finally:
+                os.close(fd)
+        except (OSError, ValueError) as error:
+            raise failure(error, location) from None
+
+
+def read_at(fd: int, offset: int, length: int) -> bytes:
+    """`os.pread` that stops short only at the end of the file."""
+    data = os.pread(fd, length, offset)
+    while len(data) < length and (more := os.pread(fd, length - len(data), offset + len(data))):
+        data += more
+    return data
+
+
+def _identity(folder: str) -> tuple[int, int]:
+    try:
+        info = os.stat(folder)
+    except OSError as error:
+        raise _unlisted(error, folder) from None
+    return info.st_dev, info.st_ino
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _unlisted(error: OSError, location: str) -> Error:
+    """Leaving out what cannot be listed would silently give another dataset."""
+    if error.errno in _UNUSABLE:
+        return ConfigError(f"cannot list {location!r}: {error.strerror}; make it readable, or move it away")
+    return StorageError(f"cannot list {location!r}: {error.strerror}")
