@@ -3,6 +3,7 @@
 import re
 
 from queuesvc._errors import BadRecord
+from queuesvc._limits import Limits
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -20,8 +21,10 @@ _MISTAKES = (
 )
 
 
-def identify(data: bytes) -> str:
-    """The name of the format. PPM stands for PGM and PBM too."""
+def identify(data: bytes, limits: Limits) -> str:
+    """The name of the format. PPM stands for PGM and PBM too. Raises `BadRecord`."""
+    if len(data) > limits.max_image_bytes:
+        raise BadRecord(f"the file has {len(data)} bytes, and max_image_bytes is {limits.max_image_bytes}")
     match = _FORMATS.match(data)
     if match:
         return str(match.lastgroup)

@@ -21,6 +21,7 @@ from queuesvc._limits import Limits
 _END = b"\xff\xd9"
 _SOS, _APP1 = 0xDA, 0xE1
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_LOSSLESS = (0xC3, 0xC7, 0xCB, 0xCF)
 _WITHOUT_LENGTH = frozenset((0x00, 0x01, *range(0xD0, 0xDA)))
 
 
@@ -34,12 +35,14 @@ class JpegHeader(NamedTuple):
     """The offset of the frame header's marker. The byte after it is 0xC0 or 0xC1 in a sequential Huffman file."""
     scan: int
     """The offset of the first scan header's marker."""
+    scalable: bool
+    """False for lossless JPEG, which libjpeg decodes at full size whatever it is asked."""
 
     def reduction(self, min_side: int | None) -> int:
         """1, 2, 4 or 8: the most that the sides can be divided by, rounding up, and stay at least `min_side`."""
         shorter = min(self.height, self.width)
         factor = 1
-        while min_side and factor < 8 and -(-shorter // (2 * factor)) >= min_side:
+        while min_side and self.scalable and factor < 8 and -(-shorter // (2 * factor)) >= min_side:
             factor *= 2
         return factor
 
@@ -66,7 +69,7 @@ def read_header(data: bytes, limits: Limits) -> JpegHeader:
     check_size(height, width, limits)
     if not data.endswith(_END) and data.rfind(_END, scan) < 0:
         raise BadRecord("the JPEG is truncated: it has no end-of-image marker")
-    return JpegHeader(height, width, components, orientation or 1, frame, scan)
+    return JpegHeader(height, width, components, orientation or 1, frame, scan, data[frame + 1] not in _LOSSLESS)
 
 
 def _find_segments(data: bytes) -> tuple[int, int, int]:

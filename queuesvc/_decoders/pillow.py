@@ -1,18 +1,18 @@
-"""PNG, GIF, BMP, TIFF, WebP and PPM, through Pillow. No other of its plugins ever sees a record."""
+"""GIF, BMP, TIFF, WebP and PPM, through Pillow. No other of its plugins ever sees a record."""
 
+import contextlib
 import io
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from PIL import (
-    BmpImagePlugin,
-    GifImagePlugin,
-    ImageFile,
-    PngImagePlugin,
-    PpmImagePlugin,
-    TiffImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import Image, ImageFile
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from queuesvc._decoders import exif
 from queuesvc._decoders.arrays import check_size, with_channels
@@ -22,28 +22,76 @@ from queuesvc._limits import Limits
 from queuesvc._types import Array
 
 _PLUGINS: dict[str, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
-    "PNG": PngImagePlugin.PngImageFile,
-    "GIF": GifImagePlugin.GifImageFile,
-    "BMP": BmpImagePlugin.BmpImageFile,
-    "TIFF": TiffImagePlugin.TiffImageFile,
-    "WebP": WebPImagePlugin.WebPImageFile,
-    "PPM": PpmImagePlugin.PpmImageFile,
+    "GIF": GifImageFile,
+    "BMP": BmpImageFile,
+    "TIFF": TiffImageFile,
+    "WebP": WebPImageFile,
+    "PPM": PpmImageFile,
 }
+_WHITE_IS_ZERO = 0
+_settings_lock = threading.Lock()
 
 
 def decode_with_pillow(data: bytes, name: str, options: DecodeOptions, limits: Limits) -> Array:
     try:
-        with _PLUGINS[name](io.BytesIO(data)) as image:
+        with _own_settings(limits), _open(data, name) as image:
             check_size(image.height, image.width, limits)
-            image.load()
-            if image.mode.startswith("I"):
-                pixels = (np.asarray(image) >> 8).astype(np.uint8)
-            else:
-                image.info.pop("transparency", None)
-                pixels = np.asarray(image.convert("RGB"))
-            turn = exif.read_orientation(image.info.get("exif", b"")) if options.exif else 1
+            turn = _turn(image, options)
+            pixels = _eight_bit_pixels(image)
     except (BadRecord, MemoryError):
         raise
-    except Exception as error:
-        raise BadRecord(f"the {name} is truncated or damaged: {error}") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise BadRecord(f"the {name} is too large: max_image_pixels is {limits.max_image_pixels}") from None
+    except Exception as error:  # Pillow's parsers raise errors of every class on damaged files.
+        raise BadRecord(f"the {name} is truncated, damaged or of a kind that is not supported: {error}") from None
     return exif.orient(with_channels(np.atleast_3d(pixels), options.channels or 3), turn)
+
+
+@contextlib.contextmanager
+def _own_settings(limits: Limits) -> Iterator[None]:
+    """Pillow's settings are global, and a user's code often changes them. They must not change a verdict."""
+    with _settings_lock, warnings.catch_warnings(action="ignore"):
+        warnings.simplefilter("error", Image.DecompressionBombWarning)
+        before = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+        ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = False, limits.max_image_pixels
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = before
+
+
+def _open(data: bytes, name: str) -> ImageFile.ImageFile:
+    with warnings.catch_warnings():
+        # Pillow only warns of a TIFF directory that is cut short, and then decodes without the tags it has lost.
+        warnings.filterwarnings("error", "Truncated File Read|Corrupt EXIF data")
+        image = _PLUGINS[name](io.BytesIO(data))
+    if name == "PPM" and (image.tile[0].codec_name, image.tile[0].args) == ("ppm", ("RGB", 0xFFFF)):
+        # Left alone, Pillow rounds these to 8 bits, in a Python loop.
+        image.tile = [image.tile[0]._replace(codec_name="raw", args="RGB;16B")]
+    return image
+
+
+def _turn(image: ImageFile.ImageFile, options: DecodeOptions) -> int:
+    """The orientation to apply to what Pillow gives. It turns a TIFF itself, and then forgets the tag."""
+    if not isinstance(image, TiffImageFile):
+        return exif.read_orientation(image.info.get("exif", b"")) if options.exif else 1
+    applied = image.getexif().get(exif.ORIENTATION_TAG, 1)
+    return 1 if options.exif or applied not in range(1, 9) else exif.inverse(applied)
+
+
+def _eight_bit_pixels(image: ImageFile.ImageFile) -> Array:
+    """(h, w) gray or (h, w, 3) RGB."""
+    if image.mode[0] not in "IF":
+        return np.asarray(image if image.mode in ("L", "RGB") else _without_premultiplied_alpha(image).convert("RGB"))
+    if not isinstance(image, TiffImageFile):
+        return (np.asarray(image) >> 8).astype(np.uint8)
+    if not image.mode.startswith("I;16"):
+        raise BadRecord(
+            "a TIFF of signed, 32-bit or floating-point samples has no set range; save it with 8 or 16 bits"
+        )
+    high = (np.asarray(image) >> (image.tag_v2[BITSPERSAMPLE][0] - 8)).astype(np.uint8)
+    return ~high if image.tag_v2.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO else high
+
+
+def _without_premultiplied_alpha(image: Image.Image) -> Image.Image:
+    return image.convert("LA") if image.mode == "La" else image

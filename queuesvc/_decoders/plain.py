@@ -5,7 +5,6 @@ import importlib.metadata
 from queuesvc._decoders import arrays
 from queuesvc._decoders.base import DecodeOptions, Picture, Pixels
 from queuesvc._decoders.formats import identify
-from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 from queuesvc._types import Array
 
@@ -35,14 +34,16 @@ def decode(data: bytes | Array, options: DecodeOptions = _DEFAULT_OPTIONS, limit
 def _pixels(data: bytes | Array, options: DecodeOptions, limits: Limits) -> Array:
     if not isinstance(data, bytes | bytearray | memoryview):
         return arrays.from_array(data, options, limits)
-    if len(data) > limits.max_image_bytes:
-        raise BadRecord(f"the file has {len(data)} bytes, and max_image_bytes is {limits.max_image_bytes}")
     data = bytes(data)
-    name = identify(data)
+    name = identify(data, limits)
     if name == "JPEG":
         from queuesvc._decoders.jpeg import decode_jpeg
 
         return decode_jpeg(data, options, limits)
+    if name == "PNG":
+        from queuesvc._decoders.png import plain_pixels, read_png
+
+        return plain_pixels(read_png(data, limits), options)
     from queuesvc._decoders.pillow import decode_with_pillow
 
     return decode_with_pillow(data, name, options, limits)
