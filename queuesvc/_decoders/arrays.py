@@ -7,7 +7,7 @@ from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 from queuesvc._types import Array
 
-_LUMA = (19595, 38470, 7471)  # ITU-R 601 in 16-bit fixed point, as Pillow has it
+_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601 in 16-bit fixed point, as Pillow has it
 
 
 def check_size(height: int, width: int, limits: Limits) -> None:
@@ -21,11 +21,9 @@ def check_size(height: int, width: int, limits: Limits) -> None:
 
 def to_gray(rgb: Array) -> Array:
     """(h, w, 1) from the first three channels. For uint8 this is Pillow's `convert("L")`."""
-    if rgb.dtype == np.uint8:
-        red, green, blue = (rgb[..., c : c + 1] * np.uint32(weight) for c, weight in enumerate(_LUMA))
-        return ((red + green + blue + 0x8000) >> 16).astype(np.uint8)
-    red, green, blue = (rgb[..., c : c + 1] * np.float32(weight / 0x10000) for c, weight in enumerate(_LUMA))
-    return red + green + blue
+    weights: Array = _LUMA if rgb.dtype == np.uint8 else (_LUMA / 0x10000).astype(np.float32)
+    total = rgb[..., 0:1] * weights[0] + rgb[..., 1:2] * weights[1] + rgb[..., 2:3] * weights[2]
+    return ((total + 0x8000) >> 16).astype(np.uint8) if rgb.dtype == np.uint8 else total
 
 
 def with_channels(pixels: Array, channels: int) -> Array:

@@ -98,7 +98,7 @@ def _read_chunks(data: bytes) -> tuple[dict[bytes, memoryview], bytes]:
     """The first chunk of each kind that matters, and all the pixel data joined."""
     view, at = memoryview(data), len(PNG_SIGNATURE)
     first: dict[bytes, memoryview] = {}
-    parts = []
+    parts: list[memoryview] = []
     try:
         while True:
             length, kind = _CHUNK_START.unpack_from(data, at)
