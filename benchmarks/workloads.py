@@ -1,0 +1,66 @@
+"""The jobs that every loader is given. Each ends in float32. Peers import this, so it needs no packages."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+ERASING_P = 0.5
+
+_AUGMENTED = [
+    {"op": "random_resized_crop", "size": 224},
+    {"op": "random_flip"},
+    {"op": "trivial_augment"},
+    {"op": "random_erasing", "p": ERASING_P},
+    {"op": "normalize", "mean": MEAN, "std": STD},
+]
+# FaceNet's control flags.
+_ROTATE, _CROP_FLIP_STANDARDIZE = 1, 2 | 4 | 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    description: str
+    folder: str
+    batch_size: int
+    side: int
+    preset: str
+    """The recipe that queuesvc's daemon starts with."""
+    stream: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of `client.stream`."""
+
+
+WORKLOADS = {
+    "imagenet": Workload(
+        "ImageNet JPEGs: antialiased random resized crop, flip, mean and std", "imagenet", 64, 224, "imagenet"
+    ),
+    "augment": Workload(
+        "ImageNet JPEGs: random resized crop, flip, TrivialAugment, random erasing, mean and std",
+        "imagenet",
+        64,
+        224,
+        "imagenet",
+        {"recipe": _AUGMENTED},
+    ),
+    "facenet": Workload(
+        "182 x 182 JPEGs: random crop, flip, fixed standardisation",
+        "faces-jpg",
+        90,
+        160,
+        "facenet",
+        {"control": _CROP_FLIP_STANDARDIZE},
+    ),
+    "facenet-rotate": Workload(
+        "182 x 182 PNGs: the same after a rotation of up to 10 degrees (bicubic; bilinear in DALI and torch-v2)",
+        "faces-png",
+        90,
+        160,
+        "facenet",
+        {"control": _ROTATE | _CROP_FLIP_STANDARDIZE},
+    ),
+    "cifar": Workload(
+        "CIFAR-10 binary files: random crop, flip, brightness, contrast, standardisation", "cifar", 128, 24, "cifar"
+    ),
+}
