@@ -28,3 +28,13 @@ def operation_generator(operation: str, seed: Rng, rng: Rng) -> np.random.Genera
 @cache
 def _sequence(operation: str, seed: int) -> np.random.Generator:
     return np.random.default_rng(draws.key(seed, operation))
+
+
+def private_generator(seed: Rng) -> np.random.Generator:
+    """A generator for use on other threads, whose timing then cannot disturb the numbers that the caller draws."""
+    return np.random.default_rng(fixed_seed(seed))
+
+
+def fixed_seed(seed: Rng) -> int:
+    """`seed` if it is an integer, and otherwise one drawn from its generator."""
+    return int(seed if isinstance(seed, int | np.integer) else generator(seed).integers(2**63))

@@ -10,9 +10,37 @@ from queuesvc._errors import ConfigError, InvalidArgument, NotFound
 from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._types import Array
 from queuesvc.toolbox import image as ops
+from queuesvc.toolbox._face_lists import evaluation_rows, get_paths, learning_rate_from_file, read_pairs
+from queuesvc.toolbox._face_sets import (
+    ImageClass,
+    filter_dataset,
+    find_threshold,
+    get_dataset,
+    get_image_paths_and_labels,
+    sample_people,
+    split_dataset,
+)
 from queuesvc.toolbox._random import Rng, generator
 
-__all__ = ["preprocess"]
+__all__ = [
+    "FIXED_STANDARDIZATION",
+    "FLIP",
+    "RANDOM_CROP",
+    "RANDOM_FLIP",
+    "RANDOM_ROTATE",
+    "ImageClass",
+    "evaluation_rows",
+    "filter_dataset",
+    "find_threshold",
+    "get_dataset",
+    "get_image_paths_and_labels",
+    "get_paths",
+    "learning_rate_from_file",
+    "preprocess",
+    "read_pairs",
+    "sample_people",
+    "split_dataset",
+]
 
 _MAX_DEGREES = 10.0
 

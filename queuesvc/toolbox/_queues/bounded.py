@@ -1,0 +1,148 @@
+"""The queues that users hold."""
+
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc.toolbox._checks import whole_number
+from queuesvc.toolbox._queues.channel import Channel
+from queuesvc.toolbox._queues.elements import Layout
+from queuesvc.toolbox._queues.rows import InOrder, Shuffled
+from queuesvc.toolbox._random import Rng, private_generator
+
+
+class Queue:
+    """A bounded queue that any number of threads may use. Waiting calls are served in the order they came.
+
+    An element is a list or dict of components, or a bare value if there is only one. Arrays are copied on the way in,
+    and those that come out are the caller's own. Iterating dequeues until the queue is closed and empty.
+    """
+
+    def __init__(self, channel: Channel, layout: Layout) -> None:
+        self._channel = channel
+        self._layout = layout
+        # Also runs at exit. The reference is weak because a stored error's traceback can lead back to this object.
+        weakref.finalize(self, _abandon, weakref.ref(channel))
+
+    def enqueue(self, vals: Any, name: str | None = None) -> None:
+        """Add one element, waiting for room. Raises `Cancelled` if the queue is closed."""
+        self._channel.put(self._layout.pack(self._components(vals, many=False)))
+
+    def enqueue_many(self, vals: Any, name: str | None = None) -> None:
+        """Add an element for each row of the components. There may be more than the capacity."""
+        self._channel.put(self._layout.pack(self._components(vals, many=True), many=True))
+
+    def dequeue(self, name: str | None = None) -> Any:
+        """Wait for one element. A closed, empty queue raises the error of its producer, or else `OutOfRange`."""
+        return self._layout.one(self._channel.take(1)[0])
+
+    def dequeue_many(self, n: int, name: str | None = None) -> Any:
+        """Wait for `n` elements and stack them. If the queue closes with fewer, they stay in it and this raises."""
+        return self._stacked(n, accepts_fewer=False)
+
+    def dequeue_up_to(self, n: int, name: str | None = None) -> Any:
+        """Wait for `n` elements too, but once the queue is closed return the last few."""
+        return self._stacked(n, accepts_fewer=True)
+
+    def size(self, name: str | None = None) -> int:
+        return self._channel.size()
+
+    def is_closed(self, name: str | None = None) -> bool:
+        return self._channel.closed
+
+    def close(self, cancel_pending_enqueues: bool = False, name: str | None = None) -> None:
+        """Refuse new elements; those inside can still be read. Safe to call twice.
+
+        Enqueues that are already waiting may finish, unless they are cancelled, which also ends the queue's threads.
+        """
+        self._channel.close(cancel_pending_enqueues)
+        if cancel_pending_enqueues:
+            self._channel.join_workers()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self.dequeue()
+        except OutOfRange:
+            raise StopIteration from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close(cancel_pending_enqueues=True)
+
+    def _stacked(self, n: int, accepts_fewer: bool) -> Any:
+        pieces = self._channel.take(whole_number("n", n), accepts_fewer)
+        try:
+            return self._layout.stack(pieces)
+        except BaseException:
+            self._channel.restore(pieces)
+            raise
+
+    def _components(self, vals: Any, many: bool) -> Any:
+        """A list is the components, as in TensorFlow. Where it cannot be, it is the value of the only one."""
+        if not isinstance(vals, list | tuple) or self._layout.width > 1:
+            return vals
+        if (self._layout.width == 1 and len(vals) != 1) or (many and all(map(np.isscalar, vals))):
+            return [vals]
+        return vals
+
+
+class FIFOQueue(Queue):
+    """Elements leave in the order they came. `dtypes` and `names` that are left out follow the first element."""
+
+    def __init__(
+        self,
+        capacity: int,
+        dtypes: Any = None,
+        shapes: Any = None,
+        names: Sequence[str] | None = None,
+        shared_name: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(fifo_channel(capacity), Layout(dtypes, shapes, names))
+
+
+class RandomShuffleQueue(Queue):
+    """Each dequeue takes a uniformly chosen element, and leaves at least `min_after_dequeue` until the queue closes."""
+
+    def __init__(
+        self,
+        capacity: int,
+        min_after_dequeue: int,
+        dtypes: Any = None,
+        shapes: Any = None,
+        names: Sequence[str] | None = None,
+        seed: Rng = None,
+        shared_name: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(shuffle_channel(capacity, min_after_dequeue, seed), Layout(dtypes, shapes, names))
+
+
+def fifo_channel(capacity: int) -> Channel:
+    return Channel(_capacity(capacity), InOrder())
+
+
+def shuffle_channel(capacity: int, min_after_dequeue: int, seed: Rng) -> Channel:
+    capacity, floor = _capacity(capacity), whole_number("min_after_dequeue", min_after_dequeue)
+    if capacity <= floor:
+        raise ConfigError(f"capacity ({capacity}) must be larger than min_after_dequeue ({floor})")
+    return Channel(capacity, Shuffled(capacity, private_generator(seed)), floor)
+
+
+def _capacity(capacity: int) -> int:
+    """TensorFlow takes -1 for no limit."""
+    return sys.maxsize if capacity == -1 else whole_number("capacity", capacity, 1)
+
+
+def _abandon(reference: weakref.ref[Channel]) -> None:
+    if (channel := reference()) is not None:
+        channel.abandon()

@@ -1,0 +1,204 @@
+"""Producers, batchers and the prefetch queue: queues that start their own threads."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from queuesvc._core.permutation import epoch_order
+from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc._types import Array
+from queuesvc.toolbox._checks import whole_number
+from queuesvc.toolbox._queues.bounded import Queue, fifo_channel, shuffle_channel
+from queuesvc.toolbox._queues.channel import Channel, Worker
+from queuesvc.toolbox._queues.elements import Layout, Whole
+from queuesvc.toolbox._queues.rows import Rows
+from queuesvc.toolbox._queues.runners import iterators, open_source, source_list
+from queuesvc.toolbox._random import Rng, fixed_seed
+
+Source = Iterable[Any]
+BatchSize = int | Iterable[int]
+
+
+class Fed(Queue):
+    """A queue with threads of its own. They end when it is closed or dropped, or when the program exits."""
+
+    def __init__(self, channel: Channel, layout: Layout, feeds: Iterable[Iterator[Rows]]) -> None:
+        super().__init__(channel, layout)
+        # All are counted before any starts, or a quick one would take itself for the last and close the queue.
+        for worker in [Worker(channel, feed) for feed in feeds]:
+            worker.start()
+
+    def close(self, cancel_pending_enqueues: bool = True, name: str | None = None) -> None:
+        """Stop the threads. Elements already inside can still be read."""
+        super().close(cancel_pending_enqueues=True)
+
+
+class Batcher(Fed):
+    """A queue of examples that iterates in batches. `dequeue_many(n)` takes a batch of another size."""
+
+    def __init__(
+        self, channel: Channel, layout: Layout, sources: list[Source], size: BatchSize, many: bool, smaller: bool
+    ) -> None:
+        self._sizes = iter(size) if isinstance(size, Iterable) else itertools.repeat(_batch_size(size))
+        self._smaller = smaller
+        super().__init__(channel, layout, [_examples(source, layout, many) for source in iterators(sources)])
+
+    def dequeue(self, name: str | None = None) -> Any:
+        """The next batch."""
+        if (size := next(self._sizes, None)) is None:
+            raise OutOfRange("batch_size has no more values")
+        return self._stacked(_batch_size(size), self._smaller)
+
+
+def range_input_producer(
+    limit: int,
+    num_epochs: int | None = None,
+    shuffle: bool = True,
+    seed: Rng = None,
+    capacity: int = 32,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """A queue of 0..limit-1, in whole epochs end to end. A `seed` gives the order of a stream with that seed."""
+    dtype = np.int32 if whole_number("limit", limit) <= 2**31 else np.int64
+    return _producer(np.arange(limit, dtype=dtype), num_epochs, shuffle, seed, capacity)
+
+
+def string_input_producer(
+    string_tensor: Iterable[str | bytes | os.PathLike[str]],
+    num_epochs: int | None = None,
+    shuffle: bool = True,
+    seed: Rng = None,
+    capacity: int = 32,
+    shared_name: str | None = None,
+    name: str | None = None,
+    cancel_op: object = None,
+) -> Queue:
+    """A queue of these strings or paths, in whole epochs end to end."""
+    if isinstance(string_tensor, str | bytes | os.PathLike):
+        raise ConfigError(f"string_input_producer takes a list of strings; write [{string_tensor!r}]")
+    strings = np.fromiter(map(os.fspath, string_tensor), object)
+    if not len(strings):
+        raise ConfigError("string_input_producer needs at least one string; did a file pattern match nothing?")
+    return _producer(strings, num_epochs, shuffle, seed, capacity)
+
+
+def batch(
+    tensors: Source,
+    batch_size: BatchSize,
+    num_threads: int = 1,
+    capacity: int = 32,
+    enqueue_many: bool = False,
+    shapes: Any = None,
+    dynamic_pad: bool = False,
+    allow_smaller_final_batch: bool = False,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """Batches of what `tensors` gives: each a list or dict of components, or many examples with `enqueue_many`.
+
+    One thread keeps the order. Several take turns at the source; to run a source in parallel, use `batch_join`.
+    """
+    layout = _layout([tensors], shapes, enqueue_many, dynamic_pad)
+    sources = _copies(tensors, num_threads)
+    return Batcher(fifo_channel(capacity), layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+
+
+def batch_join(
+    tensors_list: Sequence[Source],
+    batch_size: BatchSize,
+    capacity: int = 32,
+    enqueue_many: bool = False,
+    shapes: Any = None,
+    dynamic_pad: bool = False,
+    allow_smaller_final_batch: bool = False,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """`batch` with a thread for each source. Sources interleave freely, and the batches end when all have ended."""
+    sources = source_list("tensors_list", tensors_list)
+    layout = _layout(sources, shapes, enqueue_many, dynamic_pad)
+    return Batcher(fifo_channel(capacity), layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+
+
+def shuffle_batch(
+    tensors: Source,
+    batch_size: BatchSize,
+    capacity: int,
+    min_after_dequeue: int,
+    num_threads: int = 1,
+    seed: Rng = None,
+    enqueue_many: bool = False,
+    shapes: Any = None,
+    allow_smaller_final_batch: bool = False,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """`batch` through a `RandomShuffleQueue`. The order depends on timing, even with a `seed`."""
+    channel, layout = shuffle_channel(capacity, min_after_dequeue, seed), _layout([tensors], shapes, enqueue_many)
+    return Batcher(channel, layout, _copies(tensors, num_threads), batch_size, enqueue_many, allow_smaller_final_batch)
+
+
+def shuffle_batch_join(
+    tensors_list: Sequence[Source],
+    batch_size: BatchSize,
+    capacity: int,
+    min_after_dequeue: int,
+    seed: Rng = None,
+    enqueue_many: bool = False,
+    shapes: Any = None,
+    allow_smaller_final_batch: bool = False,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """`batch_join` through a `RandomShuffleQueue`."""
+    sources = source_list("tensors_list", tensors_list)
+    channel, layout = shuffle_channel(capacity, min_after_dequeue, seed), _layout(sources, shapes, enqueue_many)
+    return Batcher(channel, layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+
+
+def prefetch_queue(
+    tensors: Source,
+    capacity: int = 8,
+    num_threads: int = 1,
+    dynamic_pad: bool = False,
+    shared_name: str | None = None,
+    name: str | None = None,
+) -> Queue:
+    """A queue that fetches `capacity` whole batches ahead. They come out as the very objects that `tensors` gave."""
+    layout = Whole()
+    feeds = [map(layout.pack, source) for source in iterators(_copies(tensors, num_threads))]
+    return Fed(fifo_channel(capacity), layout, feeds)
+
+
+def _producer(items: Array, num_epochs: int | None, shuffle: bool, seed: Rng, capacity: int) -> Queue:
+    epochs = itertools.count() if num_epochs is None else range(whole_number("num_epochs", num_epochs, 1))
+    number = fixed_seed(seed) if shuffle else 0
+    feed = ((items[epoch_order(len(items), number, epoch)] if shuffle else items,) for epoch in epochs)
+    return Fed(fifo_channel(capacity), Layout(items.dtype, [()]), [feed if len(items) else iter(())])
+
+
+def _batch_size(size: object) -> int:
+    return whole_number("batch_size", size, 1)
+
+
+def _copies(source: Source, num_threads: int) -> list[Source]:
+    return [open_source(source)] * whole_number("num_threads", num_threads, 1)
+
+
+def _layout(sources: list[Source], shapes: Any, many: bool, pad: bool = False) -> Layout:
+    """Lists are checked here. Looking into any other source could block, so its faults reach the consumer instead."""
+    layout = Layout(shapes=shapes, same_shapes=True, pad=pad)
+    for source in sources:
+        if isinstance(source, list | tuple) and source:
+            layout.pack(source[0], many, exact_dtypes=True)
+    return layout
+
+
+def _examples(source: Iterator[Any], layout: Layout, many: bool) -> Iterator[Rows]:
+    # Sources must agree on dtypes, or the batches' own would depend on which thread came first.
+    for i, element in enumerate(source):
+        yield layout.pack(element, many, exact_dtypes=i == 0)
