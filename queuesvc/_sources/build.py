@@ -7,6 +7,7 @@ from queuesvc._sources import labels
 from queuesvc._sources.columns import Texts
 from queuesvc._sources.format import Format, Table
 from queuesvc._sources.indexed import CONTROL, fingerprint, key_finder
+from queuesvc._sources.kept_copy import slots
 from queuesvc._sources.registry import FORMATS
 from queuesvc._sources.survey import Survey
 from queuesvc._storage.base import MISSING
@@ -17,6 +18,7 @@ COMMON_OPTIONS = {
     "path": "a folder, a file, a pattern of shards or an s3:// URL",
     "format": "the format, where it should not be detected",
     "split": "which split to take from a source that has several; default: the dataset's name",
+    "keep_copy": "how much of an s3:// source to keep in the cache folder, such as 50GB",
 }
 _FOLDER = "folder"
 _SURELY_A_DATASET = 100
@@ -87,7 +89,7 @@ def content(survey: Survey, classes: list[str] | None) -> Plain:
     return {
         "format": form.name,
         "anchor": survey.location if survey.location.removeprefix(survey.root) in survey.files else survey.root,
-        "splits": {split: _split(table, survey.location) for split, table in tables.items()},
+        "splits": {split: _split(table, survey) for split, table in tables.items()},
         "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in survey.shards],
         "warnings": survey.warnings,
         "depends_on": Texts.of(survey.versions),
@@ -95,11 +97,13 @@ def content(survey: Survey, classes: list[str] | None) -> Plain:
     }
 
 
-def _split(table: Table, where: str) -> Plain:
+def _split(table: Table, survey: Survey) -> Plain:
+    where = survey.location
     lengths = np.asarray(table.lengths)
     table.lengths = lengths.astype(np.int32 if lengths.max() < 2**31 else np.int64)
     if (control := table.columns.get(CONTROL)) is not None:
         if isinstance(control, Texts) or control.ndim != 1 or control.dtype.kind not in "iub" or control.min() < 0:
             raise ConfigError(f"the column {CONTROL!r} of {where!r} must hold a whole number, 0 or more, in every row")
         table.columns[CONTROL] = control.astype(np.int64)
-    return {"table": vars(table), "fingerprint": fingerprint(table), "finder": key_finder(table.keys)}
+    split = {"table": vars(table), "fingerprint": fingerprint(table), "finder": key_finder(table.keys)}
+    return split | {"slots": slots(table.lengths)} if "keep_copy" in survey.options else split

@@ -15,8 +15,9 @@ from queuesvc._sources import index_file
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.columns import Column, Texts
 from queuesvc._sources.format import Access, Format, Table
+from queuesvc._sources.kept_copy import CopyingReader
 from queuesvc._sources.shards import Changed, Shard
-from queuesvc._storage import Storage, is_remote
+from queuesvc._storage import Storage
 from queuesvc._storage.base import too_large
 from queuesvc._text import unknown
 from queuesvc._types import Array, Plain
@@ -39,7 +40,9 @@ def key_finder(keys: Texts) -> Array:
 
 
 def fingerprint(table: Table) -> str:
-    digest = hashlib.sha256(json.dumps([table.classes, table.meaning, sorted(table.columns)], sort_keys=True).encode())
+    names = sorted(table.columns, key=lambda name: (name.lower(), name))
+    words = [table.classes, table.meaning, [name.lower() for name in names]]
+    digest = hashlib.sha256(json.dumps(words, sort_keys=True).encode())
 
     def add(column: Column) -> None:
         for array in (column.offsets, column.data) if isinstance(column, Texts) else (column,):
@@ -47,9 +50,8 @@ def fingerprint(table: Table) -> str:
             digest.update(f"{little.dtype.str}{little.shape}".encode())
             digest.update(little.reshape(-1).view(np.uint8).data)
 
-    for column in (table.keys, table.lengths, np.asarray(table.labels), *map(table.columns.get, sorted(table.columns))):
-        if column is not None:
-            add(column)
+    for column in (table.keys, table.lengths, np.asarray(table.labels), *(table.columns[name] for name in names)):
+        add(column)
     return digest.hexdigest()[:32]
 
 
@@ -73,12 +75,14 @@ class IndexedSource:
         self._anchor: str = table.meta.get("anchor", index["anchor"])
         self._saved: str | None = plain["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
-        storage = Storage()
+        storage = self._storage = Storage()
         shards = [
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
         self._reader = form.reader(table, Access(shards, storage, limits))
+        if "kept_fd" in plain:
+            self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
     def keys(self, indices: Array) -> list[str]:
         return self._table.keys.take(np.asarray(indices, np.int64))
@@ -98,11 +102,12 @@ class IndexedSource:
         return found
 
     def column(self, name: str) -> Array:
-        if name not in self._table.columns:
-            raise unknown("column", name, self._table.columns)
-        column = self._table.columns[name]
+        columns = self._table.columns
+        column = columns.get(name, next((columns[key] for key in columns if key.lower() == name.lower()), None))
+        if column is None:
+            raise unknown("column", name, columns)
         if isinstance(column, Texts):
-            raise ConfigError(f"the column {name!r} holds text or has empty cells; every row must have a number")
+            raise ConfigError(f"the column {name!r} holds text; every row must have a number")
         return column
 
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
@@ -143,7 +148,7 @@ class IndexedSource:
         """A record is not to blame if the whole dataset is gone, as when its disk is unmounted."""
         if isinstance(error, Changed):
             self._forget_saved()
-        elif not is_remote(self._anchor) and not _present(self._anchor):
+        elif not self._storage.at(self._anchor).present(self._anchor):
             raise StorageError(f"{self._anchor!r} is gone, empty or unreadable; is its storage mounted?") from None
 
     def _forget_saved(self) -> None:
@@ -152,13 +157,3 @@ class IndexedSource:
         if saved:
             with contextlib.suppress(OSError):
                 os.unlink(saved)
-
-
-def _present(location: str) -> bool:
-    try:
-        with os.scandir(location) as entries:
-            return next(entries, None) is not None
-    except NotADirectoryError:
-        return os.path.exists(location)
-    except OSError:
-        return False

@@ -12,12 +12,13 @@ from queuesvc._limits import Limits
 from queuesvc._sources import build, index_file
 from queuesvc._sources.base import Handle, Source
 from queuesvc._sources.indexed import IndexedSource
+from queuesvc._sources.kept_copy import open_copy
 from queuesvc._sources.registry import FORMATS, LIVE
 from queuesvc._sources.shards import COPIES
 from queuesvc._sources.survey import Survey, key_of
 from queuesvc._storage import Storage, locate
 from queuesvc._storage.base import UNSURE
-from queuesvc._text import printable, unknown
+from queuesvc._text import parse_bytes, printable, unknown
 from queuesvc._types import Plain
 from queuesvc._version import __version__
 
@@ -49,17 +50,19 @@ def open_datasets(
         for fd in fds.values():
             stack.callback(os.close, fd)
         index = index_file.unpack(fds["index_fd"])
+        picked = _pick(name, table.get("split"), list(index["splits"]), survey.location)
+        warnings = [printable(warning) for warning in index["warnings"]]
+        kept = _kept_copies(survey, cache, {split: index["splits"][split] for split in picked.values()}, warnings)
         handles: dict[str, Handle] = {}
-        for dataset, split in _pick(name, table.get("split"), list(index["splits"]), survey.location).items():
-            own = {key: os.dup(fd) for key, fd in fds.items()}
+        for dataset, split in picked.items():
+            own = {key: os.dup(fd) for key, fd in fds.items()} | ({"kept_fd": kept[split]} if split in kept else {})
             plain = {
                 "format": index["format"],
                 "split": split,
                 "identity": _digest(*_what(survey), split),
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
             }
-            warnings = () if handles else tuple(map(printable, index["warnings"]))
-            handles[dataset] = Handle(plain | own, tuple(own.values()), warnings)
+            handles[dataset] = Handle(plain | own, tuple(own.values()), () if handles else tuple(warnings))
         return handles
 
 
@@ -101,6 +104,8 @@ def _survey(table: Plain, base: Path, cache: CacheFolder, limits: Limits, progre
             if not isinstance(options[key], str) or not options[key]:
                 raise ConfigError(f"{key} must be a path or an s3:// URL, not {options[key]!r}")
             options[key] = locate(options[key], base)
+    if "keep_copy" in options:
+        options["keep_copy"] = parse_bytes(options["keep_copy"], "keep_copy")
     return Survey(options["path"], options, base, cache, limits, progress)
 
 
@@ -122,6 +127,20 @@ def _pick(name: str | None, wanted: object, splits: list[str], where: str) -> di
     if not isinstance(split, str) or split not in splits:
         raise ConfigError(f"{unknown('split', split, splits, repr(where))} (the option split chooses one)")
     return {name or split: split}
+
+
+def _kept_copies(survey: Survey, cache: CacheFolder, splits: Plain, warnings: list[str]) -> dict[str, int]:
+    """The file of each split's local copy, while the room that was asked for lasts."""
+    room = min(survey.options.get("keep_copy", 0), cache.limit_bytes * 9 // 10)
+    kept = {}
+    for name, split in splits.items():
+        if size := room and min(room, int(split["slots"][-1])):
+            fd = open_copy(cache, _digest(*_what(survey), name, split["fingerprint"]), size)
+            if fd is None:
+                warnings.append(f"the cache folder has no room for a copy of {name!r}, so all of it is read remotely")
+            else:
+                kept[name], room = fd, room - size
+    return kept
 
 
 def _build(survey: Survey, classes: list[str] | None, cache: CacheFolder, name: str) -> dict[str, int]:

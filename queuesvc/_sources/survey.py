@@ -21,7 +21,9 @@ from queuesvc._types import Plain
 
 T = TypeVar("T")
 
-IMAGE_EXTENSIONS = frozenset("jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm pnm avif jp2".split())
+IMAGE_EXTENSIONS = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "pbm", "pnm"}
+)
 _UNSAFE = re.compile(r"[\udc80-\udcff]|\\(?=x[0-9a-f]{2})")
 
 

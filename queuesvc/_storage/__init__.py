@@ -2,11 +2,13 @@
 
 import os
 import re
+import threading
 from pathlib import Path
 
 from queuesvc._errors import ConfigError
 from queuesvc._storage.base import Backend
 from queuesvc._storage.local import LocalFiles
+from queuesvc._storage.s3 import S3Objects
 
 S3 = "s3://"
 
@@ -31,8 +33,12 @@ class Storage:
 
     def __init__(self) -> None:
         self._local = LocalFiles()
+        self._s3: S3Objects | None = None
+        self._lock = threading.Lock()
 
     def at(self, location: str) -> Backend:
-        if is_remote(location):
-            raise ConfigError("s3:// is not supported yet")
-        return self._local
+        if not location.startswith(S3):
+            return self._local
+        with self._lock:
+            self._s3 = self._s3 or S3Objects()
+        return self._s3

@@ -32,16 +32,22 @@ class Backend(Protocol):
     def kind(self, location: str) -> Literal["file", "folder"] | None:
         """None if nothing is there. Raises `ConfigError` if it cannot be looked at."""
 
+    def present(self, location: str) -> bool:
+        """Whether a file is there, or a folder, given with its slash, has anything in it."""
+
     def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
         """The name from `folder` and the length of each file that is not hidden, in byte order of the names.
 
         `folder` ends with a slash. Folders, even empty ones, come before their files and end with a slash too.
         """
 
+    def expect(self, folder: str, notes: Notes) -> None:
+        """Much that is under `folder` is about to be asked for."""
+
     def children(self, folder: str) -> list[str]:
         """The names directly in a folder, those of folders with a slash. Empty if there is no such folder."""
 
-    def lengths(self, folder: str, names: Sequence[str], notes: Notes) -> list[int]:
+    def lengths(self, folder: str, names: Sequence[str]) -> list[int]:
         """The length of each `folder + name`, or `MISSING`."""
 
     def version(self, location: str) -> int:

@@ -40,6 +40,15 @@ class LocalFiles:
             raise ConfigError(f"{location!r} is neither a folder nor a regular file")
         return "folder" if stat.S_ISDIR(mode) else "file"
 
+    def present(self, location: str) -> bool:
+        if location[-1] != "/":
+            return os.path.exists(location)
+        try:
+            with os.scandir(location) as entries:
+                return next(entries, None) is not None
+        except OSError:
+            return False
+
     def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
         # A link to the folder itself or to anything above it leads back here.
         real = os.path.realpath(folder)
@@ -78,6 +87,9 @@ class LocalFiles:
             return MISSING
         return info.st_size if stat.S_ISREG(info.st_mode) else None
 
+    def expect(self, folder: str, notes: Notes) -> None:
+        pass
+
     def children(self, folder: str) -> list[str]:
         try:
             with os.scandir(folder) as entries:
@@ -91,7 +103,7 @@ class LocalFiles:
         names.sort(key=None if all(map(str.isascii, names)) else os.fsencode)
         return names
 
-    def lengths(self, folder: str, names: Sequence[str], notes: Notes) -> list[int]:
+    def lengths(self, folder: str, names: Sequence[str]) -> list[int]:
         found = []
         for name in names:
             try:

@@ -28,7 +28,7 @@ def expand(pattern: str, backend: Backend, notes: Notes) -> tuple[str, list[tupl
     if not names:
         raise ConfigError(f"no file matches {pattern!r}")
     ordered = sorted(names, key=os.fsencode)
-    entries = list(zip(ordered, backend.lengths(root, ordered, notes), strict=True))
+    entries = list(zip(ordered, backend.lengths(root, ordered), strict=True))
     for name, length in entries:
         if length == MISSING:
             raise ConfigError(f"{root + name!r}, which {pattern!r} matches, is a broken link or not a regular file")
