@@ -8,7 +8,7 @@ from benchmarks.peers import PEERS
 from benchmarks.results import Results
 from benchmarks.rows import OURS, ROWS, Row
 
-_MARGIN, _PANEL_WIDTH, _NAME_WIDTH, _BAR_WIDTH = 20, 430, 122, 220
+_MARGIN, _PANEL_WIDTH, _NAME_WIDTH, _BAR_WIDTH = 20, 430, 130, 212
 _HEADER, _LINE, _PANEL_TITLE, _PANEL_GAP = 72, 22, 14, 30
 # The chart paints its own background, since a page's theme need not be the system's.
 _STYLE = """

@@ -78,7 +78,7 @@ class Runner:
 
     def _entry_points(self, run: Run) -> meter.Figures:
         # A decoded cache of one byte holds nothing, and leaves the notes in the cache folder switched on.
-        with tempfile.TemporaryDirectory(dir=self.files.work) as folder:
+        with tempfile.TemporaryDirectory(prefix="queuesvc-bench-") as folder:
             figures = self._ours(run, "measure-warm", cache=1, cache_dir=folder)
             kept = sum(path.stat().st_blocks * 512 for path in Path(folder).rglob("*") if path.is_file())
         stored = sum(path.stat().st_size for path in layout.pictures(self.folder(run)))

@@ -42,7 +42,7 @@ def killed_worker(setting: Setting) -> list[Finding]:
     ]
 
 
-def _beside_a_stalled_trainer(setting: Setting, title: str, stop: bool, **stream_options: object) -> list[Finding]:
+def _beside_a_stalled_trainer(setting: Setting, title: str, stop: bool, **stream_options: int) -> list[Finding]:
     memory: dict[str, list[float]] = {"alone": [], "beside": []}
 
     with setting.imagenet(memory=f"{_MEMORY_MB}MB") as served:
