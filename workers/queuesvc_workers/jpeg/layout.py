@@ -1,0 +1,96 @@
+"""The one record that all the JPEG kernels work in, and the states of their Huffman machine.
+
+A Huffman stream is a chain of dependent look-ups, which leaves most of a CPU idle. So several *lanes* read different
+parts of one stream side by side, without a branch. A *step* looks up the next bits in the table of the lane's state,
+and a *round* is `STEPS` steps on one 64-bit load. All tables lie in one record so that one register reaches them.
+
+A state is `BLOCK_STATES * b + k`, where b counts the blocks of an MCU, and k is:
+
+- 0 to 63: that many coefficients are read;
+- `ENDED` to 127: the block is over;
+- `STALLED` + k: the next symbol is too long for a step, and the lane waits for `tables.read_symbol`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+Work = Any
+"""A record of type `WORK`, inside a kernel."""
+
+MAX_BLOCKS = 6
+SKIP_LANES, DECODE_LANES = 5, 4
+STEPS = 4
+STEP_BITS = 56 // STEPS
+"""Of a 64-bit load, up to 7 bits come before the lane's position and one marks how far it has been shifted."""
+
+ENDED, STALLED, BLOCK_STATES = 64, 128, 256
+PARKED = MAX_BLOCKS * BLOCK_STATES
+"""A lane with nothing to do. It reads no bits."""
+MCU_ENDED = PARKED + STALLED
+STATES = PARKED + BLOCK_STATES
+
+SLOTS = 8
+"""A file's Huffman tables: four for DC, then four for AC."""
+AC_SLOT = 4
+DC_BITS, AC_BITS, RUN_BITS = 9, 11, 11
+"""How many bits index a table of DC symbols, of AC symbols, and of runs of AC symbols."""
+SLOT_ENTRIES = (1 << AC_BITS) + (1 << RUN_BITS) + 256
+_ENTRIES = SLOTS * SLOT_ENTRIES + 128
+
+NOWHERE = MAX_BLOCKS * 64
+"""Where a waiting lane stores its coefficients."""
+LANE_COEFFICIENTS = NOWHERE + 32
+MAX_PIECES = 64
+
+STREAM_PADDING = 4096
+"""More bytes than a lane can read between two checks of its position, which are at most an MCU or a turn apart."""
+PLANE_MARGIN = 32
+"""Spare bytes on each side of a row of samples, for whole vectors to reach into."""
+
+ENTRY = np.dtype([("bit", "<u4"), ("dc", "<i2", 3)])
+"""All that it takes to start decoding at an MCU: its place in the unstuffed stream, and the DC predictors."""
+
+LANES = max(SKIP_LANES, DECODE_LANES)
+_VECTORS = [
+    ("coefficients", "i2", DECODE_LANES * LANE_COEFFICIENTS),
+    ("quantisers", "i2", 3 * 64),
+    ("magnitudes", "i2", 16),
+]
+_FRAME = [
+    *((name, "i8") for name in ("height", "width", "components", "wide", "tall", "blocks", "across", "down")),
+    *((name, "i8") for name in ("interval", "scan_at", "stream_bits", "has_exif", "maybe_rgb")),
+    ("huffman_at", "i8", SLOTS),
+    ("quantiser_at", "i8", 4),
+    ("component_of", "i8", MAX_BLOCKS),
+    ("dc_slot", "i8", 3),
+    ("ac_slot", "i8", 3),
+]
+_LANE_FIELDS = [
+    *((name, "i8", LANES) for name in ("bit", "state", "count", "job", "column")),
+    ("dc", "i8", 4 * DECODE_LANES),
+]
+_PLANES = [
+    *((name, "i8", 3) for name in ("plane_at", "stride")),
+    *((name, "i8", MAX_BLOCKS) for name in ("origin", "row_step", "column_step")),
+]
+_PIECES = [(name, "i8", MAX_PIECES) for name in ("first", "end", "ahead", "cursor", "running")]
+_MACHINE = [
+    ("machine_key", "i8"),
+    ("skip_table", "u4", STATES),
+    ("decode_table", "u4", STATES),
+    ("skip_next", "u2", STATES),
+    ("decode_next", "u2", STATES),
+    ("place", "u2", STATES),
+]
+_TABLES = [
+    ("limit", "i4", SLOTS * 16),
+    ("symbol_offset", "i4", SLOTS * 16),
+    ("definition", "u1", SLOTS * (16 + 256)),
+    ("factor", "u2", _ENTRIES),
+    ("bias", "i2", _ENTRIES),
+    ("bits", "u1", _ENTRIES),
+    ("code_bits", "u1", _ENTRIES),
+    ("advance", "u1", _ENTRIES),
+]
+WORK = np.dtype([*_VECTORS, *_FRAME, *_LANE_FIELDS, *_PLANES, *_PIECES, *_MACHINE, *_TABLES], align=True)

@@ -1,0 +1,256 @@
+"""Finds where MCUs start, and their DC predictors, without decoding them.
+
+Only the stream's first bit is known to start a block. But a Huffman reader that starts anywhere soon falls into step
+with the true one, so the stream is cut into *pieces*, and a lane starts on each as if an MCU began there. It writes
+down where it believes that blocks start, and runs on into the piece ahead until both have written the same bit for
+the same block of an MCU. From there on they must agree. Following these joins from the first piece gives exactly
+what one reader would have found: a guess can cost time, and nothing else.
+
+Restart intervals need no guesses, as each has a known start.
+
+Each lane writes to its own equal share of `found`. Between two turns, every lane is checked to have room for another
+turn and to be inside the stream.
+"""
+
+import numpy as np
+
+from queuesvc._types import Array
+from queuesvc_workers.jit import inline, kernel
+from queuesvc_workers.jpeg.layout import (
+    AC_SLOT,
+    DC_BITS,
+    ENDED,
+    MAX_PIECES,
+    PARKED,
+    SKIP_LANES,
+    STALLED,
+    STEPS,
+    Work,
+)
+from queuesvc_workers.jpeg.machine import Fields, lowered, lowest_bit, stalled_lanes, trailing_zeros, unsigned, window
+from queuesvc_workers.jpeg.tables import peek, read_symbol, slot_of, symbol_table
+from queuesvc_workers.kernels.vectors import I32, Memory, Value, loop
+
+_TURN_ROUNDS = 32
+_SMALLEST_PIECE_BITS = 3000
+SPARE_BLOCKS = 1024
+"""How many more starts than the picture has blocks a lane has room for."""
+_MCU_BITS = 6 * 64 * 32
+"""More than any MCU takes, so that a pass which reads this many finds one."""
+_NONE = -1
+
+
+@lowered
+def _round(w: Fields, stream: Memory, found: Memory) -> Value:
+    """A lane that ends its block waits out the round, so a round finds one start at most. Tells if any stalled."""
+    lanes = range(SKIP_LANES)
+    windows = [window(stream, (w.bit + lane).load()) | 1 for lane in lanes]
+    states = [(w.state + lane).load() for lane in lanes]
+    for _ in range(STEPS):
+        for lane in lanes:
+            table = unsigned(w.skip_table + states[lane])
+            entry = table + windows[lane].shift_unsigned(table & 63)
+            states[lane] += unsigned(w.advance + entry)
+            windows[lane] <<= unsigned(w.bits + entry)
+    together = states[0].like(0)
+    for lane in lanes:
+        bit, count = (w.bit + lane).load() + trailing_zeros(windows[lane]), (w.count + lane).load()
+        (w.bit + lane).store(bit)
+        (found + count).store(bit.to(I32))
+        (w.count + lane).store(count + (states[lane] & ENDED).shift_unsigned(6))
+        (w.state + lane).store(unsigned(w.skip_next + states[lane]))
+        together |= states[lane]
+    return together & STALLED
+
+
+@kernel
+def _turn(w: Work, stream: Array, found: Array) -> None:
+    for _ in range(_TURN_ROUNDS):
+        if _round(w, stream, found):
+            lane = lowest_bit(stalled_lanes(w, SKIP_LANES))
+            bits, advance, _ = read_symbol(w, stream, w.bit[lane], slot_of(w, w.state[lane]))
+            w.bit[lane] += bits
+            w.state[lane] += advance - STALLED
+
+
+@inline
+def _park(w: Work, lane: int) -> None:
+    w.state[lane], w.bit[lane], w.job[lane] = PARKED, 0, _NONE
+
+
+@kernel
+def _start(w: Work, found: Array, lane: int, job: int, bit: int) -> None:
+    w.state[lane], w.bit[lane], w.job[lane] = 0, bit, job
+    found[w.count[lane]] = bit
+    w.count[lane] += 1
+
+
+@kernel
+def _start_piece(w: Work, found: Array, lane: int, piece: int, bit: int, behind: int) -> None:
+    """Begin a piece, between the piece `behind` and the one that was ahead of that."""
+    w.first[piece], w.end[piece], w.running[piece], w.ahead[piece] = w.count[lane], w.count[lane] + 1, 1, _NONE
+    if behind != _NONE:
+        w.ahead[piece], w.cursor[piece] = w.ahead[behind], w.cursor[behind]
+        w.ahead[behind], w.cursor[behind] = piece, w.count[lane]
+    _start(w, found, lane, piece, bit)
+
+
+@inline
+def _has_joined(w: Work, found: Array, piece: int, period: int) -> bool:
+    """Whether a piece's latest start is also one of the piece ahead, to which its cursor then points."""
+    latest, ahead = w.end[piece] - 1, w.ahead[piece]
+    while ahead != _NONE and found[latest] > found[w.end[ahead] - 1]:
+        if w.running[ahead]:
+            return False
+        w.cursor[piece] = w.cursor[ahead]
+        w.ahead[piece] = ahead = w.ahead[ahead]
+    if ahead == _NONE:
+        return False
+    cursor = w.cursor[piece]
+    while found[cursor] < found[latest]:
+        cursor += 1
+    w.cursor[piece] = cursor
+    return found[cursor] == found[latest] and (cursor - w.first[ahead] - latest + w.first[piece]) % period == 0
+
+
+@inline
+def _furthest_from_done(w: Work, found: Array, stop: int) -> tuple[int, int]:
+    """The lane with the most bits left before the next piece, and their number."""
+    slowest, most = 0, 0
+    for lane in range(SKIP_LANES):
+        if w.job[lane] != _NONE:
+            ahead = w.ahead[w.job[lane]]
+            left = (stop if ahead == _NONE else found[w.first[ahead]]) - w.bit[lane]
+            if left > most:
+                slowest, most = lane, left
+    return slowest, most
+
+
+@inline
+def _period(w: Work) -> int:
+    """After how many blocks the tables repeat."""
+    for component in range(1, w.components):
+        if w.dc_slot[component] != w.dc_slot[0] or w.ac_slot[component] != w.ac_slot[0]:
+            return w.blocks
+    return 1
+
+
+@kernel
+def _read_pieces(w: Work, stream: Array, found: Array, begin: int, stop: int) -> bool:
+    """Read from an MCU's start to beyond `stop`. False if there are far more blocks than the frame has."""
+    share, period = len(found) // SKIP_LANES, _period(w)
+    pieces = busy = max(min((stop - begin) // _SMALLEST_PIECE_BITS, SKIP_LANES), 1)
+    for lane in range(SKIP_LANES):
+        w.count[lane] = lane * share
+        _park(w, lane)
+        if lane < pieces:
+            _start_piece(w, found, lane, lane, begin + (stop - begin) * lane // pieces, lane - 1)
+    while busy:
+        _turn(w, stream, found)
+        for lane in range(SKIP_LANES):
+            piece = w.job[lane]
+            if w.count[lane] + _TURN_ROUNDS + 2 > (lane + 1) * share:
+                return False
+            if piece != _NONE:
+                w.end[piece] = w.count[lane]
+                joined = _has_joined(w, found, piece, period)
+                if joined or w.bit[lane] > stop:
+                    w.running[piece], w.ahead[piece] = 0, w.ahead[piece] if joined else _NONE
+                    _park(w, lane)
+                    busy -= 1
+                    slowest, left = _furthest_from_done(w, found, stop)
+                    if left > 2 * _SMALLEST_PIECE_BITS and pieces < MAX_PIECES:
+                        _start_piece(w, found, lane, pieces, w.bit[slowest] + left // 2, w.job[slowest])
+                        pieces, busy = pieces + 1, busy + 1
+    return True
+
+
+@lowered
+def _copy(source: Memory, at: Value, target: Memory, to: Value, count: Value) -> None:
+    for i in loop(count):
+        (target + (to + i)).store((source + (at + i)).load())
+
+
+@kernel
+def _find_by_guessing(w: Work, stream: Array, found: Array, starts: Array, mcus: int) -> bool:
+    known = starts[0] = 0
+    while known < mcus:
+        # The rest of the picture is taken to be evenly dense. If it is not, another pass goes further.
+        begin, left = np.int64(starts[known * w.blocks]), w.across * w.down - known
+        stop = min(begin + (w.stream_bits - begin) * (mcus - known + left // 32) // left + _MCU_BITS, w.stream_bits)
+        if not _read_pieces(w, stream, found, begin, stop):
+            return False
+        count, piece, at = known * w.blocks, 0, w.first[0]
+        while piece != _NONE:
+            size = min(w.end[piece] - at, mcus * w.blocks + 1 - count)
+            _copy(found, at, starts, count, size)
+            count += size - 1
+            at, piece = w.cursor[piece], w.ahead[piece]
+        known = count // w.blocks
+        if starts[known * w.blocks] > w.stream_bits or (known < mcus and stop == w.stream_bits):
+            return False
+    return True
+
+
+@kernel
+def _find_by_restarts(w: Work, stream: Array, restarts: Array, found: Array, starts: Array, mcus: int) -> bool:
+    share, intervals = len(found) // SKIP_LANES, -(-mcus // w.interval)
+    begun = done = 0
+    for lane in range(SKIP_LANES):
+        w.count[lane] = lane * share
+        _park(w, lane)
+    while done < intervals:
+        for lane in range(SKIP_LANES):
+            job, first = w.job[lane], lane * share
+            if job != _NONE:
+                blocks = min(w.interval, w.across * w.down - job * w.interval) * w.blocks
+                if w.count[lane] > first + blocks:
+                    if (found[first + blocks] + 7) // 8 * 8 != restarts[job + 1]:
+                        return False
+                    _copy(found, first, starts, job * w.interval * w.blocks, blocks)
+                    _park(w, lane)
+                    done += 1
+                elif w.bit[lane] > restarts[job + 1]:
+                    return False
+            if w.job[lane] == _NONE and begun < intervals:
+                w.count[lane] = first
+                _start(w, found, lane, begun, np.int64(restarts[begun]))
+                begun += 1
+        _turn(w, stream, found)
+    return True
+
+
+@inline
+def _dc_difference(w: Work, stream: Array, bit: int, slot: int) -> int:
+    entry = symbol_table(slot & (AC_SLOT - 1)) + peek(stream, bit, DC_BITS)
+    if w.advance[entry] == STALLED:
+        return read_symbol(w, stream, bit, slot)[2]
+    return peek(stream, bit, w.bits[entry]) + w.bias[entry]
+
+
+@kernel
+def find_entries(
+    work: Array, stream: Array, restarts: Array, found: Array, starts: Array, entries: Array, mcus: int
+) -> bool:
+    """Fill in the entries of the first `mcus` MCUs. False if the stream does not hold them in the regular way.
+
+    `starts` has room for one more than the picture's blocks, and `found` for `SPARE_BLOCKS` more in every lane.
+    """
+    w = work[0]
+    if w.interval:
+        regular = _find_by_restarts(w, stream, restarts, found, starts, mcus)
+    else:
+        regular = _find_by_guessing(w, stream, found, starts, mcus)
+    if not regular:
+        return False
+    blocks, restart = w.blocks, 0
+    for mcu in range(mcus):
+        if mcu == restart:
+            w.dc[0] = w.dc[1] = w.dc[2] = 0
+            restart += w.interval
+        entry = entries[mcu]
+        entry.bit, entry.dc[0], entry.dc[1], entry.dc[2] = starts[mcu * blocks], w.dc[0], w.dc[1], w.dc[2]
+        for block in range(blocks):
+            component = w.component_of[block]
+            w.dc[component] += _dc_difference(w, stream, np.int64(starts[mcu * blocks + block]), w.dc_slot[component])
+    return True
