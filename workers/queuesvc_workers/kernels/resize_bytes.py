@@ -38,7 +38,6 @@ NARROW_RADIUS = 7.0
 _ONE = 1 << 14
 _UNROLLED = (2, 3, 4)
 
-Axis = tuple[Array, Array, float]
 Loads = Callable[[Value | int], Sequence[Value]]
 Weigh = Callable[[Memory, Loads], list[Value]]
 
@@ -66,13 +65,13 @@ def _weigh_narrow(entry: Memory, loads: Loads, taps: Value | int) -> list[Value]
 
 
 def _weigh_wide(entry: Memory, loads: Loads, taps: Value) -> list[Value]:
-    # The offset makes the truncation at the end a rounding to the nearest.
-    totals = [Variable(sample.to(F32).like(32768.5)) for sample in loads(0)]
+    totals = [Variable(sample.to(F32).like(0.0)) for sample in loads(0)]
     for k in loop(taps):
         weight = (entry + 2 + k).view(F32).load()
         for total, sample in zip(totals, loads(k), strict=True):
             total.set(total.get() + sample.to(F32) * weight)
-    return [(total.get().to(I32) - 32768).to(I16) + _twice(entry + 1) for total in totals]
+    # The offset turns truncation into rounding to the nearest.
+    return [((total.get() + 32768.5).to(I32) - 32768).to(I16) for total in totals]
 
 
 def _each_way(taps: Value, wide: Value, unrolled: Sequence[int] = _UNROLLED) -> Iterator[Weigh]:
@@ -95,6 +94,9 @@ def _to_columns(source: Memory, at: Value, stride: Value, length: Value, columns
     for step in loop(length, 16):
         x = step.at_most(length - 16)
         rows = [(source + (at + x) + stride * row).load(16) for row in range(LANES)]
+        # The next strip is asked for meanwhile, a quarter of its rows at each step: a cache line takes four steps.
+        for ahead in range(4):
+            (source + (at + step) + stride * ((step >> 2 & 12) + (LANES + ahead))).prefetch()
         pairs = transpose([(rows[row].join(rows[row + 8]) ^ -128).view(I16) for row in range(8)], I16)
         for i, pair in enumerate(pairs):
             (columns + x * LANES + 2 * i * LANES).store(pair << 8)
@@ -103,16 +105,25 @@ def _to_columns(source: Memory, at: Value, stride: Value, length: Value, columns
 
 @vectorised
 def _across(
-    columns: Memory, table: Memory, count: Value, taps: Value, wide: Value, channels: Value, resized: Memory
+    columns: Memory,
+    table: Memory,
+    count: Value,
+    taps: Value,
+    wide: Value,
+    channels: Value,
+    flip: Value,
+    resized: Memory,
 ) -> None:
     """Resample a transposed strip."""
+    origin, direction = (count - 1).where(flip, 0), count.like(-1).where(flip, 1)
 
     def pixel(weigh: Weigh, x: Value, first: Value | int, together: int, stride: Value) -> None:
         entry = table + x * (taps + 2)
         start = columns + entry.load().to(x.element) * stride + first
         sums = weigh(entry, lambda k: [(start + stride * k + c * LANES).load(LANES) for c in range(together)])
         for c, total in enumerate(sums):
-            (resized + x * stride + first + c * LANES).store(total.clip(-128 * 64, 127 * 64) << 2)
+            target = resized + (origin + x * direction) * stride + first + c * LANES
+            target.store(total.clip(-128 * 64, 127 * 64) << 2)
 
     with branch(channels.equals(3)):
         for weigh in _each_way(taps, wide):
@@ -162,18 +173,17 @@ def _down(
 
                 sums = weigh(entry, loads)
                 for j in range(0, len(sums), 2):
-                    levels = (sums[j].join(sums[j + 1]) >> 6).clip(-128, 127).to(I8) ^ -128
+                    levels = (sums[j].join(sums[j + 1]) + 32 >> 6).clip(-128, 127).to(I8) ^ -128
                     (out + (first + i) * length + x + j * LANES).store(levels)
 
 
 @kernel
-def _table(starts: Array, weights: Array, wide: bool, flip: bool, rounding: int) -> Array:
+def tabulate(starts: Array, weights: Array, wide: bool) -> Array:
     """One row an output: its start, what its sum begins at, and its weights. 16-bit numbers are stored twice."""
     count, taps = weights.shape
     table = np.empty((count, taps + 2), np.int32)
     for i in range(count):
-        row = count - 1 - i if flip else i
-        table[row, 0] = starts[i] - starts[0]
+        table[i, 0] = starts[i] - starts[0]
         # Rounding the running total makes the weights add up to exactly one.
         total, given, inexact = 0.0, 0, 0
         for k in range(taps):
@@ -181,9 +191,9 @@ def _table(starts: Array, weights: Array, wide: bool, flip: bool, rounding: int)
             weight = int(total * _ONE + (_ONE + 0.5)) - _ONE - given
             given += weight
             inexact += (weight & 255) != 0
-            table[row, 2 + k] = np.float32(weights[i, k] / 4).view(np.int32) if wide else (weight & 0xFFFF) * 0x10001
+            table[i, 2 + k] = np.float32(weights[i, k] / 4).view(np.int32) if wide else (weight & 0xFFFF) * 0x10001
         # Each product is rounded down, which loses half a unit on average.
-        table[row, 1] = (rounding + (0 if wide else (inexact + (rounding == 0)) // 2)) * 0x10001
+        table[i, 1] = (inexact + 1) // 2 * 0x10001
     return table
 
 
@@ -195,16 +205,22 @@ def _aligned(count: int) -> Array:
 
 @kernel
 def resize_bytes(
-    source: Array, corner: int, stride: int, across: Axis, down: Axis, channels: int, flip: bool, out: Array
+    source: Array,
+    top: int,
+    left: int,
+    x_table: Array,
+    x_wide: bool,
+    y_table: Array,
+    y_wide: bool,
+    flip: bool,
+    out: Array,
 ) -> None:
-    """`source` and `out` are flat, and `corner` is the offset of the first byte that the taps read."""
-    x_starts, x_weights, x_radius = across
-    y_starts, y_weights, y_radius = down
-    (width, x_taps), (height, y_taps) = x_weights.shape, y_weights.shape
-    x_wide, y_wide = x_radius > NARROW_RADIUS, y_radius > NARROW_RADIUS
-    x_table = _table(x_starts, x_weights, x_wide, flip, np.int64(0))
-    y_table = _table(y_starts, y_weights, y_wide, np.bool_(False), np.int64(32))
-    in_length, rows = (x_starts[-1] + x_taps - x_starts[0]) * channels, y_starts[-1] + y_taps - y_starts[0]
+    """`top` and `left` give the first pixel that the taps read."""
+    height, width, channels = out.shape
+    x_taps, y_taps = x_table.shape[1] - 2, y_table.shape[1] - 2
+    stride = source.shape[1] * channels
+    corner = top * stride + left * channels
+    in_length, rows = (x_table[-1, 0] + x_taps) * channels, y_table[-1, 0] + y_taps
     out_length = width * channels
     in_padded, out_padded = max(in_length, 16), max((out_length + 15) // 16 * 16, RUN)
     ring_rows = 2 * LANES
@@ -213,20 +229,20 @@ def resize_bytes(
     columns, resized = _aligned(in_padded * LANES), _aligned(out_padded * LANES)
     ring = _aligned(ring_rows * out_padded)
     spare = np.empty(in_padded * LANES, np.uint8)
-    made = out if out_length >= RUN else np.empty(height * RUN, np.uint8)
+    made = out if out_length >= RUN else np.empty((height, RUN, 1), np.uint8)
     done = 0
-    for top in range(0, rows, LANES):
-        if done == height or y_table[done, 0] >= top + LANES:
+    for row in range(0, rows, LANES):
+        if y_table[done, 0] >= row + LANES:
             continue
-        if top + LANES <= rows and in_length >= 16:
-            _to_columns(source, corner + top * stride, stride, in_length, columns)
+        if row + LANES <= rows and in_length >= 16:
+            _to_columns(source, corner + row * stride, stride, in_length, columns)
         else:
-            copy_rows(source, corner + top * stride, stride, spare, 0, in_padded, min(LANES, rows - top), in_length)
+            copy_rows(source, corner + row * stride, stride, spare, 0, in_padded, min(LANES, rows - row), in_length)
             _to_columns(spare, 0, in_padded, in_padded, columns)
-        _across(columns, x_table, width, x_taps, x_wide, channels, resized)
-        _to_rows(resized, out_length, ring, (top & (ring_rows - 1)) * out_padded, out_padded)
+        _across(columns, x_table, width, x_taps, x_wide, channels, flip, resized)
+        _to_rows(resized, out_length, ring, (row & (ring_rows - 1)) * out_padded, out_padded)
         first = done
-        while done < height and y_table[done, 0] + y_taps <= top + LANES:
+        while done < height and y_table[done, 0] + y_taps <= row + LANES:
             done += 1
         _down(ring, ring_rows - 1, out_padded, y_table, first, done - first, y_taps, y_wide, made, max(out_length, RUN))
     if out_length < RUN:

@@ -1,5 +1,6 @@
 """Rotation and other affine maps, as Pillow's `rotate` and `transform`, for just the pixels that are kept."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,7 +63,7 @@ def affine(
     colour = np.empty(channels, src.dtype)
     colour[:] = fill
     arguments = read_only(src), tuple(map(float, matrix)), int(origin[0]), int(origin[1]), bool(flip), colour, out
-    if not src.size or not out.size:
+    if not (src.size and out.size and math.isfinite(sum(matrix))):
         out[:] = colour
     elif kind == _NEAREST:
         _warp_nearest(*arguments)
@@ -72,10 +73,11 @@ def affine(
         _warp_plain(*arguments, kind == _BICUBIC, src.dtype == np.uint8)
 
 
-def prepare(interpolation: str = "bicubic") -> None:
-    """Compile or load the kernel for uint8 RGB."""
+def prepare(interpolation: str | None = None) -> None:
+    """Compile or load the kernels for uint8 RGB: all, or the one for `interpolation`."""
     pixel = np.zeros((1, 1, 3), np.uint8)
-    rotate(pixel, 1.0, 0.0, pixel.copy(), interpolation=interpolation)
+    for name in [interpolation] if interpolation else _FILTERS:
+        rotate(pixel, 1.0, 0.0, pixel.copy(), interpolation=name)
 
 
 @kernel

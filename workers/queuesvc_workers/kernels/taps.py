@@ -16,6 +16,8 @@ FILTERS = {
 }
 _RADII = (0.0, 0.5, 1.0, 1.0, 2.0, 3.0)
 
+Taps = tuple[Array, Array, float]
+
 
 @kernel
 def _weight(kind: int, x: float, antialias: bool) -> float:
@@ -50,7 +52,7 @@ def _radius(scale: float, kind: int, antialias: bool) -> float:
     return _RADII[kind] * (max(scale, 1.0) if antialias else 1.0)
 
 
-@kernel
+@inline
 def _bounds(in_size: int, out_size: int, first: int, count: int, kind: int, antialias: bool) -> Array:
     """For each of `count` outputs, its first source pixel and the one after its last."""
     scale = in_size / out_size
@@ -70,13 +72,7 @@ def _bounds(in_size: int, out_size: int, first: int, count: int, kind: int, anti
 
 
 @kernel
-def span(in_size: int, out_size: int, first: int, count: int, kind: int, antialias: bool) -> tuple[int, int]:
-    bounds = _bounds(in_size, out_size, first, count, kind, antialias)
-    return bounds[0, 0], bounds[-1, 1]
-
-
-@kernel
-def taps(in_size: int, out_size: int, first: int, count: int, kind: int, antialias: bool) -> tuple[Array, Array, float]:
+def taps(in_size: int, out_size: int, first: int, count: int, kind: int, antialias: bool) -> Taps:
     """Output `first + i` is the sum of `weights[i, k] * source[starts[i] + k]`. Gives starts, weights and the radius.
 
     Every output has as many taps as the widest, padded with zeros that lie inside what the window reads anyway.

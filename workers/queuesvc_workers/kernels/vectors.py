@@ -112,9 +112,9 @@ class Value:
     def clip(self, low: Operand, high: Operand) -> "Value":
         return self.at_least(low).at_most(high)
 
-    def multiply_high(self, other: "Value") -> "Value":
+    def multiply_high(self, other: "Value", unsigned: bool = False) -> "Value":
         """The upper halves of the products of 16-bit lanes."""
-        return (self.to(I32) * other.to(I32)).shift_unsigned(16).to(I16)
+        return (self.to(I32, unsigned) * other.to(I32, unsigned)).shift_unsigned(16).to(I16)
 
     def multiply_pairs(self, other: "Value") -> "Value":
         """The products of 16-bit lanes, each two neighbours summed in 32 bits."""

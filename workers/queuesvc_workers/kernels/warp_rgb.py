@@ -1,7 +1,7 @@
 """Bicubic and bilinear affine maps of uint8 RGB, in fixed point.
 
 The part of the source that the window shows is copied once, with its edges repeated and with four rows of the fill
-colour above it, so that every output pixel is the same sum over 4 x 4 pixels, with no test and no branch. Each row
+colour above it, so that every output pixel is the same sum over 4 x 4 pixels, with no branch. Each row
 takes two loops: the first finds every pixel's offset and weights, eight at a time, and the second sums, two pixels a
 vector. Weights have 14 fractional bits and add up to exactly one, so flat areas keep their level although the result
 is truncated, as Pillow's is.
@@ -11,7 +11,7 @@ import numpy as np
 
 from queuesvc._types import Array
 from queuesvc_workers.jit import inline, kernel
-from queuesvc_workers.kernels.vectors import I8, I16, I32, I64, Memory, Value, copy_rows, loop, transpose, vectorised
+from queuesvc_workers.kernels.vectors import I8, I16, I32, I64, Memory, Value, copy_rows, interleave, loop, vectorised
 
 # Coordinates and offsets are 32-bit.
 MAX_SIDE = 100_000
@@ -31,13 +31,13 @@ def _pair(low: Value, high: Value) -> Value:
     return low.view(I16).pick([i + i % 2 * lanes for i in range(lanes)], (high << 16).view(I16)).view(I32)
 
 
-def _weights(fixed: Value, cubic: Value) -> list[Value]:
-    """Cubic convolution with parameter -1, as two pairs. It is the straight line plus a bend, which `cubic` masks."""
-    after = fixed & (_ONE - 1)
-    before = after.like(_ONE) - after
-    bend = (after.view(I16).multiply_pairs(before.view(I16)) + (1 << 11) >> 12 & cubic).view(I16)
-    first, last = (bend.multiply_pairs(share.view(I16)) + (1 << 15) >> 16 for share in (before, after))
-    return [_pair(first * -1, before + first), _pair(after + last, last * -1)]
+def _weights(fraction: Value, cubic: Value) -> list[Value]:
+    """Cubic convolution with parameter -1: the straight line, plus a bend that `cubic` masks."""
+    after = fraction & (_ONE - 1)
+    bend = (after << 2).multiply_high(after * -4, unsigned=True) & cubic
+    late = bend.multiply_high(after << 2, unsigned=True)
+    first, last = (bend - late + 2).shift_unsigned(2), (late + 2).shift_unsigned(2)
+    return [first * -1, first - after + _ONE, after + last, last * -1]
 
 
 @vectorised
@@ -45,26 +45,20 @@ def _locate(
     along: Memory,
     count: Value,
     x_row: Value,
-    x_shift: Value,
     y_row: Value,
-    y_shift: Value,
-    width: Value,
-    height: Value,
-    corner: Value,
     stride: Value,
+    limit: Value,
     cubic: Value,
     offsets: Memory,
     weights: Memory,
 ) -> None:
     """For one output row, where each pixel's 4 x 4 starts and its eight weights."""
     for i in loop(count, _GROUP):
-        # In doubles and in Pillow's order, so that the same pixels count as outside.
-        x = (along + i).load(_GROUP) + x_row + x_shift
-        y = (along + count + i).load(_GROUP) + y_row + y_shift
-        inside = (x >= 0.0) & (x < width) & (y >= 0.0) & (y < height)
-        u, v = ((point * float(_ONE) + (_ONE / 2 + 0.5)).where(inside, 0.0).to(I32) for point in (x, y))
-        (offsets + i).store(((v >> _BITS) * stride + (u >> _BITS) * 3 + corner).where(inside, 0))
-        for n, both in enumerate(transpose(_weights(u, cubic) + _weights(v, cubic), I32)):
+        x, y = (along + i).load(_GROUP) + x_row, (along + count + i).load(_GROUP) + y_row
+        (offsets + i).store(((y >> _BITS) * stride + (x >> _BITS) * 3).clip(0, limit))
+        w = _weights(_pair(x, y).view(I16), cubic)
+        halves = zip(interleave(w[0], w[1], I16), interleave(w[2], w[3], I16), strict=True)
+        for n, both in enumerate(both for half in halves for both in interleave(*half, I32)):
             (weights + i * 4 + n * _GROUP).store(both)
 
 
@@ -87,22 +81,31 @@ def _two_pixels(padded: Memory, stride: Value, offsets: Memory, weights: Value) 
     return sums[0].multiply_pairs(upper) + sums[1].multiply_pairs(lower) + _ONE // 2 >> _BITS + 6
 
 
-def _pack(first: Value, second: Value, element: object, low: int, high: int) -> Value:
-    """Narrow two vectors into one, saturating, inside each 16 bytes."""
-    half = first.lanes // 2
-    order = [start + side + i for start in (0, half) for side in (0, first.lanes) for i in range(half)]
-    return first.pick(order, second).clip(low, high).to(element)
-
-
 @vectorised
 def _gather(padded: Memory, stride: Value, offsets: Memory, weights: Memory, count: Value, line: Memory) -> None:
     """Sum one output row. Writes up to four bytes past `count` pixels."""
     for i in loop(count, _GROUP):
         sums = [_two_pixels(padded, stride, offsets + i + n, (weights + i * 4 + n * _GROUP).load(8)) for n in range(4)]
-        words = [_pack(sums[n], sums[n + 1], I16, -32768, 32767) for n in (0, 2)]
-        levels = _pack(words[0], words[1], I8, 0, 255)
+        # The order in which narrowing instructions leave lanes anyway, so that these shuffles cost nothing.
+        order = [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]
+        words = [sums[n].join(sums[n + 1]).clip(-32768, 32767).to(I16).pick(order) for n in (0, 2)]
+        levels = words[0].join(words[1]).clip(0, 255).to(I8)
         for half in range(2):
-            (line + i * 3 + 12 * half).store(levels.pick(16 * half + min(n + n // 3, 15) for n in range(16)))
+            kept = [8 * half + at + c for at in (0, 4, 16, 20) for c in range(3)]
+            (line + i * 3 + 12 * half).store(levels.pick(kept + kept[:4]))
+
+
+@inline
+def _fixed(value: float) -> int:
+    return int(min(max(value * _ONE, -(2.0**50)), 2.0**50) + (2.0**51 + 0.5)) - 2**51
+
+
+@inline
+def _is_inside(matrix: Matrix, u: float, v: float, height: int, width: int) -> bool:
+    """In doubles and in Pillow's order, so that the same pixels count as outside."""
+    a, b, c, d, e, f = matrix
+    x, y = a * u + b * v + c, d * u + e * v + f
+    return (x >= 0) & (x < width) & (y >= 0) & (y < height)
 
 
 @inline
@@ -134,15 +137,21 @@ def warp_rgb(src: Array, matrix: Matrix, top: int, left: int, flip: bool, fill: 
         copy_rows(src, (row * width + width - 1) * 3, 0, padded, at + last * 3, 3, x_stop - last, 3)
 
     count = (columns + _GROUP - 1) // _GROUP * _GROUP
-    along = np.empty(2 * count)
+    start, direction = (left + columns - 0.5, -1.0) if flip else (left + 0.5, 1.0)
+    along = np.empty(2 * count, np.int32)
     for i in range(count):
-        column = min(i, columns - 1)
-        u = left + (columns - 1 - column if flip else column) + 0.5
-        along[i], along[count + i] = a * u, d * u
+        along[i], along[count + i] = _fixed(a * (start + direction * i)), _fixed(d * (start + direction * i))
     offsets, weights, line = np.empty(count, np.int32), np.empty(4 * count, np.int32), np.empty(3 * count + 4, np.uint8)
-    corner = (_FILL_ROWS - 2 - y_start) * stride - (2 + x_start) * 3
+    limit = len(padded) - 3 * stride - 16
     for row in range(rows):
         v = top + row + 0.5
-        _locate(along, count, b * v, c, e * v, f, width, height, corner, stride, -1 if cubic else 0, offsets, weights)
+        x_row = _fixed(b * v + c - 1.5) - x_start * _ONE
+        y_row = _fixed(e * v + f - 1.5) + (_FILL_ROWS - y_start) * _ONE
+        _locate(along, count, x_row, y_row, stride, limit, -1 if cubic else 0, offsets, weights)
+        # The pixels inside the picture are one run, so only the ends of the row need a look.
+        for i, step in ((0, 1), (columns - 1, -1)):
+            while 0 <= i < columns and not _is_inside(matrix, start + direction * i, v, height, width):
+                offsets[i] = 0
+                i += step
         _gather(padded, stride, offsets, weights, count, line)
         copy_rows(line, 0, 0, out, row * columns * 3, 0, 1, columns * 3)
