@@ -5,6 +5,7 @@ import re
 from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 
+JPEG_SIGNATURE = b"\xff\xd8\xff"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _FORMATS = re.compile(
