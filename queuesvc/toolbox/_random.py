@@ -11,7 +11,9 @@ Rng = np.random.Generator | int | None
 
 def generator(rng: Rng) -> np.random.Generator:
     """`rng`, a new generator seeded with it, or for None NumPy's global one, which `np.random.seed` controls."""
-    return np.random.default_rng(np.random.get_bit_generator() if rng is None else rng)
+    if rng is None:
+        return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
+    return np.random.default_rng(rng)
 
 
 def operation_generator(operation: str, seed: Rng, rng: Rng) -> np.random.Generator:

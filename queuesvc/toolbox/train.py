@@ -149,7 +149,7 @@ def _variable(value: object, hint: str = "") -> Array:
 
 def _started(value: _Changing | None) -> Any:
     """An array with no axes stays as it is: it is a counter that its owner changes in place."""
-    return iter(value) if isinstance(value, Iterable) and getattr(value, "ndim", 1) else value
+    return iter(value) if isinstance(value, Iterable) and getattr(value, "shape", None) != () else value
 
 
 def _current(name: str, value: Any, *arguments: int) -> float:

@@ -111,6 +111,11 @@ def test_a_join_can_be_built_before_its_input_arrives_and_keeps_triplets_togethe
     assert sorted(labels.reshape(30, 3).tolist()) == np.arange(90).reshape(30, 3).tolist()
 
 
+def test_a_yield_of_no_examples_fixes_nothing():
+    (batch,) = queues.batch([[[]], [[[1, 2]]]], 1, enqueue_many=True)
+    assert (batch.tolist(), batch.dtype) == ([[1, 2]], np.int32)
+
+
 def test_threads_share_a_generator():
     source = (number for number in range(300))
     assert sorted(np.concatenate(list(queues.batch_join([source] * 4, 10)))) == list(range(300))

@@ -195,7 +195,7 @@ class Worker(threading.Thread):
         self.report: Callable[[BaseException], None] | None = None
         """Tells a coordinator of an error."""
         self._steps = steps
-        self._ends = (StopIteration, OutOfRange, *ends)
+        self._ends: tuple[type[BaseException], ...] = (StopIteration, OutOfRange, *ends)
         channel.workers.append(self)
 
     def run(self) -> None:

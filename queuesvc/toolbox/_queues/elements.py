@@ -64,6 +64,8 @@ class Layout:
             _check_first_axes(arrays)
         else:
             arrays = [array[None] for array in arrays]
+        if not len(arrays[0]):
+            return tuple(arrays)  # Nothing is learnt from no elements: an empty list has no real dtype or shape.
         with self._learning:
             if self.dtypes is None:
                 self._learn(keys, values, arrays)
@@ -81,7 +83,7 @@ class Layout:
         if pieces:
             return self._container([self._join(parts) for parts in zip(*pieces, strict=True)])
         width = self.width or 1
-        shapes, dtypes = self.shapes or [()] * width, self.dtypes or [None] * width
+        shapes, dtypes = self.shapes or [()] * width, self.dtypes or [np.dtype(np.float32)] * width
         return self._container([np.empty([0, *(n or 0 for n in s)], t) for s, t in zip(shapes, dtypes, strict=True)])
 
     def _ordered(self, keys: list[str]) -> list[str]:
@@ -101,7 +103,7 @@ class Layout:
     def _conform(self, i: int, value: Any, array: Array, exact_dtype: bool) -> Array:
         what = f"component {self.names[i] if self.names else i!r}"
         shape = array.shape[1:]
-        if self.shapes and len(array) and not _fits(shape, self.shapes[i]):
+        if self.shapes and not _fits(shape, self.shapes[i]):
             hint = "; dynamic_pad=True pads varying sizes" if self._same_shapes and not self._pad else ""
             raise Mismatch(f"{what} has shape {shape}, but the queue's is {self.shapes[i]}{hint}")
         dtype = (self.dtypes or ())[i]

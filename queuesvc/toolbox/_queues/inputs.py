@@ -80,7 +80,7 @@ def string_input_producer(
     """A queue of these strings or paths, in whole epochs end to end."""
     if isinstance(string_tensor, str | bytes | os.PathLike):
         raise ConfigError(f"string_input_producer takes a list of strings; write [{string_tensor!r}]")
-    strings = np.fromiter(map(os.fspath, string_tensor), object)
+    strings = np.fromiter((os.fspath(string) for string in string_tensor), object)
     if not len(strings):
         raise ConfigError("string_input_producer needs at least one string; did a file pattern match nothing?")
     return _producer(strings, num_epochs, shuffle, seed, capacity)
