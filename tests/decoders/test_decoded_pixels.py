@@ -10,7 +10,7 @@ import numpy as np
 import PIL
 import pytest
 import simplejpeg
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from image_files import chunk, exif, one_of_each, photo, png_file, saved
 from queuesvc._decoders import DecodeOptions, decode, open_picture, pixel_version, whole
@@ -200,3 +200,21 @@ def test_an_ordinary_jpeg_needs_neither_pillow_nor_numba():
     )
     run = subprocess.run([sys.executable, "-c", code], input=one_of_each()["jpeg"], capture_output=True, check=True)
     assert {b"PIL", b"numba", b"simplejpeg"} & set(run.stdout.split()) == {b"simplejpeg"}
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBA", "CMYK", "YCbCr"])
+@pytest.mark.parametrize("compression", ["tiff_adobe_deflate", "packbits"])
+def test_tiff_modes(mode, compression):
+    image = Image.fromarray(photo())
+    data = saved((image.quantize() if mode == "PA" else image).convert(mode), "TIFF", compression=compression)
+    same(decode(data), by_pillow(data))
+
+
+def test_a_gray_tiff_with_premultiplied_alpha():
+    straight, premultiplied = (struct.pack("<HHIH", 338, 3, 1, value) for value in (2, 1))
+    data = saved(np.array([[[40, 255], [40, 51]]], np.uint8), "TIFF").replace(straight, premultiplied)
+    if (b"II", 1, (1,), 1, (8, 8), (1,)) in TiffImagePlugin.OPEN_INFO:
+        assert decode(data)[0, :, 0].tolist() == [40, 200]
+    else:
+        with pytest.raises(BadRecord, match="not supported"):
+            decode(data)

@@ -13,6 +13,7 @@ from queuesvc._sources.base import Source, Stamp
 from queuesvc._types import Array
 from queuesvc_workers import png
 from queuesvc_workers.decoded_cache import DecodedCache
+from queuesvc_workers.jpeg import JpegPictures
 
 
 class Fetched(NamedTuple):
@@ -40,6 +41,7 @@ class Pictures:
     ) -> None:
         self._sources = sources
         self._limits = limits
+        self._jpeg = JpegPictures(limits, folder, [(source.identity, source.size) for source in sources])
         self._cache: DecodedCache | None = None
         if memory_fd is not None and DecodedCache.is_possible(memory_bytes):
             self._cache = DecodedCache(memory_fd, memory_bytes)
@@ -49,11 +51,12 @@ class Pictures:
     def counters(self) -> dict[str, int]:
         """Running totals for this worker. A miss is a record that the decoded cache could have held, but did not."""
         own = {"cache_hits": self._hits, "cache_misses": self._misses, "cache_bytes": self._stored_bytes}
-        return own
+        return {**self._jpeg.counters, **own}
 
     def prepare(self) -> None:
         """Compile or load the kernels."""
         png.prepare()
+        self._jpeg.prepare()
         if self._cache:
             self._cache.prepare()
 
@@ -79,10 +82,12 @@ class Pictures:
             picture = self._through_cache(self._cache, fetched, data, name, stamp)
             if picture:
                 return picture
-        return self._decoded(data, name, options)
+        cropping = self._jpeg.open(data, options, dataset, index, stamp) if name == "JPEG" else None
+        return cropping or self._decoded(data, name, options)
 
     def flush(self) -> None:
         """Write out what the caches on disk still hold in memory."""
+        self._jpeg.flush()
 
     def _through_cache(
         self, cache: DecodedCache, fetched: Fetched, data: bytes, name: str, stamp: Stamp
