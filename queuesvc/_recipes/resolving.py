@@ -33,6 +33,8 @@ def resolve(
     and `trusted` lists may have Python steps.
     """
     sides = _check_size(default_size if size is None else size)
+    if size is not None and sides[0] * sides[1] > limits.max_image_pixels:
+        raise ConfigError(f"size {sides[0]} x {sides[1]} is over max_image_pixels ({limits.max_image_pixels})")
     given, what = _look_up(recipe, sides, evaluation, named or {})
     steps = _check_steps(given, sides, what, limits)
     if not (trusted or isinstance(recipe, str)) and Recipe(steps).has_python:

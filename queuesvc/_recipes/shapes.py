@@ -28,16 +28,19 @@ def final_shapes(steps: list[Plain], limits: Limits | None = None, labels: list[
         except ConfigError as error:
             raise ConfigError(f"{labels[number] if labels else 'a step'} ({step['op']}): {error}") from None
         if len(cases) > _MOST_CASES:
-            cases = {_Case(Shape())}
+            cases = {_Case(Shape(flat=case.shape.flat)) for case in cases}
     return {case.shape for case in cases}
 
 
 def _advance(cases: set[_Case], step: Plain, limits: Limits | None) -> set[_Case]:
+    takes_flat = step["op"] in ("python", "flatten") or effect_of(step) is Effect.AFFINE
+    if not takes_flat and any(case.shape.flat and _applying(case, step, case.shape) for case in cases):
+        raise ConfigError("it needs rows and columns, so it must come before flatten")
     after: set[_Case] = set()
     refusals = []
     for case in cases:
         try:
-            shape = _shape_after(step, case.shape)
+            shape = spec_of(step["op"]).shape(step, case.shape)
         except ConfigError as error:
             refusals.append(str(error))
             after.update(_skipping(case, step))
@@ -48,12 +51,6 @@ def _advance(cases: set[_Case], step: Plain, limits: Limits | None) -> set[_Case
     if refusals and (len(refusals) == len(cases) or not after):
         raise ConfigError(min(refusals))
     return after
-
-
-def _shape_after(step: Plain, shape: Shape) -> Shape:
-    if shape.flat and step["op"] not in ("python", "flatten") and effect_of(step) is not Effect.AFFINE:
-        raise ConfigError("it needs rows and columns, so it must come before flatten")
-    return spec_of(step["op"]).shape(step, shape)
 
 
 def _applying(case: _Case, step: Plain, shape: Shape) -> list[_Case]:

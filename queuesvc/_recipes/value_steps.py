@@ -95,5 +95,7 @@ STEPS = {
     ),
     "standardize": StepSpec(effect=Effect.AFFINE),
     "flatten": StepSpec(effect=Effect.SELECTS, shape=lambda step, shape: shape._replace(flat=True)),
-    "python": StepSpec({"call": Argument(_call), "args": Argument(_keywords, {})}, shape=lambda step, shape: Shape()),
+    "python": StepSpec(
+        {"call": Argument(_call), "args": Argument(_keywords, {})}, shape=lambda step, shape: Shape(flat=shape.flat)
+    ),
 }

@@ -12,7 +12,8 @@ from queuesvc._decoders.base import Picture
 from queuesvc._limits import Limits
 from queuesvc._recipes import Recipe
 from queuesvc._types import Array, Plain
-from queuesvc_workers.steps import build
+from queuesvc_workers.kernels import gather
+from queuesvc_workers.steps import blockwise, build
 from queuesvc_workers.steps.base import Step
 from queuesvc_workers.steps.canvas import Canvas, Sample
 
@@ -47,6 +48,7 @@ class Pipeline:
 
     def prepare(self) -> None:
         """Compile or load the kernels that these steps need on uint8 images, and import Python steps."""
+        gather.prepare()
         for step in self.steps:
             step.prepare()
 
@@ -72,7 +74,13 @@ class Pipeline:
 
     def run_block(self, plan: Plan, images: Array, out: Array) -> Sample | None:
         """All rows at once, with the values that `run` gives. None means that they must go through `run`."""
-        return None
+        if images.ndim != 4 or not images.size or images.dtype not in (np.uint8, np.float32):
+            return None
+        if self.decode.channels == 3 and images.shape[3] == 1:
+            images = np.broadcast_to(images, (*images.shape[:3], 3))
+        if self.decode.channels not in (None, images.shape[3]):
+            return None
+        return blockwise.run(self.steps, plan.active, plan.draws, images, out, self._limits)
 
 
 def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:

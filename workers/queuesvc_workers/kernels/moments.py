@@ -1,4 +1,4 @@
-"""The mean and variance of each channel."""
+"""The mean and variance of each channel, and the scale and offset that standardise an image."""
 
 import numpy as np
 
@@ -16,8 +16,19 @@ def moments(images: Array, which: Array = _FIRST) -> Array:
     return result
 
 
+def standardized(measured: Array, scale: Array, offset: Array, count: int) -> tuple[Array, Array]:
+    """The scale and offset that standardise `pixels * scale + offset`, from the `moments` of `count` values an image.
+
+    Scales and offsets are float64 (channels or 1, images or 1).
+    """
+    shape = (max(len(scale), len(offset)), measured.shape[2])
+    result = np.empty(shape), np.empty(shape)
+    _standardize(measured, np.ascontiguousarray(scale), np.ascontiguousarray(offset), count, *result)
+    return result
+
+
 def prepare() -> None:
-    moments(np.zeros((1, 1, 1, 1), np.uint8))
+    standardized(moments(np.zeros((1, 1, 1, 1), np.uint8)), np.ones((1, 1)), np.zeros((1, 1)), 1)
 
 
 @inline
@@ -85,3 +96,30 @@ def _of_floats(images: Array, which: Array, result: Array) -> None:
                 squares += distance * distance
             result[0, channel, n] = total / count
             result[1, channel, n] = squares / count
+
+
+@kernel
+def _at(values: Array, channel: int, image: int) -> float:
+    return values[min(channel, values.shape[0] - 1), min(image, values.shape[1] - 1)]
+
+
+@kernel
+def _standardize(measured: Array, scale: Array, offset: Array, count: int, scales: Array, offsets: Array) -> None:
+    _, channels, images = measured.shape
+    for n in range(images):
+        level = mean = variance = 0.0
+        for c in range(channels):
+            level += measured[0, c, n]
+            mean += measured[0, c, n] * _at(scale, c, n) + _at(offset, c, n)
+        level, mean = level / channels, mean / channels
+        for c in range(channels):
+            factor = _at(scale, c, n)
+            spread = measured[0, c, n] * factor + _at(offset, c, n) - mean
+            variance += measured[1, c, n] * factor * factor + spread * spread
+        std = max(np.sqrt(variance / channels), 1 / np.sqrt(np.float64(count)))
+        for c in range(len(scales)):
+            centre = measured[0, c, n] if len(scales) > 1 else level
+            spread = centre * _at(scale, c, n) + _at(offset, c, n) - mean if len(scales) > 1 else 0.0
+            # The offset must cancel the scale that a client will really use, or a constant image would not give zeros.
+            scales[c, n] = np.float32(_at(scale, c, n) / std)
+            offsets[c, n] = spread / std - centre * scales[c, n]

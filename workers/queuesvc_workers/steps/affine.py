@@ -1,6 +1,5 @@
 """Steps that change no pixel, only the scale and offset that finish the image. Values are never clipped."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from queuesvc._types import Array, Plain
 from queuesvc_workers.kernels import moments
 from queuesvc_workers.steps.base import Step
 from queuesvc_workers.steps.canvas import Canvas
-from queuesvc_workers.steps.tone import Tone, channel_mean
+from queuesvc_workers.steps.tone import Tone
 
 
 class Affine(Step):
@@ -62,18 +61,8 @@ class Contrast(_Measuring):
 
 class Standardize(_Measuring):
     def apply(self, image: Canvas, draws: Any) -> None:
-        means, variances = image.moments()
-        tone = image.tone
-        centres = means * tone.scale + tone.offset
-        spread = centres - channel_mean(centres)
-        variance = channel_mean(variances * (tone.scale * tone.scale) + spread * spread)
-        std = np.maximum(np.sqrt(variance), 1 / math.sqrt(image.height * image.width * image.channels))
-        # The offset must cancel the scale that a client will really use, or a constant image would not give zeros.
-        scale = (tone.scale / std).astype(np.float32).astype(np.float64)
-        if tone.by_channel:
-            image.tone = Tone(scale, spread / std - means * scale)
-        else:
-            image.tone = Tone(scale, 0.0 - channel_mean(means) * scale)
+        count = image.height * image.width * image.channels
+        image.tone = Tone(*moments.standardized(image.moments(), image.tone.scale, image.tone.offset, count))
 
 
 STEPS: dict[str, type[Step]] = {

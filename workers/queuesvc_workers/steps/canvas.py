@@ -28,10 +28,15 @@ class Sample(NamedTuple):
 
 
 class Canvas:
-    __slots__ = (
-        *("_left", "_mirrored", "_own", "_picture", "_top"),
-        *("channels", "flat", "height", "limits", "tone", "width"),
-    )
+    height: int
+    width: int
+    channels: int
+    _picture: Picture
+    _top: int
+    _left: int
+    _mirrored: bool
+    _own: Array | None
+    """The window's pixels, if they exist already and are nobody else's."""
 
     def __init__(self, picture: Picture, limits: Limits) -> None:
         self.limits = limits
@@ -114,7 +119,7 @@ class Canvas:
 
     def _show(self, picture: Picture, own: Array | None = None) -> None:
         self._picture = picture
-        self._own = own  # The window's pixels, if they exist already and are nobody else's.
+        self._own = own
         self._top = self._left = 0
         self._mirrored = False
         self.height, self.width, self.channels = picture.shape

@@ -8,9 +8,9 @@ import numpy as np
 from queuesvc._core.draws import below
 from queuesvc._errors import BadRecord
 from queuesvc._recipes.geometry_steps import resized_size
-from queuesvc._types import Array
+from queuesvc._types import Array, Plain
 from queuesvc_workers import portable_math
-from queuesvc_workers.kernels import gather, resize, rotate
+from queuesvc_workers.kernels import resize, rotate
 from queuesvc_workers.steps.base import Step
 from queuesvc_workers.steps.canvas import Canvas
 from queuesvc_workers.steps.layers import Rotation
@@ -24,9 +24,6 @@ def _below(uniform: Any, limit: int) -> Any:
 
 class _Rearranging(Step):
     blockwise = True
-
-    def prepare(self) -> None:
-        gather.prepare()
 
 
 class Flip(_Rearranging):
@@ -98,10 +95,14 @@ class Resize(Step):
 class RandomResizedCrop(Resize):
     uniforms = 2 + 2 * _ATTEMPTS
 
+    def __init__(self, args: Plain) -> None:
+        super().__init__(args)
+        self._log_ratio = portable_math.log(np.array(args["ratio"]))
+
     def draw(self, uniforms: Array) -> Array:
         """Two numbers that place the box, then a share of the area and an aspect ratio for each attempt."""
         least, most = self.args["scale"]
-        low, high = portable_math.log(np.array(self.args["ratio"]))
+        low, high = self._log_ratio
         draws = uniforms.copy()
         draws[:, 2::2] = least + (most - least) * uniforms[:, 2::2]
         draws[:, 3::2] = portable_math.exp(low + (high - low) * uniforms[:, 3::2])
@@ -152,9 +153,7 @@ def _expanded(height: int, width: int, cos: float, sin: float) -> tuple[int, int
     )
 
 
-class Flatten(Step):
-    blockwise = True
-
+class Flatten(_Rearranging):
     def apply(self, image: Canvas, draws: Any) -> None:
         image.flat = True
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from queuesvc._decoders.base import Patch, Picture, whole
+from queuesvc._decoders.base import Patch, Picture
 from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 from queuesvc._types import Array
 from queuesvc_workers.kernels import gather, resize, rotate
+
+_FILTER_MARGIN = 4  # A bicubic filter reaches two pixels out, and the rest allows for rounding.
 
 
 class Box(NamedTuple):
@@ -126,12 +128,42 @@ class Rotated(Layer):
         self.shape = (*size, source.shape[2])
 
     def render(self, box: Box, flip: bool, out: Array | None) -> Array:
-        pixels = np.ascontiguousarray(whole(self.source))
+        check_size(*self.source.shape, self.limits)
+        pixels = _in_full_frame(self.source, self._footprint(box))
         target = self._target(box, pixels, out)
         cos, sin, interpolation, fill, center = self.rotation
         colour = fill[0] if len(fill) == 1 else fill
         rotate.rotate(pixels, cos, sin, target, box[:2], flip, interpolation, colour, center, self.shape[:2])
         return target
+
+    def _footprint(self, box: Box) -> Box:
+        """The part of the source that the box shows."""
+        height, width, _ = self.source.shape
+        cos, sin, _, _, center = self.rotation
+        x, y = center or (width / 2, height / 2)
+        u = box.left + (box.width + width - self.shape[1]) / 2 - x
+        v = box.top + (box.height + height - self.shape[0]) / 2 - y
+        top, rows = _around(y + u * sin + v * cos, abs(box.width * sin) + abs(box.height * cos), height)
+        left, columns = _around(x + u * cos - v * sin, abs(box.width * cos) + abs(box.height * sin), width)
+        return Box(top, left, rows, columns)
+
+
+def _around(middle: float, extent: float, size: int) -> tuple[int, int]:
+    """The start and length, never 0, of what a filter reads of an axis for the points in this stretch."""
+    reach = extent / 2 + _FILTER_MARGIN
+    start = min(max(int(middle - reach), 0), size - 1)
+    return start, max(min(int(middle + reach), size) - start, 1)
+
+
+def _in_full_frame(picture: Picture, box: Box) -> Array:
+    """An array of the picture's shape that is right inside the box. Shifting the frame would change the rounding."""
+    pixels, top, left = picture.patch(*box)
+    if (top, left, pixels.shape) == (0, 0, picture.shape):
+        return pixels
+    frame = np.empty(picture.shape, pixels.dtype)
+    part = pixels[box.top - top :, box.left - left :][: box.height, : box.width]
+    frame[box.top : box.top + box.height, box.left : box.left + box.width] = part
+    return frame
 
 
 class Rearranged(Layer):

@@ -49,7 +49,7 @@ class Python(Step):
         if not had_torch and "torch" in sys.modules:
             # The function imported torch itself, too late for this sample's seed.
             result = self._call(function, pixels, draws)
-        array = self._as_array(result)
+        array = self._as_array(result, pixels)
         image.flat = array.ndim == 1
         array = array.reshape(1, -1, 1) if image.flat else np.atleast_3d(array)
         dtype = np.dtype(np.uint8 if array.dtype == np.uint8 else np.float32)
@@ -62,16 +62,25 @@ class Python(Step):
         args = self.args["args"]
         return function(pixels.copy(), np.random.Generator(np.random.PCG64(seeds[0])), **(args and deepcopy(args)))
 
-    def _as_array(self, result: Any) -> Array:
+    def _as_array(self, result: Any, given: Array) -> Array:
         found = "None" if result is None else f"a {type(result).__name__}"
         if getattr(result, "mode", None) in ("P", "PA"):
             found = "a palette image"
         elif hasattr(result, "__array__") or hasattr(result, "__array_interface__"):
             array = np.asarray(result)
-            if array.dtype.kind in "buif" and 1 <= array.ndim <= 3 and array.size:
-                return array
             found = f"an array of {array.dtype} with shape {array.shape}"
+            if _looks_channels_first(array, given):
+                found += ", which looks channels-first"
+            elif array.dtype.kind in "buif" and array.ndim in (2, 3, given.ndim) and array.size:
+                return array
         raise TypeError(
             f"the python step {self.args['call']!r} returned {found}; "
             "it must return the image, as a NumPy array of numbers with shape (height, width, channels)"
         )
+
+
+def _looks_channels_first(array: Array, given: Array) -> bool:
+    """The usual slip with torchvision's `ToTensor`. Taken as it is, it would train on nonsense without a word."""
+    if array.ndim != 3 or given.ndim != 3 or array.shape[:2] == given.shape[:2]:
+        return False
+    return array.shape[0] in (1, 3, given.shape[2]) and array.shape[2] > max(4, given.shape[2])

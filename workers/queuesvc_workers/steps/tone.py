@@ -1,8 +1,5 @@
 """A scale and offset that have not been applied yet."""
 
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 
 from queuesvc._types import Array
@@ -11,20 +8,27 @@ from queuesvc._types import Array
 class Tone:
     """`value = pixel * scale + offset`. Both are float64 of shape (channels or 1, images or 1), and never change."""
 
+    __slots__ = ("_rounded", "offset", "scale")
+
     def __init__(self, scale: Array, offset: Array) -> None:
         self.scale = scale
         self.offset = offset
+        self._rounded: tuple[Array, Array] | None = None
 
     def then(self, other: "Tone") -> "Tone":
         return other if self is UNCHANGED else Tone(self.scale * other.scale, self.offset * other.scale + other.offset)
 
-    @cached_property
+    @property
     def rounded(self) -> tuple[Array, Array]:
         """Scale and offset as a client gets them: read-only float32 of one shape, (images or 1, channels or 1)."""
-        both = np.empty((2, *map(max, self.scale.shape[::-1], self.offset.shape[::-1])), np.float32)
-        both[0], both[1] = self.scale.T, self.offset.T
-        both.setflags(write=False)
-        return both[0], both[1]
+        if self._rounded is None:
+            scale, offset = self.scale, self.offset
+            if scale.shape != offset.shape:
+                scale, offset = np.broadcast_arrays(scale, offset)
+            both = np.array((scale.T, offset.T), np.float32, order="C")
+            both.setflags(write=False)
+            self._rounded = both[0], both[1]
+        return self._rounded
 
     @property
     def by_channel(self) -> bool:
@@ -41,11 +45,3 @@ class Tone:
 
 
 UNCHANGED = Tone(np.ones((1, 1)), np.zeros((1, 1)))
-
-
-def channel_mean(values: Array) -> Any:
-    """The mean over the first axis. `np.mean` would add in an order that depends on the array's shape."""
-    total = values[0]
-    for channel in range(1, len(values)):
-        total = total + values[channel]
-    return total / len(values)
