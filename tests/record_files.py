@@ -1,12 +1,15 @@
 """Writers of record files, independent of the parsers that they test."""
 
 import io
+import json
 import struct
 import tarfile
 
 import google_crc32c
 import numpy as np
 from PIL import Image
+
+from queuesvc._decoders import DecodeOptions, decode
 
 
 def varint(value):
@@ -75,3 +78,38 @@ def png(array):
     out = io.BytesIO()
     Image.fromarray(array).save(out, "PNG")
     return out.getvalue()
+
+
+def parquet(path, columns, classes=None, **options):
+    """Writes images as Hugging Face does."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if "image" in columns:
+        columns = columns | {"image": [{"bytes": image, "path": "x.png"} for image in columns["image"]]}
+    table = pa.table(columns)
+    if classes:
+        features = {"label": {"names": classes, "_type": "ClassLabel"}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, **options)
+    return path
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def all_pixels(source):
+    """Every record, decoded. Where there is a whole-block form, it must give the same."""
+    each = [decode(source.read(index).data, DecodeOptions(channels=None)) for index in range(source.size)]
+    order = np.random.default_rng(0).integers(0, source.size, source.size + 2)
+    if (block := source.read_block(order)) is not None:
+        np.testing.assert_array_equal(block, np.stack(each)[order], strict=True)
+    return each
+
+
+def all_keys(source):
+    return source.keys(np.arange(source.size))

@@ -16,6 +16,11 @@ def checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return b"".join((length, checksum(length), payload, checksum(payload)))
+
+
 def is_header(head: bytes) -> bool:
     return head[8:HEADER_BYTES] == checksum(head[:8])
 

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import itertools
 import struct
 import tarfile
 import tracemalloc
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import record_files as files
-from queuesvc._errors import DataLoss, InvalidArgument
+from queuesvc._errors import BadRecord, ConfigError, DataLoss, InvalidArgument
 from queuesvc._formats import example, idx, npy, tar, tfrecord
 from queuesvc._formats.fixed_length import Framing
 from queuesvc._formats.streams import chunks, inflate
@@ -153,3 +154,35 @@ def test_claimed_counts_cost_no_memory():
             npy.read_header(io.BytesIO(npy.MAGIC + b"\2\0\xff\xff\xff\xff"), "f")
         with pytest.raises(InvalidArgument, match="claims"):
             example.parse(b"\x0a" + files.varint(2**62))
+
+
+def whole_files(folder):
+    images = files.pixels(2, 3, 3)
+    np.savez(folder / "a.npz", x=images, y=[0, 1])
+    np.savez_compressed(folder / "b.npz", x=images, y=["a", "b"])
+    files.parquet(folder / "a.parquet", {"image": [b"one", b"two"], "label": [0, 1]}, ["a", "b"], compression="none")
+    return {name: (folder / name).read_bytes() for name in ("a.npz", "b.npz", "a.parquet")} | {
+        "a.npy": saved(images),
+        "t10k-images-idx3-ubyte": files.idx(images),
+        "a.tar": files.tar({"a.png": b"x", "a.json": b'{"label": [1, 2], "w": "x"}' + b" " * 485})[:2560],
+        "a.tfrecord": files.example({"image": images[0].tobytes(), "height": 3, "width": 3, "label": 1, "f": [0.5]}),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["a.npz", "b.npz", "a.parquet", "a.npy", "t10k-images-idx3-ubyte", "a.tar", "a.tfrecord"]
+)
+def test_damaged_sources(opened, tmp_path, name):
+    whole, numbers = whole_files(tmp_path)[name], itertools.count()
+
+    @given(damaged(whole))
+    def check(content):
+        if name == "a.tfrecord":  # well framed, or the checksum would stop it all
+            content = files.framed([whole] * (len(content) % 2 * 9) + [content])
+        with contextlib.suppress(DataLoss, ConfigError, BadRecord):
+            source = opened.one(files.write(tmp_path / str(next(numbers)) / name, content))
+            assert len(source.labels) == source.size
+            source.fields(np.arange(source.size))
+            source.read(source.size - 1)
+
+    check()
