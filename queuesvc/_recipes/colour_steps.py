@@ -11,7 +11,7 @@ JITTERS = ("brightness", "contrast", "saturation", "hue")
 
 
 def gray_channels(step: Plain, channels: int | None) -> int | None:
-    """One by default, as in torchvision's `Grayscale`; unchanged if the step is conditional, as in `RandomGrayscale`."""
+    """One by default, as in torchvision's `Grayscale`; unchanged for a conditional step, as in `RandomGrayscale`."""
     conditional = step["p"] < 1 or step["when"] or step["unless"]
     return step["num_output_channels"] or (channels if conditional else 1)
 

@@ -62,7 +62,8 @@ def affine(
     height, width, channels = src.shape
     colour = np.empty(channels, src.dtype)
     colour[:] = fill
-    arguments = read_only(src), tuple(map(float, matrix)), int(origin[0]), int(origin[1]), bool(flip), colour, out
+    a, b, c, d, e, f = map(float, matrix)
+    arguments = read_only(src), (a, b, c, d, e, f), int(origin[0]), int(origin[1]), bool(flip), colour, out
     if not (src.size and out.size and math.isfinite(sum(matrix))):
         out[:] = colour
     elif kind == _NEAREST:
