@@ -1,8 +1,8 @@
 """The program that reads and decodes records for `scan`. It answers for each record before it starts the next, so
 whoever sees it crash or hang knows which record did that."""
 
+import contextlib
 import hashlib
-import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -46,7 +46,7 @@ def examine(source: Source, index: int, limits: Limits) -> list[Any]:
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(pixels.data)
     label = record.label if isinstance(record.label, int) else -1
-    return [GOOD, *pixels.shape[:2], label, digest.digest()[:DIGEST_BYTES]]
+    return [GOOD, pixels.shape[:2], label, digest.digest()[:DIGEST_BYTES]]
 
 
 def serve(channel: Connection) -> None:
@@ -68,10 +68,11 @@ def serve(channel: Connection) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()
     keep_freed_memory()
-    try:
-        serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
-        return
+    with contextlib.suppress(EOFError, ConnectionError):
+        serve(Connection(int(sys.argv.pop())))
+
+
+if __name__ == "__main__":
+    main()

@@ -15,8 +15,6 @@ _COMMONEST_SIZES = 5
 class Checked(NamedTuple):
     source: Source
     findings: Findings
-    ignored: Mapping[str, str]
-    warnings: tuple[str, ...]
 
     @property
     def labels(self) -> Array:
@@ -27,7 +25,7 @@ class Checked(NamedTuple):
         return np.flatnonzero(self.findings.sides[:, 0])
 
 
-def build(datasets: Mapping[str, Checked]) -> Plain:
+def build(datasets: Mapping[str, Checked], ignored: list[Plain], warnings: list[str]) -> Plain:
     described = {name: _describe(checked) for name, checked in datasets.items()}
     leaks = []
     for group in _equal_pictures(datasets):
@@ -36,7 +34,8 @@ def build(datasets: Mapping[str, Checked]) -> Plain:
                 described[name]["duplicates"].append(_duplicate(datasets[name], indices))
         if len(group) > 1:
             leaks.append({name: datasets[name].source.keys(indices) for name, indices in group.items()})
-    return {"ok": not any(dataset["bad"] for dataset in described.values()), "datasets": described, "leaks": leaks}
+    ok = not any(dataset["bad"] for dataset in described.values())
+    return {"ok": ok, "datasets": described, "leaks": leaks, "ignored": ignored, "warnings": warnings}
 
 
 def _describe(checked: Checked) -> Plain:
@@ -48,8 +47,6 @@ def _describe(checked: Checked) -> Plain:
         **_balance(checked),
         "sizes": _sizes(checked.findings.sides[checked.good]),
         "bad": [{"key": key, "index": i, "reason": checked.findings.bad[i]} for i, key in zip(bad, keys, strict=True)],
-        "ignored": [{"path": path, "reason": reason} for path, reason in checked.ignored.items()],
-        "warnings": list(checked.warnings),
         "duplicates": [],
     }
 

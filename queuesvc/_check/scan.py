@@ -2,9 +2,7 @@
 
 import dataclasses
 import math
-import signal
 import socket
-import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from queuesvc import _launch
 from queuesvc._check import child
 from queuesvc._errors import Unavailable
 from queuesvc._limits import Limits
 from queuesvc._sources.base import Handle
-from queuesvc._sources.python_probe import start_child
+from queuesvc._sources.python import start_reader
 
 _MOST_A_RUN = 256
 _RUNS_A_CHILD = 8
@@ -46,7 +45,7 @@ class _Child:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             fds = [theirs.fileno(), *(fd for handle in handles for fd in handle.fds)]
-            self.process = start_child(child.__name__, str(theirs.fileno()), fds=fds)
+            self.process = start_reader(child.__name__, str(theirs.fileno()), fds=fds)
             self.channel = Connection(ours.detach())
         self.run: _Run | None = None
         """What it has yet to answer for. None while it starts."""
@@ -55,13 +54,9 @@ class _Child:
 
     def end(self, grace_s: float = 0) -> str:
         """Kill and reap it, and say how it ended."""
-        try:
-            self.process.wait(grace_s)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
+        _launch.stop([self.process], grace_s, 0)
         self.channel.close()
-        code = self.process.wait()
-        return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
+        return _launch.how_it_ended(self.process.returncode or 0)
 
 
 class Scan:
@@ -101,7 +96,7 @@ class Scan:
                 try:
                     self._hear(one)
                 except (EOFError, OSError):
-                    self._lose(one, f"the process that read it died ({one.end(grace_s=1)})")
+                    self._lose(one, f"the process that read it {one.end(grace_s=1)}")
             elif time.monotonic() > one.deadline:
                 one.end()
                 self._lose(one, f"it was still not decoded after {self._timeout_s:g} s (sample_timeout_s)")
@@ -113,7 +108,7 @@ class Scan:
         if one.run:
             findings, index = self._findings[one.run.dataset], one.run.start
             if kind == child.GOOD:
-                findings.sides[index], findings.labels[index], findings.digests[index] = content[:2], *content[2:]
+                findings.sides[index], findings.labels[index], findings.digests[index] = content
             else:
                 findings.bad[index] = content[0]
             one.run = self._rest(one.run)
@@ -128,7 +123,7 @@ class Scan:
     def _lose(self, one: _Child, reason: str) -> None:
         self._children.remove(one)
         if not one.run:
-            raise Unavailable(f"a process for decoding could not start ({one.end()})")
+            raise Unavailable(f"a process for decoding {one.end()} as it started")
         self._findings[one.run.dataset].bad[one.run.start] = reason
         if rest := self._rest(one.run):
             self._runs.appendleft(rest)

@@ -1,5 +1,6 @@
 """The report as text for a terminal."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -17,6 +18,9 @@ def render(report: Plain) -> str:
         lines.append(f"{_count(len(leaks), 'picture')} in more than one dataset:")
         lines += _groups([[f"{name}: {key}" for name, keys in leak.items() for key in keys] for leak in leaks], "  ")
         lines.append("")
+    for source, items in itertools.groupby(report["ignored"], lambda item: item["source"]):
+        lines += [f"ignored in {source}:", *(f"  {item['path']}: {item['reason']}" for item in items), ""]
+    lines += [f"warning: {warning}" for warning in report["warnings"]]
     bad = sum(len(dataset["bad"]) for dataset in report["datasets"].values())
     total = _count(sum(dataset["size"] for dataset in report["datasets"].values()), "record")
     lines.append(f"FAILED: {bad:,} bad of {total}" if bad else f"OK: {total}, none bad")
@@ -24,16 +28,14 @@ def render(report: Plain) -> str:
 
 
 def _dataset(name: str, dataset: Plain) -> Iterator[str]:
-    bad, ignored, duplicates = dataset["bad"], dataset["ignored"], dataset["duplicates"]
-    yield f"{name}: {_count(dataset['size'], 'record')}, {len(bad):,} bad, {len(ignored):,} ignored"
+    bad, duplicates = dataset["bad"], dataset["duplicates"]
+    yield f"{name}: {_count(dataset['size'], 'record')}, {len(bad):,} bad"
     if dataset["classes"]:
         yield from _classes(dataset["classes"])
     if dataset["unlabelled"]:
         yield f"  without a label: {dataset['unlabelled']:,}"
     if dataset["sizes"]:
         yield from _sizes(dataset["sizes"])
-    yield from (f"  warning: {warning}" for warning in dataset["warnings"])
-    yield from (f"  ignored: {item['path']}: {item['reason']}" for item in ignored)
     yield from (f"  bad: {item['key']}: {item['reason']}" for item in bad)
     if duplicates:
         differing = sum(group["labels_differ"] for group in duplicates)

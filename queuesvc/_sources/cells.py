@@ -3,6 +3,7 @@
 import array
 import json
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -56,13 +57,13 @@ class _Cells:
                 return
             self._texts.append(text)
 
-    def _put_numbers(self, values: list[float], singles: bool) -> None:
+    def _put_numbers(self, values: list[Any], singles: bool) -> None:
         if any(isinstance(value, float) for value in values):
             self._doubles |= not singles
             if self._numbers.typecode == "q":
                 self._numbers = array.array("d", self._numbers)
         try:
-            self._numbers.extend(values)  # type: ignore[arg-type]
+            self._numbers.extend(values)
         except (TypeError, OverflowError):
             self.fault = "holds something other than numbers or short text"
 

@@ -6,21 +6,27 @@ import mmap
 import os
 import random
 import re
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgpack
 import numpy as np
 
+from queuesvc import _launch
 from queuesvc._errors import ConfigError
 from queuesvc._limits import Limits
-from queuesvc._sources import python_items, python_probe
+from queuesvc._sources import python_items
 from queuesvc._sources.base import Handle, Record, Source
 from queuesvc._system import shared_file
 from queuesvc._text import unknown
 from queuesvc._types import Array, Plain
+from queuesvc._wire.transport import TOKEN_VARIABLE
 
+_STDERR = 2
 _CALL = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -36,10 +42,12 @@ class PythonSources:
 
     def open(self, table: Plain, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
         spec = _spec(table, base)
-        found = python_probe.probe(spec)
+        found = _probe(spec | {"torch": False})
+        if found.get("again"):
+            found = _probe(spec | {"torch": True})
         if not found["size"]:
             raise ConfigError(f"the dataset from {spec['call']} holds no records")
-        own, labels, renumber = found["classes"], found["labels"], None
+        own, labels, renumber = found["classes"], found["targets"], None
         if classes and own and classes != own:
             renumber = [_place(name, classes, spec) for name in own]
             labels = labels and _renumbered(np.frombuffer(labels, np.int32), renumber).tobytes()
@@ -51,11 +59,12 @@ class PythonSources:
             "size": found["size"],
             "classes": classes or own,
             "renumber": renumber,
+            "float_labels": found["float_labels"],
             "fingerprint": hashlib.sha256(facts).hexdigest()[:32],
             "identity": hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32],
             "labels_fd": None,
         }
-        if labels is None:
+        if not found["trusted"]:
             return Handle(plain)
         fd = shared_file("labels", 0)
         with open(fd, "wb", closefd=False) as file:
@@ -88,6 +97,36 @@ def _spec(table: Plain, base: Path) -> Plain:
     }
 
 
+def _probe(spec: Plain) -> Plain:
+    """Ask a child, for this process must not import the user's code."""
+    with tempfile.TemporaryFile() as answer:
+        child = start_reader(
+            "queuesvc._sources.python_probe", json.dumps(spec), str(answer.fileno()), fds=[answer.fileno()]
+        )
+        try:
+            status = child.wait()
+        finally:
+            _launch.stop([child], 0, 0)
+        answer.seek(0)
+        content = answer.read()
+    if not content:
+        raise ConfigError(f"the process that ran python = {spec['call']!r} {_launch.how_it_ended(status)}")
+    found: Plain = msgpack.unpackb(content, unicode_errors="surrogateescape")
+    if "error" in found:
+        raise ConfigError(found["error"])
+    return found
+
+
+def start_reader(module: str, *arguments: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Start a program that may run the user's code. What that prints goes to standard error."""
+    # A fixed hash seed keeps the order of a set of strings, and so a dataset built from one, the same every time.
+    environment = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
+    environment.pop(TOKEN_VARIABLE, None)
+    return _launch.start_module(
+        module, *arguments, environment=environment, pass_fds=fds, stdin=subprocess.DEVNULL, stdout=_STDERR
+    )
+
+
 def _place(name: str, classes: list[str], spec: Plain) -> int:
     if name not in classes:
         raise unknown("class", name, classes, f"{spec['call']}, whose classes come from classes_from")
@@ -113,6 +152,7 @@ class PythonSource:
         self.labels = None if fd is None else np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), np.int32)
         self._spec: Plain = plain["spec"]
         self._renumber: list[int] = plain["renumber"] or []
+        self._float_labels: bool = plain["float_labels"]
         self._dataset: Any = None
 
     def prepare(self) -> None:
@@ -132,6 +172,8 @@ class PythonSource:
             # The caller seeded `random` for this sample, but could not seed torch if `prepare` has only now loaded it.
             sys.modules["torch"].default_generator.manual_seed(random.getrandbits(63))
         record = python_items.read(self._dataset, int(index), self._spec)
+        if isinstance(record.label, int) and self._float_labels:
+            return record._replace(label=float(record.label))  # or a batch's type would depend on who is in it
         if isinstance(record.label, int) and 0 <= record.label < len(self._renumber):
             return record._replace(label=self._renumber[record.label])
         return record

@@ -64,6 +64,8 @@ def shape_and_order(survey: Survey, part: Part) -> tuple[Shape, bool]:
         shape = given or pixel_layout.square(survey, sides[0], what)
     elif len(sides) == 2:
         shape, planar = (sides[0], sides[1], 1), False
+        if sides[1] == 3 and given is None:
+            survey.warn("the arrays are read as stacks of gray images 3 pixels wide; RGB images must be (N, H, W, 3)")
     else:
         if planar is None and (sides[0] in _CHANNELS) == (sides[2] in _CHANNELS):
             raise ConfigError(

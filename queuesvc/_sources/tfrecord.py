@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from queuesvc._errors import BadRecord, DataLoss, InvalidArgument
+from queuesvc._errors import BadRecord, ConfigError, DataLoss, InvalidArgument
 from queuesvc._formats import example, streams, tfrecord
 from queuesvc._sources import pixel_layout, record_files
 from queuesvc._sources.base import Record
@@ -119,13 +119,7 @@ class _Scan:
 
     def table(self, files: list[str]) -> Table:
         for name in self._survey.progress(files, "indexing", "shards"):
-            shard = self._shard(name)
-            for offset, payload in tfrecord.records(shard.open(), shard.location, self._survey.limits.max_image_bytes):
-                with _parsing(shard.location, offset):
-                    features = example.parse(payload)
-                    self._spans.extend(self._span(features) or (NOWHERE, NOWHERE))
-                    values = {key: feature.values() for key, feature in features.items() if key != self._image.name}
-                self._builder.add(f"{key_of(name)}:{offset}", shard.number, offset, len(payload), values, self._labels)
+            self._add_file(name)
         table = self._builder.finish(self._label)
         spans = np.array(self._spans, np.int64).reshape(-1, 2)
         table.places["spans"] = spans.astype(np.int32) if spans.max(initial=0) < 2**31 else spans
@@ -134,6 +128,21 @@ class _Scan:
         if isinstance(self._label, str):  # as TensorFlow Datasets writes them
             table.classes = record_files.class_names(self._survey, files[0], f"{self._label}.labels.txt")
         return table
+
+    def _add_file(self, name: str) -> None:
+        shard, names = self._shard(name), set[str]()
+        for offset, payload in tfrecord.records(shard.open(), shard.location, self._survey.limits.max_image_bytes):
+            with _parsing(shard.location, offset):
+                features = example.parse(payload)
+                self._spans.extend(self._span(features) or (NOWHERE, NOWHERE))
+                values = {key: feature.values() for key, feature in features.items() if key != self._image.name}
+            self._builder.add(f"{key_of(name)}:{offset}", shard.number, offset, len(payload), values, self._labels)
+            names.update(features)
+        if names and self._image.name not in names:
+            raise ConfigError(
+                f"no record of {shard.location!r} has the feature {self._image.name!r}, which holds the image in "
+                f"other files; if it is another dataset, give each a path of its own. It has {sorted(names)}"
+            )
 
     def _shard(self, name: str) -> Shard:
         compression = _compression(self._survey.open(name))

@@ -50,8 +50,9 @@ class WebDatasetFormat(Format):
                 raise unknown("member", image, members, repr(survey.location))
             raise ConfigError(f"{survey.location!r} holds no images, only such members as {some(sorted(members))}")
         names = sorted({name for scan in scans.values() for name in scan.builder.names})
-        members = [name for name in names if name in _LABEL_MEMBERS]
-        usual = members or [_JSON + name for name in record_files.LABEL_NAMES]
+        usual = [name for name in names if name in _LABEL_MEMBERS] or [
+            _JSON + name for name in record_files.LABEL_NAMES
+        ]
         label = record_files.label_name(survey, "member", names, usual, survey.location)
         if label is None and any(len(scan.folders) > 1 for scan in scans.values()):
             survey.warn("folders in a tar file are not classes; unpack it, or add a .cls member to each record")

@@ -165,7 +165,7 @@ def parse_example(serialized: bytes | Iterable[bytes], features: _Features) -> d
     """As `parse_single_example`, for a batch of Examples: each result gains a leading axis. One Example on its own
     is parsed with no such axis."""
     if isinstance(serialized, bytes | bytearray | memoryview | str):
-        return parse_single_example(serialized, features)
+        return parse_single_example(_as_bytes(serialized), features)
     examples = []
     for number, payload in enumerate(serialized):
         try:
@@ -254,7 +254,9 @@ def decode_raw(bytes: Any, out_type: DTypeLike, little_endian: bool = True) -> A
     if length % dtype.itemsize:
         raise InvalidArgument(f"{length} bytes are not a whole number of {dtype} values, of {dtype.itemsize} each")
     values = np.frombuffer(b"".join(strings), dtype.newbyteorder("<" if little_endian else ">"))
-    return values.astype(dtype.newbyteorder("=")).reshape(*np.shape(batch), length // dtype.itemsize)
+    return values.astype(dtype.newbyteorder("=")).reshape(
+        *(() if batch is None else batch.shape), length // dtype.itemsize
+    )
 
 
 def strided_slice(

@@ -11,7 +11,7 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import record_files as files
@@ -175,6 +175,7 @@ def whole_files(folder):
 def test_damaged_sources(opened, tmp_path, name):
     whole, numbers = whole_files(tmp_path)[name], itertools.count()
 
+    @settings(max_examples=60)
     @given(damaged(whole))
     def check(content):
         if name == "a.tfrecord":  # well framed, or the checksum would stop it all

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import random
 import sys
@@ -8,8 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from queuesvc._errors import BadRecord, ConfigError
-from queuesvc._sources.python_probe import start_child
+from queuesvc._sources.python import start_reader
 from record_files import all_keys, pixels, png, write
+from support import missing
 
 PLAIN = """
 import numpy as np
@@ -48,6 +50,18 @@ def test_targets_that_disagree_with_the_items_are_not_trusted(opened, module):
     module()
     source = opened.one(python="lab:Pictures", args={"shift": 5})
     assert (source.labels, source.read(1).label) == (None, 6)
+
+
+@pytest.mark.parametrize("fault", ["raise KeyError", "import os; os._exit(1)"])
+def test_one_failing_item_does_not_stop_the_start(opened, module, fault):
+    module(f"""
+        class Flawed(Pictures):
+            def __getitem__(self, index):
+                if index == 2:
+                    {fault}
+                return super().__getitem__(index)
+    """)
+    assert opened.one(python="lab:Flawed").labels.tolist() == [0, 1, 0, 1]
 
 
 def test_imposed_classes_renumber_the_labels(opened, module):
@@ -106,6 +120,8 @@ def test_building_leaves_the_generators_as_they_were(opened, module):
 
 
 def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, module, tmp_path):
+    if not importlib.util.find_spec("torch"):
+        missing("torch")
     module("""
         import torch
         class Tensors(Pictures):
@@ -126,10 +142,11 @@ def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, mod
                 random.seed(index)
                 records.append(source.read(index))
             np.savez(sys.argv[1], images=[r.data for r in records], labels=[r.label for r in records])
+        main()
     """
     write(tmp_path / "reader.py", textwrap.dedent(reader).encode())
     sys.path.append(str(tmp_path))
-    assert start_child("reader", os.fspath(tmp_path / "read.npz"), fds=opened.handles[0].fds).wait() == 0
+    assert start_reader("reader", os.fspath(tmp_path / "read.npz"), fds=opened.handles[0].fds).wait() == 0
     with np.load(tmp_path / "read.npz") as read:
         images, labels = read["images"], read["labels"]
     assert (images.shape, images.dtype, source.classes) == ((31, 2, 4, 3), np.float32, ["b", "a"])
@@ -142,7 +159,7 @@ def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, mod
     ("options", "message"),
     [
         ({"python": "lab:broken"}, r'(?s)lab.py", line \d+, in broken.*ZeroDivisionError'),
-        ({"python": "lab:dying"}, "ended the process that ran it, with status 3"),
+        ({"python": "lab:dying"}, "exited with status 3"),
         ({"python": "absent:thing"}, "No module named 'absent'"),
         ({"python": "lab:np.random.rand"}, "__len__ and __getitem__"),
         ({"python": "lab:Pictures", "args": {"size": 0}}, "no records"),

@@ -72,6 +72,8 @@ def test_real_tfrecords(opened):
     assert [image.shape[0] for image in all_pixels(raccoons)] == fields["image/height"].tolist()
     assert len(json.loads(fields["image/object/bbox/xmin"][11])) == 2
     assert opened.one(real_data("tfrecord/raccoon.record"), label="image/object/class/text").classes == ["raccoon"]
+    with pytest.raises(ConfigError, match=r"no record of .*raccoon\.record' has the feature 'image_floats'"):
+        opened(real_data("tfrecord"))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
