@@ -14,7 +14,7 @@ CHUNK = 16384
 
 
 class Texts:
-    """Strings end to end. Bytes of file names that are not UTF-8 are kept, as `os.fsdecode` keeps them."""
+    """Strings end to end. Bytes of file names that are not UTF-8 are kept as lone surrogates."""
 
     def __init__(self, data: Array, offsets: Array) -> None:
         self.data, self.offsets = data, offsets

@@ -72,7 +72,7 @@ class IndexedSource:
         self._finder: Array = split["finder"]
         self._lengths = table.lengths.data
         self._most_bytes = limits.max_image_bytes
-        self._anchor: str = table.meta.get("anchor", index["anchor"])
+        self._anchor: str = table.meta.get("anchor") or index["anchor"]
         self._saved: str | None = plain["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
         storage = self._storage = Storage()

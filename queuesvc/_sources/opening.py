@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from queuesvc._cache_folder import CacheFolder
@@ -22,8 +23,10 @@ from queuesvc._text import parse_bytes, printable, unknown
 from queuesvc._types import Plain
 from queuesvc._version import __version__
 
-DATASET_OPTIONS = build.COMMON_OPTIONS | {
-    key: text for kind in (*LIVE.values(), *reversed(FORMATS)) for key, text in kind.options.items()
+DATASET_OPTIONS: Mapping[str, str] = {
+    **build.COMMON_OPTIONS,
+    **{key: text for kind in LIVE.values() for key, text in kind.options.items()},
+    **{key: text for form in reversed(FORMATS) for key, text in form.options.items()},
 }
 """Every key that a dataset's table may have, with a line of help."""
 

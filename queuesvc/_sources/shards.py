@@ -18,6 +18,7 @@ from queuesvc._cache_folder import CacheFolder
 from queuesvc._errors import BadRecord, ConfigError, DataLoss
 from queuesvc._sources.base import Stamp
 from queuesvc._storage import Storage, is_remote
+from queuesvc._storage.base import raw
 from queuesvc._storage.local import failure, read_at
 from queuesvc._types import Array
 
@@ -88,7 +89,7 @@ class Shard:
                 lead = start % mmap.ALLOCATIONGRANULARITY
                 pages = mmap.mmap(fd, lead + size, access=mmap.ACCESS_READ, offset=start - lead)
                 return np.frombuffer(pages, np.uint8, offset=lead)
-            with open(self.location, "rb") as file:
+            with open(raw(self.location), "rb") as file:
                 info = os.fstat(file.fileno())
                 self._expect((info.st_size, info.st_mtime_ns))
                 return np.frombuffer(mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ), np.uint8)

@@ -1,7 +1,6 @@
 """What a tree of images means, on disk or in an archive: which folders are splits, and which are classes."""
 
 import bisect
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from queuesvc._sources.columns import Named, Texts
 from queuesvc._sources.format import SPLITS, Table
 from queuesvc._sources.labels import some
 from queuesvc._sources.survey import Listing, Survey, key_of
+from queuesvc._storage.base import raw
 from queuesvc._types import Array
 
 
@@ -120,8 +120,8 @@ class Tree:
         """Names are sorted, so those under a folder are together, and end before its name followed by "0"."""
         if not folder:
             return range(len(self._images))
-        start = bisect.bisect_left(self._images, os.fsencode(folder), key=os.fsencode)
-        return range(start, bisect.bisect_left(self._images, os.fsencode(folder[:-1] + "0"), start, key=os.fsencode))
+        start = bisect.bisect_left(self._images, raw(folder), key=raw)
+        return range(start, bisect.bisect_left(self._images, raw(folder[:-1] + "0"), start, key=raw))
 
 
 def _last(folder: str) -> str:

@@ -15,7 +15,7 @@ from queuesvc._sources.format import SPLITS, Access, Format, Reader, Table
 from queuesvc._sources.shards import Shard
 from queuesvc._sources.survey import Listing, Survey, is_image
 from queuesvc._sources.tree import Tree
-from queuesvc._storage.base import tree
+from queuesvc._storage.base import raw, tree
 
 _HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
@@ -37,7 +37,7 @@ class ZipFormat(Format):
 
     def scan(self, survey: Survey, files: list[str]) -> dict[str, Table]:
         members = _members(survey, files)
-        entries = ((name, members[name][1].file_size) for name in sorted(members, key=os.fsencode))
+        entries = ((name, members[name][1].file_size) for name in sorted(members, key=raw))
         listing = Listing(tree(entries, survey))
         for name in listing.others:
             survey.ignore(name, "not an image")
@@ -134,11 +134,11 @@ class _ZipReader(Reader):
     def read(self, index: int) -> Record:
         number, offset, header, stored, method, crc = (place[index] for place in self._places)
         shard = self._shards[number]
-        raw = shard.read(offset, header + stored)
-        if len(raw) < _HEADER.size or not raw.startswith(_SIGNATURE):
+        entry = shard.read(offset, header + stored)
+        if len(entry) < _HEADER.size or not entry.startswith(_SIGNATURE):
             raise BadRecord("its header in the archive is damaged")
-        start = _HEADER.size + sum(_HEADER.unpack_from(raw)[1:])
-        data = raw[start : start + stored] if start <= header else shard.read(offset + start, stored)
+        start = _HEADER.size + sum(_HEADER.unpack_from(entry)[1:])
+        data = entry[start : start + stored] if start <= header else shard.read(offset + start, stored)
         if method != zipfile.ZIP_STORED:
             unpacker = zlib.decompressobj(-zlib.MAX_WBITS) if method == zipfile.ZIP_DEFLATED else bz2.BZ2Decompressor()
             try:

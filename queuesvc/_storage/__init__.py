@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from queuesvc._errors import ConfigError
-from queuesvc._storage.base import Backend
+from queuesvc._storage.base import Backend, text
 from queuesvc._storage.local import LocalFiles
 from queuesvc._storage.s3 import S3Objects
 
@@ -25,7 +25,11 @@ def locate(path: str, base: str | Path) -> str:
         raise ConfigError(f"cannot read {path!r}: {scheme[0]} is not supported; give a local path or an s3:// URL")
     whole = Path(base, os.path.expanduser(path)).absolute()
     # Dropping `..` by the text alone would be wrong after a link.
-    return os.path.realpath(whole) if ".." in whole.parts else str(whole)
+    name = os.path.realpath(whole) if ".." in whole.parts else str(whole)
+    try:
+        return text(os.fsencode(name))
+    except UnicodeError:
+        return name
 
 
 class Storage:

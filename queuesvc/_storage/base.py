@@ -61,6 +61,15 @@ class Backend(Protocol):
         """Fewer bytes come back only where the file ends."""
 
 
+def raw(name: str) -> bytes:
+    """A name's bytes. Names are UTF-8 whatever the locale, and other bytes in them are kept as lone surrogates."""
+    return name.encode("utf-8", "surrogateescape")
+
+
+def text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
 def hidden(name: str) -> bool:
     """Whether a file or folder is one that systems and tools leave behind."""
     return name[0] == "." or name in _LEFT_BEHIND

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from queuesvc._errors import BadRecord, ConfigError, Error, StorageError
-from queuesvc._storage.base import MISSING, UNSURE, Missing, Notes, Stamp, hidden, too_large
+from queuesvc._storage.base import MISSING, UNSURE, Missing, Notes, Stamp, hidden, raw, text, too_large
 
 # Without O_NONBLOCK, opening a pipe would wait for a writer. It has no effect on a regular file.
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
@@ -31,7 +31,7 @@ def failure(error: OSError | ValueError, location: str) -> Error:
 class LocalFiles:
     def kind(self, location: str) -> Literal["file", "folder"] | None:
         try:
-            mode = os.stat(location).st_mode
+            mode = os.stat(raw(location)).st_mode
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
@@ -42,16 +42,16 @@ class LocalFiles:
 
     def present(self, location: str) -> bool:
         if location[-1] != "/":
-            return os.path.exists(location)
+            return os.path.exists(raw(location))
         try:
-            with os.scandir(location) as entries:
+            with os.scandir(raw(location)) as entries:
                 return next(entries, None) is not None
         except OSError:
             return False
 
     def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
         # A link to the folder itself or to anything above it leads back here.
-        real = os.path.realpath(folder)
+        real = text(os.path.realpath(raw(folder)))
         above = [_identity(real)]
         while real != "/":
             real = os.path.dirname(real)
@@ -78,7 +78,7 @@ class LocalFiles:
 
     def _length(self, location: str, notes: Notes) -> int | None:
         try:
-            info = os.stat(location)
+            info = os.stat(raw(location))
         except OSError as error:
             if error.errno not in _ABSENT:
                 raise _unlisted(error, location) from None
@@ -92,22 +92,21 @@ class LocalFiles:
 
     def children(self, folder: str) -> list[str]:
         try:
-            with os.scandir(folder) as entries:
-                names = [entry.name + "/" if _is_folder(entry) else entry.name for entry in entries]
+            with os.scandir(raw(folder)) as entries:
+                names = [entry.name + b"/" if _is_folder(entry) else entry.name for entry in entries]
         except ValueError:
             return []
         except OSError as error:
             if error.errno in _ABSENT:
                 return []
             raise _unlisted(error, folder) from None
-        names.sort(key=None if all(map(str.isascii, names)) else os.fsencode)
-        return names
+        return list(map(text, sorted(names)))
 
     def lengths(self, folder: str, names: Sequence[str]) -> list[int]:
         found = []
         for name in names:
             try:
-                info = os.stat(folder + name)
+                info = os.stat(raw(folder + name))
                 found.append(info.st_size if stat.S_ISREG(info.st_mode) else MISSING)
             except (OSError, ValueError) as error:
                 if isinstance(problem := failure(error, folder + name), StorageError):
@@ -117,7 +116,7 @@ class LocalFiles:
 
     def version(self, location: str) -> int:
         try:
-            info = os.stat(location)
+            info = os.stat(raw(location))
         except (OSError, ValueError):
             return 0
         # A second change within one tick of the file system's clock would leave the times as they are.
@@ -132,7 +131,7 @@ class LocalFiles:
 
     def stat(self, location: str) -> Stamp:
         try:
-            info = os.stat(location)
+            info = os.stat(raw(location))
         except (OSError, ValueError) as error:
             raise failure(error, location) from None
         if not stat.S_ISREG(info.st_mode):
@@ -141,7 +140,7 @@ class LocalFiles:
 
     def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]:
         try:
-            fd = os.open(location, _READ)
+            fd = os.open(raw(location), _READ)
             try:
                 info = os.fstat(fd)
                 if not stat.S_ISREG(info.st_mode):
@@ -156,7 +155,7 @@ class LocalFiles:
 
     def read_range(self, location: str, offset: int, length: int) -> tuple[bytes, Stamp]:
         try:
-            fd = os.open(location, _READ)
+            fd = os.open(raw(location), _READ)
             try:
                 data = read_at(fd, offset, length)
                 # Taken after the read, so that a write during it shows.
@@ -178,13 +177,13 @@ def read_at(fd: int, offset: int, length: int) -> bytes:
 
 def _identity(folder: str) -> tuple[int, int]:
     try:
-        info = os.stat(folder)
+        info = os.stat(raw(folder))
     except OSError as error:
         raise _unlisted(error, folder) from None
     return info.st_dev, info.st_ino
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: os.DirEntry[bytes]) -> bool:
     try:
         return entry.is_dir()
     except OSError:

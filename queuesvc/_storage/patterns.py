@@ -1,12 +1,11 @@
 """Patterns that name many files: `*`, `?`, `[...]`, `**`, `{a,b}` and `{000..127}`."""
 
 import fnmatch
-import os
 import re
 from collections.abc import Iterator
 
 from queuesvc._errors import ConfigError
-from queuesvc._storage.base import MISSING, Backend, Notes, hidden
+from queuesvc._storage.base import MISSING, Backend, Notes, hidden, raw
 
 _WILD = re.compile(r"[*?\[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
@@ -27,7 +26,7 @@ def expand(pattern: str, backend: Backend, notes: Notes) -> tuple[str, list[tupl
         names |= found
     if not names:
         raise ConfigError(f"no file matches {pattern!r}")
-    ordered = sorted(names, key=os.fsencode)
+    ordered = sorted(names, key=raw)
     entries = list(zip(ordered, backend.lengths(root, ordered), strict=True))
     for name, length in entries:
         if length == MISSING:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import posixpath
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ from queuesvc._storage.s3_client import Client, PastTheEnd, Refused
 
 _EVERYTHING = "**"
 _PAGE = 1000
-_PRESENT_S = 5.0
 
 _Folder = dict[str, Stamp]
 """By name. The names of folders end with a slash."""
@@ -45,7 +43,6 @@ class S3Objects:
         self._folders: dict[str, _Folder] = {}
         self._whole: dict[str, int] = {}
         """The versions of the folders that have been listed with all that is under them."""
-        self._present_until = 0.0
 
     def kind(self, location: str) -> Literal["file", "folder"] | None:
         location = _normal(location)
@@ -62,17 +59,14 @@ class S3Objects:
             raise ConfigError(str(error)) from None
 
     def present(self, location: str) -> bool:
-        if time.monotonic() > self._present_until:
-            if not (self._holds_any(location) if location[-1] == "/" else self.version(location)):
-                return False
-            self._present_until = time.monotonic() + _PRESENT_S
-        return True
+        return self._holds_any(location) if location[-1] == "/" else self.version(location) != 0
 
     def _holds_any(self, folder: str) -> bool:
         return bool(self._client.call(folder, lambda store, key: next(store.list(key or None, chunk_size=1), None)))
 
     def expect(self, folder: str, notes: Notes) -> None:
-        notes.depend(folder + _EVERYTHING, self.version(folder + _EVERYTHING))
+        if not _normal(folder).startswith(tuple(self._whole)):
+            notes.depend(folder + _EVERYTHING, self.version(folder + _EVERYTHING))
 
     def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
         self.expect(folder, notes)

@@ -1,6 +1,7 @@
 """Cuts CSV, TSV and `path label` lines into a sheet, finding the delimiter and the header."""
 
 import array
+import contextlib
 import csv
 import itertools
 import re
@@ -23,12 +24,13 @@ _BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
 _EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
 _PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
 _LONGEST_CELL = 2**24
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 _Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 
-def read_delimited(text: TextIO, where: str, survey: Survey, names_files: Callable[[list[str]], bool]) -> Sheet:
+def read_delimited(text: TextIO, where: str, survey: Survey, count_files: Callable[[list[str]], int]) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     head = list(itertools.islice(text, _SAMPLE_LINES))
     if head:
@@ -46,7 +48,7 @@ def read_delimited(text: TextIO, where: str, survey: Survey, names_files: Callab
     given = survey.option("columns", list)
     if given is not None and not (given and all(isinstance(name, str) for name in given)):
         raise ConfigError(f"the option 'columns' of {where!r} must be a list of names, not {given!r}")
-    start, header = _Top(top, where, survey, names_files).split()
+    start, header = _Top(top, where, survey, count_files).split()
     body = survey.progress(itertools.chain(top[start:], rows), "reading", "rows")
     names = given or header or [""] * _usual_width(top[start:])
     sheet = _sheet(where, names, header, body, delimiter)
@@ -54,13 +56,13 @@ def read_delimited(text: TextIO, where: str, survey: Survey, names_files: Callab
     return sheet
 
 
-def _rows(lines: Iterable[str], delimiter: str, where: str) -> Iterator[_Row]:
-    """The rows that are not blank or comments, with no empty cell at their ends."""
+def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
+    """Rows, less blank ones, comments, and empty cells at their ends. Without `where`, quotes go unchecked."""
     for number, cells in _spaced(lines) if delimiter == SPACES else _separated(lines, delimiter, where):
         cells = [cell.strip(_BLANKS) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (cells[0].startswith("#") and _is_comment(cells)):
+        if cells and not (cells[0].startswith(("#", "```")) and _is_comment(cells)):
             yield number, cells
 
 
@@ -71,12 +73,12 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") or not any(map(is_image, cells))
 
 
-def _separated(lines: Iterable[str], delimiter: str, where: str) -> Iterator[_Row]:
+def _separated(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     done = 0
     try:
         for cells in reader:
-            if reader.line_num > done + 1 and any(_swallows_rows(cell, delimiter) for cell in cells):
+            if reader.line_num > done + 1 and where and any(_swallows_rows(cell, delimiter) for cell in cells):
                 raise ConfigError(f"{where!r}, line {done + 1}: a quote is not closed; close it, or double it")
             yield done + 1, cells
             done = reader.line_num
@@ -121,28 +123,23 @@ def _usual_width(rows: list[_Row]) -> int:
 def _fitness(lines: list[str], delimiter: str) -> tuple[int, ...]:
     """How well a delimiter explains some lines: it should leave file names whole and rows equally wide."""
     rows: list[_Row] = []
-    try:
-        rows.extend(_rows(lines, delimiter, ""))
-    except ConfigError:
-        if not rows:
-            # The open quote is reported when the file is read, and must not make another delimiter look better.
-            return (len(lines) * (delimiter in "".join(lines[:2])),)
+    with contextlib.suppress(ConfigError):
+        rows.extend(_rows(lines, delimiter, None))
     cut = [cells for _, cells in rows if len(cells) > 1]
     named = sum(any(plain_name(cell) in IMAGE_NAMES for cell in cells) for cells in cut[:20]) > 0
     with_files = sum(any(map(is_image, cells)) for _, cells in rows)
     width = _usual_width(rows)
     even = sum(len(cells) == width for cells in cut)
-    is_list = delimiter == SPACES and not cut
-    return with_files > 0, named and width > 1, 2 * len(cut) > len(rows), with_files, even, is_list
+    return with_files > 0, named and width > 1, 2 * len(cut) > len(rows), with_files, delimiter != SPACES, even
 
 
 class _Top:
     """The first rows of a file: perhaps a title, perhaps a header, and then data."""
 
-    def __init__(self, rows: list[_Row], where: str, survey: Survey, names_files: Callable[[list[str]], bool]) -> None:
+    def __init__(self, rows: list[_Row], where: str, survey: Survey, count_files: Callable[[list[str]], int]) -> None:
         self._rows = [cells for _, cells in rows]
         self._lines = [line for line, _ in rows]
-        self._where, self._names_files = where, names_files
+        self._where, self._count_files = where, count_files
         self._named = "columns" in survey.options
         wanted = survey.options.get("image")
         self._image_names = {plain_name(str(wanted)), *IMAGE_NAMES} if wanted else set(IMAGE_NAMES)
@@ -163,7 +160,7 @@ class _Top:
             width = _usual_width(list(enumerate(rows)))
             start = next(at for at, cells in enumerate(rows) if len(cells) >= width)
             return (start, None) if self._is_data(start, sure=False) else (start + 1, rows[start])
-        start = next((at for at in above if self._names_files(rows[at][:1])), first_file)
+        start = next((at for at in above if self._count_files(rows[at][:1])), first_file)
         while start - 1 in above and self._is_data(start - 1, sure=True):
             start -= 1
         fits = start - 1 in above and len(rows[start - 1]) >= len(rows[start])
@@ -175,13 +172,13 @@ class _Top:
         if all(plain_name(cell) in self._known for cell in cells if cell):
             return True
         wide = len(cells) >= _usual_width(list(enumerate(self._rows[at + 1 :])))
-        return wide and (plain_name(cells[0]) in self._image_names or not self._names_files(cells[:1]))
+        return wide and (plain_name(cells[0]) in self._image_names or not self._count_files(cells[:1]))
 
     def _is_data(self, at: int, sure: bool) -> bool:
         """Whether a row with no file extension in it is data. `sure`: its neighbours have one, so no doubt is left."""
         cells, below = self._rows[at], self._rows[at + 1 :]
         columns = [[row[place] for row in below if place < len(row) and row[place]] for place in range(len(cells))]
-        if self._names_files(cells[:1]) or (self._named and not sure):
+        if self._count_files(cells[:1]) or (self._named and not sure):
             return True
         pairs = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell and column]
         numeric = [cell for cell, column in pairs if all(map(is_number, column))]
@@ -197,11 +194,22 @@ class _Top:
         )
 
 
+def _without_total(rows: Iterator[_Row]) -> Iterator[_Row]:
+    """A spreadsheet's last row may add up the others."""
+    last = next(rows, None)
+    for row in rows:
+        if last:
+            yield last
+        last = row
+    if last and (plain_name(last[1][0]) not in _TOTALS or any(map(is_image, last[1]))):
+        yield last
+
+
 def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterator[_Row], delimiter: str) -> Sheet:
     builders = [TextsBuilder() for _ in names]
     lines = array.array("I")
     # Files that were joined repeat their header.
-    rows = (row for row in rows if row[1] != header)
+    rows = _without_total(row for row in rows if row[1] != header)
     while chunk := list(itertools.islice(rows, CHUNK)):
         for line, cells in chunk:
             if len(cells) > len(names):

@@ -70,7 +70,7 @@ def _cell(value: Any, name: str, sheet: Sheet) -> str:
 def _objects(text: TextIO, where: str) -> Iterator[tuple[int, Any]]:
     """One value a line, at speed. From the first line that is not one, the rest is taken whole."""
     for number, line in enumerate(text, 1):
-        if not (bare := line.strip(" \t\r\n,\ufeff\x1a")):
+        if not (bare := line.strip(" \t\r\n,\ufeff\x1a")) or bare.startswith(("#", "//", "```")):
             continue
         try:
             value, end = _decode(bare)

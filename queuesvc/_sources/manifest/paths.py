@@ -14,20 +14,21 @@ from queuesvc._sources.labels import some
 from queuesvc._sources.manifest.text import FALLBACK, Sheet
 from queuesvc._sources.survey import Survey, is_image, key_of
 from queuesvc._storage import S3, is_remote
-from queuesvc._storage.base import MISSING, hidden
+from queuesvc._storage.base import MISSING, hidden, raw
 from queuesvc._types import Array
 
 _ABSOLUTE = ("/", S3)
 _MOST_SUBFOLDERS = 50
+_FEW_FOLDERS = 8
 
 
 def _loose(name: str) -> str:
-    """A name as the file systems of Windows and macOS compare it."""
+    """A name without the differences that Windows, macOS and word processors make: case, and how it is composed."""
     if name.isascii():
         return name.lower()
     # A name that is not UTF-8 is read as the manifest's text would be.
-    text = os.fsencode(name).decode("utf-8", FALLBACK)
-    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).casefold())
+    text = raw(name).decode("utf-8", FALLBACK)
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
 
 
 class Ambiguous(Exception):
@@ -87,7 +88,6 @@ class Finder:
     def find_all(self, root: str, sheet: Sheet, keys: Texts) -> tuple[Array, Texts | None]:
         """Each file's length, and each file's name where that is not its key."""
         lengths, paths = array.array("q"), TextsBuilder()
-        self._expect(root, keys)
         for chunk in self._survey.progress(keys.chunks(), "finding files", "blocks"):
             names = [key.replace("\\", "/") for key in chunk]
             found = self._lengths(root, names)
@@ -112,21 +112,18 @@ class Finder:
         renamed = paths.finish()
         return np.frombuffer(lengths, np.int64), renamed if len(renamed.data) else None
 
-    def _expect(self, root: str, keys: Texts) -> None:
-        """Let an object store list everything in few requests, and not each folder in its own."""
-        if not is_remote(root) and not keys[0].startswith(S3):
-            return
-        ends = [_join(root, pick(chunk).replace("\\", "/")) for chunk in keys.chunks() for pick in (min, max)]
-        if all(map(is_remote, ends)) and (
-            common := posixpath.commonpath([end[len(S3) : end.rfind("/")] for end in ends])
-        ):
-            shared = f"{S3}{common}/"
-            self._survey.storage.at(shared).expect(shared, self._survey)
+    def _expect(self, folders: list[str]) -> None:
+        """Let an object store list many folders in few requests, and not each in its own."""
+        remote = [folder.removeprefix(S3) for folder in folders if is_remote(folder)]
+        if len(remote) > _FEW_FOLDERS and (common := posixpath.commonpath(remote)):
+            self._survey.storage.at(S3).expect(f"{S3}{common}/", self._survey)
 
     def _lengths(self, root: str, names: list[str]) -> list[int]:
         """Folders are noted before their files are looked at, so that a change meanwhile shows at the next start."""
-        for folder in {name[: name.rfind("/") + 1] for name in names}:
-            self._depend(_join(root, folder))
+        folders = [_join(root, folder) for folder in sorted({name[: name.rfind("/") + 1] for name in names})]
+        self._expect(folders)
+        for folder in folders:
+            self._depend(folder)
         at = self._survey.storage.at
         if not any(name.startswith(_ABSOLUTE) for name in names):
             return at(root).lengths(root, names)

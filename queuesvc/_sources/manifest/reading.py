@@ -83,14 +83,14 @@ class _Manifest:
             if "".join(head.split()).startswith(('{"', '[{"')) or _has_extension(name, (".jsonl", ".ndjson", ".json")):
                 self.sheet = read_json(text, shard.location, survey)
             else:
-                self.sheet = read_delimited(text, shard.location, survey, self._names_files)
+                self.sheet = read_delimited(text, shard.location, survey, self._count_files)
         if not self.sheet.lines:
             raise ConfigError(f"{shard.location!r} has no rows")
-        self._image = roles.image_column(self.sheet, survey.options.get("image"), self._names_files)
+        self._image = roles.image_column(self.sheet, survey.options.get("image"), self._count_files)
         self.names = roles.sample(self.sheet, self._image)
 
-    def _names_files(self, cells: list[str]) -> bool:
-        return bool(self.finder.roots(cells))
+    def _count_files(self, cells: list[str]) -> int:
+        return max(self.finder.roots(cells).values(), default=0)
 
     def root(self) -> str:
         return self.finder.choose_root(self.names, self.sheet.where)

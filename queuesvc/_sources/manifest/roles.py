@@ -51,15 +51,20 @@ def _preferred(names: Iterable[str], known: tuple[str, ...]) -> list[str]:
     return sorted((name for name in names if plain_name(name) in known), key=lambda name: known.index(plain_name(name)))
 
 
-def image_column(sheet: Sheet, wanted: object, names_files: Callable[[list[str]], bool]) -> str:
+def image_column(sheet: Sheet, wanted: object, count_files: Callable[[list[str]], int]) -> str:
     if wanted is not None:
         return column_named(sheet, wanted)
     cells = {name: sample(sheet, name) for name in sheet.columns}
     fitting = [name for name in cells if 2 * sum(map(is_image, cells[name])) > len(cells[name])]
     fitting = fitting or _preferred(cells, IMAGE_NAMES)
     if len(fitting) != 1:
-        fitting = [name for name in fitting or cells if names_files(cells[name])] or fitting
-    fitting = _preferred(fitting, IMAGE_NAMES)[:1] or fitting or ([] if sheet.headed else list(cells)[:1])
+        # Labels such as 3 may be the names of files too, but of fewer than the ids are.
+        counts = {name: count_files(sorted(set(cells[name]))) for name in fitting or cells}
+        most = max(counts.values(), default=0)
+        fitting = [name for name in counts if counts[name] and 2 * counts[name] > most] or fitting
+    fitting = _preferred(fitting, IMAGE_NAMES)[:1] or fitting
+    if not sheet.headed and len(cells) == 2:
+        fitting = (fitting or list(cells))[:1]
     if len(fitting) != 1:
         raise ConfigError(
             f"{sheet.place(0)}: cannot tell which of the columns {some(fitting or cells)} names the images; "

@@ -35,6 +35,10 @@ def is_number(cell: str) -> bool:
     return bool(_FORMS["."].fullmatch(cell) or _FORMS[","].fullmatch(cell))
 
 
+def _is_word(cell: str) -> bool:
+    return not is_number(cell) and not (cell.isascii() and cell.isdigit())
+
+
 def _first(cells: Texts, wanted: Callable[[str], object]) -> int | None:
     """The first row that is not empty and is wanted."""
     start = 0
@@ -62,6 +66,8 @@ class Values:
             vectors = self._vectors(name)
             return cells if isinstance(vectors, int) else vectors
         numbers = None if name in sheet.strings and name.lower() != "weight" else self._numbers(name)
+        if numbers is None and name.lower() == "weight":
+            self._warn_of_words(name, "the column cannot weigh samples")
         return cells if numbers is None else numbers
 
     def controls(self, name: str) -> Array:
@@ -90,6 +96,8 @@ class Values:
         # Whole numbers too large for a label are identifiers, so they are class names.
         whole = _first(cells, lambda cell: not _INTEGER.fullmatch(cell)) is None
         numbers = None if whole else self._numbers(name)
+        if numbers is not None and np.array_equal(numbers, np.round(numbers), equal_nan=True):
+            self._warn(f"the labels of {sheet.where!r} are floats, such as {cells[0]}; write 3, not 3.0, for a class")
         return self._names(name) if numbers is None else numbers
 
     def targets(self, names: list[str]) -> Array:
@@ -112,15 +120,19 @@ class Values:
     def _names(self, name: str) -> Named:
         sheet, cells = self._sheet, self._sheet.columns[name]
         labels = Named.of(cell if cell.isascii() else unicodedata.normalize("NFC", cell) for cell in cells)
-        words = {name for name in labels.names if not is_number(name) and not name.isdigit()}
-        if words and 2 * len(words) < len(labels.names) and (row := _first(cells, words.__contains__)) is not None:
-            self._warn(f"{sheet.place(row)}: {cells[row]!r} is not a number, so all labels are read as class names")
+        if 0 < 2 * sum(map(_is_word, labels.names)) < len(labels.names):
+            self._warn_of_words(name, "all labels are read as class names")
         spellings: dict[str, str] = {}
         for label in labels.names:
             if (other := spellings.setdefault(label.casefold(), label)) != label and len(label) > 1:
                 self._warn(f"{sheet.where!r} has both {other!r} and {label!r}, which are two classes")
                 break
         return labels
+
+    def _warn_of_words(self, name: str, outcome: str) -> None:
+        cells = self._sheet.columns[name]
+        if (row := _first(cells, _is_word)) is not None:
+            self._warn(f"{self._sheet.place(row)}: {cells[row]!r} in {name!r} is not a number, so {outcome}")
 
     def _numbers(self, name: str) -> Array | None:
         cells = self._sheet.columns[name]

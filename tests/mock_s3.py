@@ -1,0 +1,131 @@
+"""A small S3 server on loopback: paged listings, ranges, one valid key, and faults on request."""
+
+import hashlib
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.sax.saxutils import escape
+
+BUCKET = "bucket"
+
+
+class MockS3(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.objects = {}
+        self.key = "the-key"
+        self.page = 1000
+        self.faults = iter(())
+        """Gives None, "busy", "cut", "drop" or "stall" for each request."""
+        self.requests = []
+        self.stopping = threading.Event()
+        self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
+        self._thread.start()
+
+    def point_environment_here(self, monkeypatch):
+        """With a key and an endpoint set, no client looks anywhere else."""
+        for name in os.environ:
+            if name.upper().startswith("AWS_") or name.upper().endswith("_PROXY"):
+                monkeypatch.delenv(name)
+        address = f"http://127.0.0.1:{self.server_port}"
+        settings = {"ENDPOINT_URL": address, "METADATA_ENDPOINT": address, "ACCESS_KEY_ID": self.key}
+        settings |= {"SECRET_ACCESS_KEY": "secret", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+
+    def upload(self, folder, prefix):
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.objects[prefix + path.relative_to(folder).as_posix()] = path.read_bytes()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on the faults."""
+
+    def stop(self):
+        self.stopping.set()
+        self.shutdown()
+        self._thread.join()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        bucket, _, key = unquote(url.path[1:]).partition("/")
+        self.server.requests.append((self.command, key, self.headers["Range"]))
+        self.fault = next(self.server.faults, None)
+        if self.fault == "drop":
+            self.close_connection = True
+        elif self.fault == "busy":
+            self.refuse(503, "SlowDown")
+        elif f"Credential={self.server.key}/" not in self.headers.get("Authorization", ""):
+            self.refuse(403, "InvalidAccessKeyId")
+        elif bucket != BUCKET:
+            self.refuse(404, "NoSuchBucket")
+        elif not key:
+            self.list(dict(parse_qsl(url.query)))
+        elif key not in self.server.objects:
+            self.refuse(404, "NoSuchKey")
+        else:
+            self.get(self.server.objects[key])
+
+    do_HEAD = do_PUT = do_GET
+
+    def get(self, data):
+        headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+        if not self.headers["Range"]:
+            return self.reply(200, data, headers)
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        if first >= len(data):
+            return self.refuse(416, "InvalidRange")
+        part = data[first : last + 1]
+        self.reply(206, part, headers | {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(data)}"})
+
+    def list(self, query):
+        prefix, after = query.get("prefix", ""), query.get("continuation-token") or query.get("start-after", "")
+        entries = {}
+        for key, data in self.server.objects.items():
+            folder, slash, _ = key[len(prefix) :].partition("/")
+            if not key.startswith(prefix):
+                continue
+            if slash and "delimiter" in query:
+                name = prefix + folder + "/"
+                entries[name] = f"<CommonPrefixes><Prefix>{escape(name)}</Prefix></CommonPrefixes>"
+            else:
+                entries[key] = (
+                    f"<Contents><Key>{escape(key)}</Key><Size>{len(data)}</Size>"
+                    f'<ETag>"{hashlib.md5(data).hexdigest()}"</ETag>'
+                    "<LastModified>2024-01-01T00:00:00.250Z</LastModified></Contents>"
+                )
+        names = sorted(name for name in entries if name > after)
+        page = names[: self.server.page]
+        body = "".join(sorted(entries[name] for name in page if entries[name].startswith("<Common")))
+        body += "".join(entries[name] for name in page if entries[name].startswith("<Contents"))
+        if len(names) > len(page):
+            body += f"<NextContinuationToken>{escape(page[-1])}</NextContinuationToken>"
+        self.reply(200, f"<ListBucketResult>{body}</ListBucketResult>".encode(), {})
+
+    def refuse(self, status, code):
+        self.fault = None
+        self.reply(status, f"<Error><Code>{code}</Code></Error>".encode(), {})
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if self.fault else body)
+            self.close_connection = bool(self.fault)
+            if self.fault == "stall":
+                self.server.stopping.wait(30)

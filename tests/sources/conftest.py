@@ -1,0 +1,25 @@
+import pytest
+
+from queuesvc._sources import build
+from source_support import Opener
+
+
+@pytest.fixture
+def opener(tmp_path):
+    opener = Opener(tmp_path)
+    yield opener
+    opener.close()
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """Gains an item each time a source is scanned, as it is when no saved index will do."""
+    seen, scan = [], build.scan
+    monkeypatch.setattr(build, "scan", lambda survey: seen.append(survey.location) or scan(survey))
+    return seen
