@@ -28,8 +28,9 @@ _MAGIC = b"PAR1"
 _IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp", "image_bytes", "bytes")
 _IMAGES_AT_ONCE = 32
 _ROWS_AT_ONCE = 1024
+_MOST_ROWS_A_BYTE = 64
 _BUFFER_BYTES = 1 << 20
-_GAPS = (64, 1 << 20)  # between two values of a page, and between two pages
+_USUAL_GAP_BYTES = 256  # between two values, or two pages
 
 _Span = tuple[int, int]
 _NO_IMAGE = (NOWHERE, 0)
@@ -68,8 +69,11 @@ def _table(survey: Survey, files: list[str], image: str, label: str | list[str] 
             raise ConfigError(f"{name!r} names other classes than the files before it in {survey.location!r}")
         classes = classes or own
         shard, spans = _place_images(survey, name, file, image)
-        for row, (span, values) in enumerate(zip(spans, file.rows(survey, image), strict=True)):
-            builder.add(f"{key_of(name)}:{row}", shard.number, *span, values, labels)
+        rows = 0
+        for rows, (span, values) in enumerate(zip(spans, file.rows(survey, image), strict=False), 1):
+            builder.add(f"{key_of(name)}:{rows - 1}", shard.number, *span, values, labels)
+        if rows != file.size:
+            raise damaged(shard.location, len(_MAGIC), f"a column has only {rows} of the file's {file.size} rows")
     table = builder.finish(label)
     table.classes = classes
     return table
@@ -109,6 +113,8 @@ def _holds_bytes(kind: Any) -> bool:
 class _File:
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
+        self._located = len(_MAGIC)
+        """The end of the last image that was found in the file."""
         if shard.read(0, 4) != _MAGIC:
             raise damaged(shard.location, 0, f"wrong magic number 0x{shard.read(0, 4).hex()} for a Parquet file")
         with self._reading(shard.size, "the file is cut, or its footer is damaged"):
@@ -117,10 +123,15 @@ class _File:
             )
             self.schema = self._file.schema_arrow
         self.groups: int = self._file.num_row_groups
+        self.size: int = self._file.metadata.num_rows
+        counted = sum(self._file.metadata.row_group(group).num_rows for group in range(self.groups))
+        # Run-length coding lets a few bytes stand for billions of rows, and each row costs memory in the index.
+        if counted != self.size or self.size > _MOST_ROWS_A_BYTE * shard.size:
+            raise damaged(shard.location, shard.size, f"the footer claims {self.size} rows, which the file cannot hold")
 
     @contextlib.contextmanager
     def _reading(self, offset: int, problem: str) -> Iterator[None]:
-        errors = (_arrow().ArrowException, OSError, UnicodeError)
+        errors = (_arrow().ArrowException, OSError, ValueError, IndexError)
         try:
             yield
         except errors as error:
@@ -140,34 +151,29 @@ class _File:
             raise ConfigError(f"the column {column!r} of {self._shard.location!r} holds {kind}, not encoded images")
         return f"{column}.bytes" if kind.num_fields else column
 
-    def _chunk(self, column: str, group: int) -> tuple[int, bool]:
-        """Where a row group's images start, and whether they are compressed."""
-        metadata, leaf = self._file.metadata.row_group(group), self._leaf(column)
-        chunk = next(c for c in map(metadata.column, range(metadata.num_columns)) if c.path_in_schema == leaf)
-        return chunk.dictionary_page_offset or chunk.data_page_offset, chunk.compression != "UNCOMPRESSED"
-
     def images(self, column: str, group: int) -> Iterator[bytes | None]:
-        with self._reading(self._chunk(column, group)[0], f"row group {group} is damaged"):
-            for batch in self._file.iter_batches(_IMAGES_AT_ONCE, [group], [self._leaf(column)], use_threads=False):
+        leaf = self._leaf(column)
+        with self._reading(self._located, f"row group {group}, which goes on past here, is damaged"):
+            for batch in self._file.iter_batches(_IMAGES_AT_ONCE, [group], [leaf], use_threads=False):
                 for value in batch.column(0).to_pylist():
                     yield value["bytes"] if isinstance(value, dict) else value
 
     def find_images(self, column: str) -> list[_Span] | None:
-        """Where each image lies in the file. None if any of them is not there as it is."""
-        chunks = [self._chunk(column, group) for group in range(self.groups)]
-        if any(compressed for _, compressed in chunks):
-            return None
+        """Where each image lies in the file. None if any of them is not there as it is, as under compression.
+
+        They are searched for, since pyarrow ends the process when asked about a column whose footer entry is damaged.
+        """
         file, spans = self._shard.open(), []
-        for group, (cursor, _) in enumerate(chunks):
+        for group in range(self.groups):
             seen: dict[int, int] = {}  # a dictionary page holds equal images only once
             for image in self.images(column, group):
                 if image is None:
                     spans.append(_NO_IMAGE)
                     continue
-                offset = _find(file, image, seen.get(hash(image), cursor))
+                offset = _find(file, image, seen.get(hash(image), self._located))
                 if offset is None:
                     return None
-                seen[hash(image)], cursor = offset, max(cursor, offset + len(image))
+                seen[hash(image)], self._located = offset, max(self._located, offset + len(image))
                 spans.append((offset, len(image)))
         return spans
 
@@ -180,7 +186,7 @@ class _File:
             elif field.name != image:
                 columns.append(field.name)
         if not columns:
-            yield from ({} for _ in range(self._file.metadata.num_rows))
+            yield from ({} for _ in range(self.size))
             return
         with self._reading(len(_MAGIC), "a column is damaged"):
             for batch in self._file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
@@ -199,8 +205,12 @@ def _cells(column: Any) -> list[object]:
 
 
 def _find(file: BinaryIO, image: bytes, start: int) -> int | None:
-    for gap in _GAPS:
+    gap = _USUAL_GAP_BYTES
+    while True:
         file.seek(start)
-        if (place := file.read(len(image) + gap).find(image)) >= 0:
+        window = file.read(len(image) + gap)
+        if (place := window.find(image)) >= 0:
             return start + place
-    return None
+        if len(window) < len(image) + gap:
+            return None
+        start, gap = start + gap, _BUFFER_BYTES

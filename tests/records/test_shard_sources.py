@@ -298,10 +298,12 @@ def test_parquet_that_cannot_be_served(opened, tmp_path, monkeypatch):
     for content, message in (
         (b"oops" + whole[4:], "offset 0: wrong magic number"),
         (whole[:500], "offset 500: the file is cut"),
-        (whole[:300] + b"oops" + whole[304:], "offset 4: row group 0 is damaged"),
+        (whole[:300] + b"oops" + whole[304:], "offset 4: row group 0.* is damaged"),
     ):
         with pytest.raises(DataLoss, match="a.parquet, " + message):
             opened(write(path, content), image="left")
+    with pytest.raises(DataLoss, match="claims 1000000 rows"):
+        opened(parquet(tmp_path / "b.parquet", {"png": [b"x"] * 10**6}, compression="zstd"))
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(ConfigError, match=r"queuesvc\[parquet\]"):
         opened(write(path, whole))
