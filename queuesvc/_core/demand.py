@@ -1,0 +1,67 @@
+"""What one stream has asked the daemon for, and how far each request has got."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from queuesvc._core.chunks import Chunk, Job, Lane
+from queuesvc._core.lattice import Lattice
+from queuesvc._types import Array
+
+
+@dataclass(eq=False)
+class Request:
+    """Ordinals of a lane: those below `sent` have gone out, and those below `planned` have a chunk."""
+
+    number: int
+    lane: Lane
+    sent: int
+    planned: int
+    stop: int
+    indices: Array | None = None
+    controls: Array | None = None
+
+    def chosen(self, rows: int) -> tuple[Array | None, Array | None]:
+        """The next `rows` unplanned indices and controls, where the trainer chose them."""
+        if self.indices is None:
+            return None, None
+        start = len(self.indices) - (self.stop - self.planned)
+        some = slice(start, start + rows)
+        return self.indices[some], None if self.controls is None else self.controls[some]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A request's share of a chunk, which keeps the chunk pinned."""
+
+    request: Request
+    chunk: Chunk
+    start: int
+    stop: int
+    cost: int
+
+
+@dataclass(eq=False)
+class Demand:
+    job: Job
+    lattice: Lattice
+    cursor: int
+    """The position that this stream is expected to want next."""
+    since: int
+    """Rows read before this time on the join's clock must be checked against their files before they are sent."""
+    requests: deque[Request] = field(default_factory=deque)
+    claims: deque[Claim] = field(default_factory=deque)
+    unacknowledged: deque[int] = field(default_factory=deque)
+    held_bytes: int = 0
+    """The cost of every claim, and of every message that the client has not acknowledged."""
+    recent_worker_s: float = 0.0
+    rows_sent: int = 0
+
+    def unplanned(self) -> Request | None:
+        return next((request for request in self.requests if request.planned < request.stop), None)
+
+    def expects(self, chunk: Chunk) -> bool:
+        """Whether this stream, going on as it is, will come to the chunk's rows."""
+        if chunk.lane.private or chunk.lane.lattice != self.lattice:
+            return False
+        phase, ordinal = self.lattice.locate(self.cursor)
+        return phase == chunk.lane.phase and ordinal < chunk.stop
