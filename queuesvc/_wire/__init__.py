@@ -1,0 +1,1 @@
+"""Versioned messages: a msgpack header, then raw array frames. Nothing is ever unpickled."""

@@ -1,0 +1,122 @@
+"""What the daemon and its child processes say to each other. Both ends are always of the same release."""
+
+from dataclasses import dataclass, field
+
+from queuesvc._core.samples import Samples
+from queuesvc._types import Array, Plain
+from queuesvc._wire.codec import Codec
+
+# The cells of the int64 board on which a worker publishes what it is doing.
+BOARD_CHUNK, BOARD_RECORD, BOARD_PHASE, BOARD_TICKS = range(4)
+BOARD_BYTES = 64
+IDLE, PREPARING, READING, COMPUTING = range(4)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The first message to every child."""
+
+    parent: int
+    path: list[str]
+    datasets: list[Plain]
+    limits: dict[str, int]
+    recipes: list[list[Plain]] = field(default_factory=list)
+    """To be compiled before the child says that it is ready."""
+    arena_fd: int = -1
+    board_fd: int = -1
+    cache_fd: int | None = None
+    cache_bytes: int = 0
+    cache_folder: Plain | None = None
+
+
+@dataclass(frozen=True)
+class Define:
+    """Everything that decides a job's bytes."""
+
+    job: int
+    dataset: int
+    steps: list[Plain]
+    control: int
+    seed: int
+    shuffle: bool
+    sampler: Plain | None
+    indices: Array | None
+    on_error: str
+
+
+@dataclass(frozen=True)
+class Forget:
+    job: int
+
+
+@dataclass(frozen=True)
+class DequeueMany:
+    job: int
+    first: int
+    count: int
+    stride: int
+    group: int
+
+
+@dataclass(frozen=True)
+class Poisoned:
+    record: int
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Task:
+    """Make a chunk in a slot of the arena or, given a `stamp`, say whether its files are still the same."""
+
+    chunk: int
+    job: int
+    first: int
+    stride: int
+    group: int
+    indices: Array
+    controls: Array | None
+    offset: int
+    size: int
+    poisoned: list[Poisoned]
+    one_by_one: bool
+    """A worker has died on this chunk, so each record must be named on the board."""
+    stamp: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Ready:
+    pixel_version: str = ""
+
+
+@dataclass(frozen=True)
+class Block:
+    indices: Array
+
+
+@dataclass(frozen=True)
+class Made:
+    """Unless they did not fit, the pixels are in the slot: `samples.pixels` is then empty, and gives their type."""
+
+    samples: Samples
+    shape: list[int]
+    stamp: bytes | None
+    busy_s: float
+    read_wait_s: float
+    counters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Checked:
+    unchanged: bool
+
+
+@dataclass(frozen=True)
+class Failed:
+    """In place of `Ready`, or of the answer to the oldest request."""
+
+    reason: str
+
+
+TO_CHILD = Codec([Setup, Define, Forget, DequeueMany, Task])
+FROM_CHILD = Codec([Ready, Block, Made, Checked, Failed])

@@ -1,0 +1,203 @@
+"""What clients and daemons say to each other. `docs/protocol.md` is the full account."""
+
+from dataclasses import dataclass
+
+from queuesvc import _errors
+from queuesvc._core.samples import Samples
+from queuesvc._types import Array, Plain
+from queuesvc._wire.codec import Codec, ProtocolError
+
+ON_ERROR = ("raise", "substitute", "mask")
+MOST_KEYS = 20_000
+"""Records that one `keys` or `find` request may name, so that no request holds up the collector for long."""
+MOST_HEADER_BYTES = 4 << 20
+MOST_REQUESTS = 4096
+"""Unfinished `fetch` requests of one stream."""
+
+# From a client. `id` is the client's own number for a request, and comes back in the reply.
+
+
+@dataclass(frozen=True)
+class Hello:
+    id: int
+
+
+@dataclass(frozen=True)
+class Describe:
+    id: int
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class Keys:
+    id: int
+    indices: Array
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class Find:
+    id: int
+    keys: list[str]
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    id: int
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    id: int
+
+
+@dataclass(frozen=True)
+class Open:
+    """`id` names the stream from here on."""
+
+    id: int
+    dataset: str | None = None
+    recipe: str | list[Plain] | None = None
+    size: int | list[int] | None = None
+    evaluation: bool = False
+    control: int = 0
+    seed: int = 0
+    shuffle: bool = True
+    sampler: Plain | None = None
+    indices: Array | None = None
+    on_error: str = "raise"
+    stride: int = 1
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """`count` rows along the stream's lane from position `first`; with `indices`, of those records."""
+
+    id: int
+    stream: int
+    first: int
+    count: int
+    indices: Array | None = None
+    controls: Array | None = None
+
+
+@dataclass(frozen=True)
+class Cancel:
+    stream: int
+    fetches: list[int]
+
+
+@dataclass(frozen=True)
+class Credit:
+    """`messages` more `Rows` have arrived. The rest is for `status`: totals of what the trainer took and waited."""
+
+    stream: int
+    messages: int
+    rows_taken: int = 0
+    waited_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Close:
+    stream: int
+
+
+# From the daemon.
+
+
+@dataclass(frozen=True)
+class Welcome:
+    id: int
+    release: str
+    workers: int
+    limits: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Description:
+    id: int
+    name: str
+    size: int
+    classes: list[str]
+    fingerprint: str
+    recipe: list[Plain]
+
+
+@dataclass(frozen=True)
+class KeyList:
+    id: int
+    keys: list[str]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Indices in reply to `Find`, or labels in reply to `Labels`: None if only reading the records can tell."""
+
+    id: int
+    values: Array | None
+
+
+@dataclass(frozen=True)
+class Report:
+    id: int
+    status: Plain
+
+
+@dataclass(frozen=True)
+class Opened:
+    id: int
+    dataset: str
+    size: int
+    epoch_size: int
+    fingerprint: str
+    recipe: list[Plain]
+    pixel_version: str
+    shape: list[int] | None = None
+    uint8: bool = True
+    """False if it is known that the recipe ends in floats."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The next rows of the fetch `id`."""
+
+    id: int
+    stream: int
+    samples: Samples
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The daemon is alive, so a wait for it is not silence."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`id` is that of the request, or of the stream, which is then closed. None if the message was unreadable."""
+
+    code: str
+    message: str
+    id: int | None = None
+
+    @classmethod
+    def of(cls, error: Exception, id: int | None) -> "Failure":
+        code = next((code for code, kind in _ERRORS.items() if isinstance(error, kind)), "error")
+        return cls(code, str(error), id)
+
+    def error(self) -> _errors.Error:
+        return _ERRORS.get(self.code, _errors.Error)(self.message)
+
+
+UNKNOWN_STREAM = "unknown_stream"
+_ERRORS: dict[str, type[_errors.Error]] = {
+    "auth": _errors.AuthError,
+    "config": _errors.ConfigError,
+    "protocol": ProtocolError,
+    "unavailable": _errors.Unavailable,
+}
+
+REQUESTS = Codec([Hello, Describe, Keys, Find, Labels, Status, Open, Fetch, Cancel, Credit, Close])
+REPLIES = Codec([Welcome, Description, KeyList, Numbers, Report, Opened, Rows, Progress, Failure])
