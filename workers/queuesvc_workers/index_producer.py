@@ -1,0 +1,29 @@
+"""The index producer: turns runs of positions into blocks of record indices."""
+
+from queuesvc._core.lattice import Lattice
+from queuesvc._wire import children as wire
+from queuesvc_workers.jobs import Jobs
+from queuesvc_workers.program import Board, Inbox, run_program
+
+
+class Producer:
+    def __init__(self, setup: wire.Setup, board: Board, inbox: Inbox) -> None:
+        self._jobs, self._board = Jobs(setup), board
+
+    def ready(self) -> wire.Ready:
+        return wire.Ready()
+
+    def answer(self, message: wire.Define | wire.Forget | wire.DequeueMany) -> wire.Block | None:
+        if not isinstance(message, wire.DequeueMany):
+            self._jobs.note(message)
+            return None
+        self._board.show(wire.PREPARING)
+        positions = Lattice(message.stride, message.group).positions(message.first, message.count)
+        return wire.Block(self._jobs[message.job].order.records(positions))
+
+    def rest(self) -> None:
+        """It holds nothing that needs writing."""
+
+
+if __name__ == "__main__":
+    run_program(Producer)
