@@ -89,6 +89,17 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
+def raise_open_file_limit() -> None:
+    """Every client is a descriptor, and the usual soft limit is lower than `max_streams`."""
+    import resource  # Windows, where clients run too, has none.
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def is_stopped(pid: int) -> bool:
     """Whether a child of this process has been stopped by a signal and not continued."""
     if not hasattr(os, "waitid"):

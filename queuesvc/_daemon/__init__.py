@@ -1,0 +1,1 @@
+"""The daemon: the thin loops that own sockets, clocks and processes."""

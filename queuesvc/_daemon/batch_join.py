@@ -1,0 +1,237 @@
+"""The collector: one loop that carries events to the join, and the join's actions to children and clients.
+
+It never touches a pixel. Workers write rows into the arena, and ZeroMQ sends them from there.
+"""
+
+import dataclasses
+import logging
+import math
+import mmap
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import zmq
+
+from queuesvc import _system
+from queuesvc._config import Config
+from queuesvc._core import restart
+from queuesvc._core.block_queue import BLOCK_ROWS
+from queuesvc._core.chunks import Chunk, Job
+from queuesvc._core.demand import Demand
+from queuesvc._core.join import Assign, Done, Join, Send
+from queuesvc._daemon.crew import PRODUCER, Crew
+from queuesvc._daemon.datasets import Catalog, Dataset
+from queuesvc._daemon.desk import Desk
+from queuesvc._daemon.ledger import Ledger
+from queuesvc._daemon.listener import Listener
+from queuesvc._daemon.status import Status
+from queuesvc._daemon.streams import Streams
+from queuesvc._errors import Error, Unavailable
+from queuesvc._wire import children
+from queuesvc._wire.messages import Failure, Progress, Rows
+
+log = logging.getLogger("queuesvc")
+
+_TICK_S = 0.25
+_SOON_MS = 5
+_SPARE_BYTES = 128 << 20
+
+
+class Collector:
+    def __init__(self, config: Config, catalog: Catalog, listener: Listener) -> None:
+        self._config, self._listener = config, listener
+        self._datasets = list(catalog.datasets.values())
+        self._join = Join(config.memory, _SPARE_BYTES if config.cache else 0)
+        self._streams = Streams(self._join, catalog, config.limits)
+        self._ledger = Ledger()
+        self._poller = zmq.Poller()
+        setup = _setup(config, catalog)
+        self._arena = mmap.mmap(setup.arena_fd, config.memory)
+        self._arena_touched = False
+        fds = [setup.arena_fd, setup.cache_fd, *(fd for dataset in self._datasets for fd in dataset.handle.fds)]
+        self._crew = Crew(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
+        self._status = Status(config, listener.address, catalog, self._crew, self._join, self._streams, self._ledger)
+        self._desk = Desk(catalog, self._streams, self._join, self._crew, config.limits, self._status.report)
+        self._lent: list[tuple[Chunk, list[zmq.MessageTracker]]] = []
+        self._next_tick, self._ticks = 0.0, 0
+
+    def run(self, announce: Callable[[], None]) -> None:
+        """Serve until an exception, such as a signal's, ends it. `announce` is called once the children are ready."""
+        try:
+            self._crew.start()
+            while not self._crew.ready:
+                self._turn()
+            for socket in filter(None, (self._listener.socket, self._listener.gate)):
+                self._poller.register(socket, zmq.POLLIN)
+            announce()
+            while True:
+                self._turn()
+        except Error as error:
+            self._fail(list(self._streams.by_demand), error)
+            raise
+        finally:
+            self._crew.stop()
+
+    def _turn(self) -> None:
+        # Neither a reaped child nor a released frame wakes the poll, so look again soon while one may matter.
+        soon = self._crew.reaping or (self._lent and self._join.is_starved)
+        for source, _ in self._poller.poll(_SOON_MS if soon else _TICK_S * 1000):
+            if source is self._listener.socket:
+                self._hear_clients()
+            elif source is self._listener.gate:
+                self._listener.answer_gate()
+            else:
+                for seat, message in self._crew.answers(source):
+                    (self._hear_producer if seat == PRODUCER else self._hear_worker)(seat, message)
+        if self._crew.reaping:
+            self._bury()
+        if (now := time.monotonic()) >= self._next_tick:
+            self._tick(now)
+        while self._listener.gone:
+            self._streams.close_peer(self._listener.gone.pop())
+        self._take_back_frames()
+        for action in self._join.advance():
+            if isinstance(action, Assign):
+                self._assign(action.worker, action.chunk)
+            else:
+                self._send(action)
+        self._order_blocks()
+
+    def _hear_clients(self) -> None:
+        for peer, request in self._listener.requests():
+            if (reply := self._desk.answer(peer, request)) is not None:
+                self._listener.send(peer, reply)
+
+    def _hear_producer(self, seat: int, message: Any) -> None:
+        order = self._join.blocks.awaited
+        if isinstance(message, children.Block):
+            self._join.blocks.block_produced(message.indices)
+        elif isinstance(message, children.Failed) and order is not None:
+            self._fail_job(order.lane.job, message.reason)
+
+    def _hear_worker(self, seat: int, message: Any) -> None:
+        match message:
+            case children.Made():
+                self._made(seat, message)
+            case children.Ready():
+                self._join.worker_ready(seat)
+            case children.Checked():
+                self._join.chunk_checked(seat, message.unchanged)
+            case children.Failed():
+                self._fail(self._join.chunk_failed(seat), Error(f"a worker cannot run the recipe: {message.reason}"))
+
+    def _made(self, seat: int, made: children.Made) -> None:
+        chunk, samples = self._join.workers[seat][0], made.samples
+        if not samples.pixels.size:
+            pixels = np.frombuffer(self._arena, samples.pixels.dtype, math.prod(made.shape), chunk.offset)
+            samples = dataclasses.replace(samples, pixels=pixels.reshape(made.shape))
+        self._ledger.chunk_made(seat, self._dataset_of(chunk.lane.job).name, made)
+        lasting = all(fault.kind != "storage" for fault in samples.faults)
+        self._join.chunk_done(
+            seat, Done(samples, len(samples), samples.pixels.nbytes, made.busy_s, made.stamp, lasting)
+        )
+
+    def _bury(self) -> None:
+        for seat, name, loss in self._crew.losses():
+            held = self._join.workers.get(seat)
+            doing = ""
+            if held and loss.record != restart.NO_RECORD:
+                job = next((chunk for chunk in held if chunk.number == loss.chunk), held[0]).lane.job
+                doing = f" while on {self._dataset_of(job).source.keys(np.array([loss.record]))[0]!r}"
+            log.warning("%s %s%s; its work is queued again", name, loss.how, doing)
+            hopeless = Unavailable(f"this stream keeps bringing children down: {name} {loss.how}")
+            if seat != PRODUCER:
+                self._fail(self._join.worker_lost(seat, loss), hopeless)
+            elif job_lost := self._join.blocks.producer_lost(loss):
+                self._fail(self._join.readers(job_lost), hopeless)
+
+    def _tick(self, now: float) -> None:
+        self._next_tick, self._ticks = now + _TICK_S * 0.9, self._ticks + 1
+        self._join.time_passed(now)
+        self._status.tick(now)
+        owing = {seat for seat, chunks in self._join.workers.items() if chunks}
+        self._crew.inspect(
+            now, owing | ({PRODUCER} if self._join.blocks.awaited else set()), self._config.sample_timeout_s
+        )
+        self._crew.forget_all_but(self._streams.forget_unused_jobs())
+        for peer, streams in self._streams.by_peer.items():
+            # Idle clients are told too, though seldom: a failed send is how the daemon learns that one has gone.
+            if self._ticks % 4 == 0 or any(stream.demand.requests for stream in streams.values()):
+                self._listener.send(peer, Progress())
+        if self._arena_touched and not self._streams.by_peer and not self._join.store.used_bytes:
+            self._arena_touched = False
+            _system.release_pages(self._arena)
+
+    def _take_back_frames(self) -> None:
+        lent, self._lent = self._lent, []
+        for chunk, trackers in lent:
+            if all(tracker.done for tracker in trackers):
+                self._join.frames_released(chunk)
+            else:
+                self._lent.append((chunk, trackers))
+
+    def _assign(self, seat: int, chunk: Chunk) -> None:
+        job, lattice = chunk.lane.job, chunk.lane.lattice
+        poisoned = [children.Poisoned(record, *verdict) for record, verdict in job.workload.poisoned.items()]
+        rows = chunk.first, lattice.stride, lattice.group, chunk.indices, chunk.controls
+        task = children.Task(
+            chunk.number, job.number, *rows, chunk.offset, chunk.size, poisoned, bool(chunk.strikes), chunk.stamp
+        )
+        self._arena_touched = True
+        self._tell(seat, job, task)
+
+    def _order_blocks(self) -> None:
+        producer = self._crew.seats[PRODUCER]
+        for order in self._join.blocks.orders() if producer.ready and producer.ending is None else ():
+            job, lattice = order.lane.job, order.lane.lattice
+            request = children.DequeueMany(job.number, order.first, BLOCK_ROWS, lattice.stride, lattice.group)
+            self._tell(PRODUCER, job, request)
+
+    def _tell(self, seat: int, job: Job, request: Any) -> None:
+        known = self._crew.seats[seat].jobs
+        if job.number not in known:
+            known.add(job.number)
+            self._crew.send(seat, self._streams.definitions[job])
+        self._crew.send(seat, request)
+
+    def _send(self, action: Send) -> None:
+        stream, claim = self._streams.by_demand[action.demand], action.claim
+        samples = claim.chunk.result.cut(claim.start - claim.chunk.start, claim.stop - claim.chunk.start)
+        self._ledger.samples_sent += len(samples)
+        self._ledger.bytes_sent += samples.pixels.nbytes
+        trackers = self._listener.send(stream.peer, Rows(claim.request.number, stream.number, samples))
+        self._lent.append((claim.chunk, trackers))
+
+    def _dataset_of(self, job: Job) -> Dataset:
+        return self._datasets[self._streams.definitions[job].dataset]
+
+    def _fail_job(self, job: Job, reason: str) -> None:
+        self._join.blocks.block_produced(None)
+        self._fail(self._join.readers(job), Error(f"the producer cannot order the records: {reason}"))
+
+    def _fail(self, demands: list[Demand], error: Error) -> None:
+        for demand in demands:
+            if stream := self._streams.by_demand.get(demand):
+                self._listener.send(stream.peer, Failure.of(error, stream.number))
+                self._streams.close(stream)
+
+
+def _setup(config: Config, catalog: Catalog) -> children.Setup:
+    folder = config.cache_folder
+    runs_user_code = config.recipes or any(
+        dataset.source.runs_user_code or catalog.recipes[name].has_python for name, dataset in catalog.datasets.items()
+    )
+    return children.Setup(
+        parent=os.getpid(),
+        path=[str(config.base)] if runs_user_code else [],
+        datasets=[dataset.handle.plain for dataset in catalog.datasets.values()],
+        limits=vars(config.limits),
+        recipes=[recipe.steps for recipe in catalog.recipes.values()],
+        arena_fd=_system.shared_file("arena", config.memory),
+        cache_fd=_system.shared_file("cache", config.cache) if config.cache else None,
+        cache_bytes=config.cache,
+        cache_folder=vars(folder) | {"path": str(folder.path)} if config.cache else None,
+    )

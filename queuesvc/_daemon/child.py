@@ -1,0 +1,82 @@
+"""One child process, as the daemon sees it."""
+
+import dataclasses
+import mmap
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from queuesvc import _launch, _system
+from queuesvc._core import restart
+from queuesvc._wire import children as wire
+from queuesvc._wire.channel import Channel
+from queuesvc._wire.transport import TOKEN_VARIABLE
+
+# Each worker is one core's worth of work: libraries must not start a thread for every core in each of them.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+
+class Child:
+    def __init__(self, name: str, module: str, setup: wire.Setup, fds: Sequence[int]) -> None:
+        self.name = name
+        self.ready = False
+        self.jobs: set[int] = set()
+        """The jobs that it has been told about."""
+        self.ending: restart.Loss | None = None
+        """Set once it has been killed, until it is reaped."""
+        self._stopped, self._stuck = restart.Watch(), restart.Watch()
+        ours, theirs = socket.socketpair()
+        board_fd = _system.shared_file("board", wire.BOARD_BYTES)
+        try:
+            self._board = memoryview(mmap.mmap(board_fd, wire.BOARD_BYTES)).cast("q")
+            self.process = _launch.start_module(
+                module,
+                str(theirs.fileno()),
+                environment=_ONE_THREAD | {key: value for key, value in os.environ.items() if key != TOKEN_VARIABLE},
+                pass_fds=(theirs.fileno(), board_fd, *fds),
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,  # Standard output carries the `ready` line and nothing else.
+            )
+        finally:
+            theirs.close()
+            os.close(board_fd)
+        ours.setblocking(False)
+        self.fd = ours.fileno()
+        self.channel = Channel(ours, wire.TO_CHILD, wire.FROM_CHILD)
+        self.channel.send(dataclasses.replace(setup, board_fd=board_fd))
+
+    def trouble(self, now: float, owes_answer: bool, sample_timeout_s: float) -> restart.Loss | None:
+        """Why the child should be replaced, if it should."""
+        if self.process.poll() is not None:
+            return restart.Loss("")
+        if self._stopped.still_s(_system.is_stopped(self.process.pid) or None, now) > restart.STOPPED_S:
+            return restart.Loss("was stopped by a signal", stopped=True)
+        preparing = not self.ready or self._board[wire.BOARD_PHASE] == wire.PREPARING
+        patience_s = max(sample_timeout_s, restart.PREPARING_S) if preparing else sample_timeout_s
+        activity = (self.ready, self._board.tobytes()) if owes_answer or not self.ready else None
+        if self._stuck.still_s(activity, now) > patience_s and not _system.is_stopped(self.process.pid):
+            return restart.Loss(f"made no progress for {patience_s:g} s", hung=True)
+        return None
+
+    def kill(self, loss: restart.Loss) -> None:
+        """A `loss` that does not say how is completed from the exit status."""
+        self.ending = loss
+        _launch.signal_group(self.process, signal.SIGKILL)
+        self.channel.connection.close()
+
+    def reap(self) -> restart.Loss | None:
+        """The whole story, once the process is gone and can write nothing more."""
+        if self.ending is None or (status := self.process.poll()) is None:
+            return None
+        phase = self._board[wire.BOARD_PHASE]
+        return dataclasses.replace(
+            self.ending,
+            how=self.ending.how or _launch.how_it_ended(status),
+            chunk=None if phase == wire.IDLE else self._board[wire.BOARD_CHUNK],
+            record=self._board[wire.BOARD_RECORD] if phase in (wire.READING, wire.COMPUTING) else restart.NO_RECORD,
+            reading=phase == wire.READING,
+            from_outside=not self.ending.how and status in (-signal.SIGKILL, -signal.SIGTERM),
+        )

@@ -1,0 +1,58 @@
+"""The daemon's life, from its configuration to its last child."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from types import FrameType
+
+from queuesvc import _system
+from queuesvc._config import Config
+from queuesvc._daemon.batch_join import Collector
+from queuesvc._daemon.datasets import Catalog, check_recipes
+from queuesvc._daemon.listener import Listener
+from queuesvc._daemon.logs import start_logging
+from queuesvc._errors import Error
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Stopped(BaseException):
+    """Raised by a signal, wherever the main thread happens to be: nothing that the daemon holds is worth saving."""
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    for each in _STOP_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    raise _Stopped
+
+
+def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served."""
+    start_logging(config.log_format, config.log_level)
+    _system.raise_open_file_limit()
+    with contextlib.suppress(_Stopped), contextlib.ExitStack() as stack:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, _stop)
+        check_recipes(config)
+        listener = Listener(config)
+        stack.callback(listener.close)
+        when_ready = [announce]
+        if config.http:
+            from queuesvc._daemon.http import HttpServer
+
+            http = HttpServer(config)
+            stack.callback(http.close)
+            when_ready.insert(0, http.ready)
+        catalog = Catalog(config)
+        catalog.log()
+
+        def ready() -> None:
+            for call in when_ready:
+                call(listener.address)
+
+        try:
+            Collector(config, catalog, listener).run(ready)
+        except Error:
+            time.sleep(0.2)  # Clients have just been told why, and ZeroMQ sends in the background.
+            raise

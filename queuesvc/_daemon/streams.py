@@ -1,0 +1,131 @@
+"""The open streams: checks what clients ask for, and hands it to the join."""
+
+import hashlib
+import itertools
+import json
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from queuesvc import _checks
+from queuesvc._core.chunks import Job, Workload
+from queuesvc._core.demand import Demand
+from queuesvc._core.join import Join
+from queuesvc._core.lattice import MAX_POSITION, Lattice
+from queuesvc._core.samplers import check_sampler, group_of, make_order
+from queuesvc._daemon.datasets import Catalog, Dataset
+from queuesvc._errors import ConfigError, Unavailable
+from queuesvc._limits import Limits
+from queuesvc._wire.children import Define
+from queuesvc._wire.messages import MOST_REQUESTS, ON_ERROR, Fetch, Open, Opened
+
+_REMEMBERED_WORKLOADS = 256
+_MOST_STRIDE = 2**20
+_MOST_GROUP = 2**24
+
+
+@dataclass(eq=False)
+class Stream:
+    peer: bytes
+    number: int
+    """The client's name for it."""
+    serial: int
+    """The daemon's, which is unique among all clients."""
+    dataset: Dataset
+    demand: Demand
+    rows_taken: int = 0
+    waited_s: float = 0.0
+
+
+class Streams:
+    def __init__(self, join: Join, catalog: Catalog, limits: Limits) -> None:
+        self._join, self._catalog, self._limits = join, catalog, limits
+        self.by_peer: dict[bytes, dict[int, Stream]] = {}
+        self.by_demand: dict[Demand, Stream] = {}
+        self.definitions: dict[Job, Define] = {}
+        self._jobs: dict[bytes, Job] = {}
+        self._workloads: dict[str, Workload] = {}
+        self._serials = itertools.count(1)
+
+    def get(self, peer: bytes, number: int) -> Stream | None:
+        return self.by_peer.get(peer, {}).get(number)
+
+    def open(self, peer: bytes, request: Open, pixel_version: str) -> Opened:
+        if old := self.get(peer, request.id):
+            self.close(old)
+        if len(self.by_demand) >= self._limits.max_streams:
+            raise Unavailable(f"the daemon has max_streams ({self._limits.max_streams}) streams open; close some")
+        dataset = self._catalog.dataset(request.dataset)
+        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
+        sampler = check_sampler(request.sampler)
+        order = make_order(dataset.source, request.seed, request.shuffle, sampler, request.indices)
+        lattice = Lattice(
+            _checks.integer("world_size", request.stride, 1, _MOST_STRIDE),
+            _checks.integer("people x images", group_of(sampler), 1, _MOST_GROUP),
+        )
+        control = _checks.integer("control", request.control)
+        on_error = _checks.choice("on_error", request.on_error, ON_ERROR)
+        start = _checks.integer("start", request.start, 0, MAX_POSITION)
+        indices = None if request.indices is None else request.indices.astype(np.int64)
+        job = self._job(
+            Define(0, dataset.number, recipe.steps, control, request.seed, request.shuffle, sampler, indices, on_error)
+        )
+        if recipe.shape and job.workload.row_bytes is None:
+            job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
+        stream = Stream(peer, request.id, next(self._serials), dataset, self._join.stream_opened(job, lattice, start))
+        self.by_peer.setdefault(peer, {})[request.id] = self.by_demand[stream.demand] = stream
+        source, shape = dataset.source, list(recipe.shape) if recipe.shape else None
+        identity = source.fingerprint, recipe.steps, pixel_version
+        return Opened(request.id, dataset.name, source.size, order.epoch_size, *identity, shape, recipe.can_end_uint8)
+
+    def fetch(self, stream: Stream, request: Fetch) -> None:
+        demand = stream.demand
+        first = _checks.integer("first", request.first, 0, MAX_POSITION)
+        count = _checks.integer("count", request.count, 1, MAX_POSITION)
+        _checks.integer("the last position", demand.lattice.advance(first, count - 1), 0, MAX_POSITION)
+        if len(demand.requests) >= MOST_REQUESTS:
+            raise ConfigError(f"a stream may have at most {MOST_REQUESTS} fetches unfinished")
+        indices = controls = None
+        if request.indices is not None:
+            indices = _checks.record_indices("indices", request.indices, stream.dataset.source.size)
+            controls = None if request.controls is None else _checks.record_indices("controls", request.controls)
+            if len(indices) != count or (controls is not None and len(controls) != count):
+                raise ConfigError(f"a fetch of {count} rows needs as many indices and controls")
+            queued = sum(other.indices.nbytes for other in demand.requests if other.indices is not None)
+            if queued > self._limits.max_request_bytes:
+                raise ConfigError("the stream's unfinished fetches are over max_request_bytes; wait for their rows")
+        self._join.rows_requested(demand, request.id, first, count, indices, controls)
+
+    def close(self, stream: Stream) -> None:
+        self._join.stream_closed(stream.demand)
+        del self.by_demand[stream.demand], self.by_peer[stream.peer][stream.number]
+        if not self.by_peer[stream.peer]:
+            del self.by_peer[stream.peer]
+
+    def close_peer(self, peer: bytes) -> None:
+        for stream in list(self.by_peer.get(peer, {}).values()):
+            self.close(stream)
+
+    def forget_unused_jobs(self) -> set[int]:
+        """Returns the numbers of the jobs that remain."""
+        used = self._join.jobs_in_use()
+        self._jobs = {key: job for key, job in self._jobs.items() if job in used}
+        self.definitions = {job: define for job, define in self.definitions.items() if job in used}
+        return {job.number for job in used}
+
+    def _job(self, define: Define) -> Job:
+        digest = hashlib.blake2b(json.dumps(vars(define) | {"indices": None}, sort_keys=True).encode())
+        if define.indices is not None:
+            digest.update(define.indices.data)
+        if (job := self._jobs.get(key := digest.digest())) is None:
+            job = self._jobs[key] = Job(next(self._serials), self._workload(define))
+            self.definitions[job] = replace(define, job=job.number)
+        return job
+
+    def _workload(self, define: Define) -> Workload:
+        key = json.dumps([define.dataset, define.steps], sort_keys=True)
+        workload = self._workloads[key] = self._workloads.pop(key, None) or Workload()
+        if len(self._workloads) > _REMEMBERED_WORKLOADS:
+            del self._workloads[next(iter(self._workloads))]
+        return workload
