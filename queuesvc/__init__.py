@@ -1,5 +1,9 @@
 """A fast, reproducible data-loading service for training image models."""
 
+from queuesvc._client.batch import Batch
+from queuesvc._client.client import Client, Description, Evaluation, connect
+from queuesvc._client.input_queue import InputQueue
+from queuesvc._client.stream import Stream
 from queuesvc._errors import (
     AuthError,
     Cancelled,
@@ -13,6 +17,7 @@ from queuesvc._errors import (
     Unavailable,
 )
 from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._serve import Daemon, serve
 from queuesvc._version import __version__
 
 __all__ = [
@@ -22,14 +27,23 @@ __all__ = [
     "RANDOM_FLIP",
     "RANDOM_ROTATE",
     "AuthError",
+    "Batch",
     "Cancelled",
+    "Client",
     "ConfigError",
+    "Daemon",
     "DataLoss",
+    "Description",
     "Error",
+    "Evaluation",
+    "InputQueue",
     "InvalidArgument",
     "NotFound",
     "OutOfRange",
     "SampleError",
+    "Stream",
     "Unavailable",
     "__version__",
+    "connect",
+    "serve",
 ]

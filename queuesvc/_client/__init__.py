@@ -1,0 +1,1 @@
+"""The client. It needs only NumPy, pyzmq and msgpack."""

@@ -1,0 +1,47 @@
+"""What a trainer gets."""
+
+from typing import Any
+
+from queuesvc._types import Array
+
+
+class Batch(tuple[Array, Array]):
+    """An `(images, labels)` tuple that knows where its rows came from.
+
+    Every array is writable, contiguous and the caller's own.
+    """
+
+    indices: Array
+    """int64: the record in each row."""
+    positions: Array
+    """int64: each row's position in the stream, or -1 for padding."""
+    valid: Array
+    """bool: False for padding and for masked bad records."""
+    fields: dict[str, Array]
+    """The dataset's other columns, by name. Text comes as arrays of `str` objects."""
+    sizes: Array | None
+    """With `dynamic_pad`, int32 (rows, 2): each sample's own height and width."""
+    scale: Array | None
+    offset: Array | None
+    """With `dtype="uint8"`: `images * scale + offset` is exactly the float32 batch."""
+    next_position: int
+    """The stream's position once this batch has been taken."""
+
+    def __new__(cls, images: Array, labels: Array, **attributes: Any) -> "Batch":
+        batch = super().__new__(cls, (images, labels))
+        vars(batch).update(attributes)
+        return batch
+
+    def __getnewargs__(self) -> tuple[Array, Array]:
+        return self[0], self[1]
+
+    @property
+    def images(self) -> Array:
+        return self[0]
+
+    @property
+    def labels(self) -> Array:
+        return self[1]
+
+    def __repr__(self) -> str:
+        return f"Batch(images={self[0].dtype}{list(self[0].shape)}, labels={self[1].dtype}{list(self[1].shape)})"

@@ -1,0 +1,312 @@
+"""`connect`, and what a connection offers."""
+
+import functools
+import json
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zmq
+
+from queuesvc import _checks
+from queuesvc._client.assembly import Assembler
+from queuesvc._client.batch import Batch
+from queuesvc._client.input_queue import InputQueue
+from queuesvc._client.link import Credentials
+from queuesvc._client.network import Network
+from queuesvc._client.stream import Stream
+from queuesvc._client.tap import Tap
+from queuesvc._core.lattice import MAX_POSITION, Lattice
+from queuesvc._core.samplers import check_sampler, group_of
+from queuesvc._core.schedule import TAILS, Schedule
+from queuesvc._errors import ConfigError
+from queuesvc._text import unknown
+from queuesvc._types import Array, Plain
+from queuesvc._wire import messages as wire
+from queuesvc._wire.transport import DEFAULT_ADDRESS, TOKEN_VARIABLE, Address, read_key
+
+RecipeArgument = str | Sequence[Mapping[str, Any]] | None
+SizeArgument = int | Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Description:
+    """A dataset, as its daemon has it."""
+
+    name: str
+    size: int
+    classes: list[str]
+    fingerprint: str
+    """Equal for copies of the same data, wherever they lie."""
+    recipe: list[Plain]
+    """The dataset's own steps, with every default filled in."""
+
+
+def connect(
+    address: str | Sequence[str] = DEFAULT_ADDRESS,
+    *,
+    timeout_s: float = 60,
+    token: str | None = None,
+    keys: str | os.PathLike[str] | None = None,
+) -> "Client":
+    """Connect to a daemon, to a list of replicas, or to every address of a host name.
+
+    `timeout_s` is how long any waiting call, this one too, bears silence before it raises `Unavailable`. `token`
+    defaults to `QUEUESVC_TOKEN`. `keys` is a folder from `queuesvc keygen`, of which a client needs `server.key` and
+    `client.key_secret`.
+    """
+    texts = address if isinstance(address, list | tuple) else [address]
+    addresses = [Address.parse(text) for text in texts]
+    if not addresses:
+        raise ConfigError("connect needs at least one address")
+    for each in addresses:
+        if each.scheme == "tcp" and (each.host == "*" or not each.port):
+            raise ConfigError(f"cannot connect to {each}: use the host and port that the daemon's ready line gives")
+    if token is not None and not isinstance(token, str):
+        raise ConfigError(f"token must be text, not {type(token).__name__}")
+    curve = None
+    if keys is not None:
+        folder = Path(keys).expanduser()
+        secret = read_key(folder, "client", secret=True)
+        curve = read_key(folder, "server"), zmq.curve_public(secret), secret
+    credentials = Credentials(token or os.environ.get(TOKEN_VARIABLE) or None, curve)
+    return Client(Network(addresses, credentials, _checks.seconds("timeout_s", timeout_s)))
+
+
+class Client:
+    """A connection, from `connect`. It outlives its daemons, and threads may share it."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        weakref.finalize(self, network.close, wait=False)
+        try:
+            network.wait_until_connected()
+        except BaseException:
+            self.close()
+            raise
+
+    def describe(self, dataset: str | None = None) -> Description:
+        reply = self._network.call(lambda number: wire.Describe(number, _name(dataset)))
+        return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe)
+
+    def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
+        """The names of the records at `indices`, or of all."""
+        if indices is None:
+            indices = np.arange(self.describe(dataset).size)
+        wanted = _checks.record_indices("indices", np.atleast_1d(indices))
+        size = max(1, min(wire.MOST_KEYS, self._network.limits.max_request_bytes // 16))
+        return [
+            key for start in range(0, len(wanted), size) for key in self._keys(dataset, wanted[start : start + size])
+        ]
+
+    def labels(self, dataset: str | None = None) -> Array:
+        """Every record's label. A Python source that has no `targets` is read through once to learn them."""
+        labels = self._network.call(lambda number: wire.Labels(number, _name(dataset))).values
+        if labels is not None:
+            return labels.copy()
+        options: Plain = {"shuffle": False, "epochs": 1, "on_error": "mask", "dynamic_pad": True}
+        with self.stream(dataset, batch_size=8, recipe="raw", **options) as stream:
+            return np.concatenate([batch.labels for batch in stream])
+
+    def status(self) -> Plain:
+        """What `queuesvc status --json` prints. With replicas, it is one replica's."""
+        return self._network.call(wire.Status).status
+
+    def stream(
+        self,
+        dataset: str | None = None,
+        *,
+        batch_size: int,
+        recipe: RecipeArgument = None,
+        size: SizeArgument = None,
+        control: int = 0,
+        seed: int = 0,
+        shuffle: bool = True,
+        indices: Any = None,
+        sampler: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
+        tail: str = "wrap",
+        rank: int | str = 0,
+        world_size: int | None = None,
+        start: int = 0,
+        dtype: Any = "float32",
+        layout: str = "NHWC",
+        dynamic_pad: bool = False,
+        on_error: str = "raise",
+        max_errors: int | None = None,
+        prefetch: int | None = None,
+        evaluation: bool = False,
+        **misspelt: object,
+    ) -> Stream:
+        """An iterator of batches of `batch_size` for this rank. `docs/api.md` explains each option."""
+        _refuse(misspelt, Client.stream)
+        batch_size = _checks.integer("batch_size", batch_size, 1)
+        epochs = None if epochs is None else _checks.integer("epochs", epochs, 1)
+        rank, world_size = _rank_of(rank, world_size)
+        if _checks.choice("tail", tail, TAILS) == "short" and world_size > 1:
+            raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
+        assembler = Assembler.checked(dtype, layout, dynamic_pad)
+        sampler = check_sampler(sampler)
+        lattice = Lattice(world_size, group_of(sampler))
+        request = self._open_request(
+            dataset,
+            recipe,
+            size,
+            control,
+            seed,
+            on_error,
+            _checks.integer("start", start, 0, MAX_POSITION) + rank * lattice.group,
+            evaluation=_checks.boolean("evaluation", evaluation),
+            shuffle=_checks.boolean("shuffle", shuffle),
+            sampler=sampler,
+            indices=None if indices is None else self._subset(indices),
+            stride=world_size,
+        )
+        tap = Tap(self._network, request, lattice, assembler, prefetch, max_errors)
+        try:
+            return Stream(
+                self, tap, Schedule(tap.opened.epoch_size, epochs, tail, rank, lattice), batch_size, int(start)
+            )
+        except BaseException:
+            tap.close()
+            raise
+
+    def evaluate(self, dataset: str | None = None, *, batch_size: int, **options: Any) -> "Evaluation":
+        """Each record once, in order, under the evaluation form of the recipe, as often as it is iterated.
+
+        Takes the options of `stream` that do not concern order. Rows that only pad a rank are not valid, and have
+        the label -100.
+        """
+        for name in options.keys() & {"shuffle", "sampler", "epochs", "start", "evaluation"}:
+            raise ConfigError(f"evaluate gives each record once, in order, so it does not take {name}")
+        if options.get("on_error") == "substitute":
+            raise ConfigError("on_error='substitute' would count some records twice; evaluate takes 'raise' or 'mask'")
+        _checks.choice("tail", options.setdefault("tail", "even"), ("even", "pad", "short"))
+        return Evaluation(self, dataset, options | {"batch_size": batch_size})
+
+    def input_queue(
+        self,
+        dataset: str | None = None,
+        *,
+        recipe: RecipeArgument = None,
+        size: SizeArgument = None,
+        control: int = 0,
+        seed: int = 0,
+        capacity: int = 2_000_000,
+        start: int = 0,
+        dtype: Any = "float32",
+        layout: str = "NHWC",
+        dynamic_pad: bool = False,
+        on_error: str = "raise",
+        max_errors: int | None = None,
+        prefetch: int | None = None,
+        **misspelt: object,
+    ) -> InputQueue:
+        """A queue into which the trainer puts the rows that it wants. A row's position is `start` plus its number."""
+        _refuse(misspelt, Client.input_queue)
+        capacity = _checks.integer("capacity", capacity, 1)
+        assembler = Assembler.checked(dtype, layout, dynamic_pad)
+        request = self._open_request(dataset, recipe, size, control, seed, on_error, start)
+        return InputQueue(self, Tap(self._network, request, Lattice(), assembler, prefetch, max_errors), capacity)
+
+    def close(self) -> None:
+        """End every stream and queue. Their waiting calls raise `Cancelled`."""
+        self._network.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _keys(self, dataset: str | None, indices: Array) -> list[str]:
+        return self._network.call(lambda number: wire.Keys(number, indices, _name(dataset))).keys
+
+    def _subset(self, indices: Any) -> Array:
+        subset = _checks.record_indices("indices", indices)
+        if subset.size and subset.max() < 2**31:
+            subset = subset.astype(np.int32)
+        if subset.nbytes > (most := self._network.limits.max_request_bytes):
+            raise ConfigError(f"indices takes {subset.nbytes} bytes, over the daemon's max_request_bytes ({most})")
+        return subset
+
+    def _open_request(
+        self, dataset: Any, recipe: Any, size: Any, control: int, seed: int, on_error: str, start: int, **order: Any
+    ) -> wire.Open:
+        if not (recipe is None or isinstance(recipe, str)) and not (
+            isinstance(recipe, list | tuple) and all(isinstance(step, Mapping) for step in recipe)
+        ):
+            raise ConfigError(f"recipe must be a name or a list of step dicts, not {recipe!r:.200}")
+        return wire.Open(
+            next(self._network.numbers),
+            _name(dataset),
+            _plain("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MOST_HEADER_BYTES)),
+            None if size is None else _checks.size("size", size),
+            control=_checks.integer("control", control),
+            seed=_checks.integer("seed", seed, -(2**63), 2**64 - 1),
+            on_error=_checks.choice("on_error", on_error, wire.ON_ERROR),
+            start=_checks.integer("start", start, 0, MAX_POSITION),
+            **order,
+        )
+
+
+class Evaluation:
+    """One pass over a dataset for each iteration, from `Client.evaluate`. Its length is the number of batches."""
+
+    def __init__(self, client: Client, dataset: str | None, options: Plain) -> None:
+        self._open = functools.partial(client.stream, dataset, shuffle=False, epochs=1, evaluation=True, **options)
+        with self._open() as stream:
+            self._length = stream.steps_per_epoch
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._open()
+
+
+def _name(dataset: object) -> str | None:
+    if dataset is not None and not isinstance(dataset, str):
+        raise ConfigError(f"dataset must be a name, not {dataset!r:.200}")
+    return dataset
+
+
+def _refuse(misspelt: Mapping[str, object], method: Any) -> None:
+    for name in misspelt:
+        raise unknown("option", name, ["batch_size"] * (method is Client.stream) + list(method.__kwdefaults__))
+
+
+def _plain(name: str, value: Any, most_bytes: int) -> Any:
+    """A copy of `value` made of nothing but what the wire can carry."""
+
+    def simpler(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        if isinstance(item, Mapping):
+            return dict(item)
+        raise TypeError(f"{item!r:.200} is not a number, text, list or dict")
+
+    try:
+        text = json.dumps(value, default=simpler)
+        if len(text) > most_bytes:
+            raise ValueError(f"it takes {len(text)} bytes, and the daemon reads at most {most_bytes}")
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else float(digits))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"cannot send the {name}: {error}") from None
+
+
+def _rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:
+    if rank == "auto":
+        try:
+            rank, found = int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
+        except ValueError as error:
+            raise ConfigError(f"rank='auto' needs integers in RANK and WORLD_SIZE: {error}") from None
+        world_size = found if world_size is None else world_size
+    world_size = 1 if world_size is None else _checks.integer("world_size", world_size, 1)
+    if _checks.integer("rank", rank) >= world_size:
+        raise ConfigError(f"rank {rank} must be below world_size, which is {world_size}")
+    return int(rank), world_size

@@ -1,0 +1,59 @@
+"""A stream's checkpoint: a position, and enough to tell that it belongs to the same sequence of records."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from queuesvc import _checks
+from queuesvc._core.lattice import MAX_POSITION
+from queuesvc._errors import ConfigError
+from queuesvc._types import Plain
+from queuesvc._wire.messages import Open, Opened
+
+VERSION = 1
+
+
+def identity(request: Open, opened: Opened) -> Plain:
+    """A state without its position."""
+    subset = None
+    if request.indices is not None:
+        digest = hashlib.sha256(request.indices.astype("<i8").tobytes()).hexdigest()[:32]
+        subset = {"count": len(request.indices), "digest": digest}
+    return {
+        "version": VERSION,
+        "dataset": opened.dataset,
+        "size": opened.size,
+        "fingerprint": opened.fingerprint,
+        "seed": request.seed,
+        "shuffle": request.shuffle,
+        "sampler": request.sampler,
+        "indices": subset,
+    }
+
+
+def position_in(state: Any, own: Plain) -> int:
+    """The state's position, if the stream whose `identity` is `own` can go on from it."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise ConfigError("cannot resume: this is not what a stream's state_dict() gives")
+    if state["version"] != VERSION:
+        raise ConfigError(
+            f"cannot resume: the state has format version {state['version']!r}, and this release reads up to "
+            f"{VERSION}; upgrade queuesvc"
+        )
+    for key in (key for key in (*own, "position") if key not in state):
+        raise ConfigError(f"cannot resume: the state lacks {key!r}")
+    if state["fingerprint"] != own["fingerprint"]:
+        raise ConfigError(
+            f"cannot resume: the state is of dataset {state['dataset']!r} with {state['size']} records and the "
+            f"fingerprint {state['fingerprint']}, but dataset {own['dataset']!r} now has {own['size']} and "
+            f"{own['fingerprint']}; restore the data, or start without the state"
+        )
+    for key, name in (
+        ("seed", "seed"),
+        ("shuffle", "shuffle"),
+        ("sampler", "sampler"),
+        ("indices", "subset (indices)"),
+    ):
+        if state[key] != own[key]:
+            raise ConfigError(f"cannot resume: the state's {name} is {state[key]!r}, and this stream's is {own[key]!r}")
+    return _checks.integer("the state's position", state["position"], 0, MAX_POSITION)
