@@ -1,7 +1,10 @@
 import os
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+
+from daemons import is_gone
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
@@ -18,3 +21,14 @@ def private_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("QUEUESVC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_process_left_behind():
+    def children():
+        found = psutil.Process().children(recursive=True)
+        return {child for child in found if not is_gone(child) and "resource_tracker" not in str(child.cmdline())}
+
+    before = children()
+    yield
+    assert children() <= before

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+# PyTorch is needed only by the tests of the torch loader. Where pip knows a CPU build of this release, it takes that.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint wheel soak clean
+
+## Train a small model through a daemon, on drawn pictures or on DATA=folder.
+demo: $(VENV)/.installed
+	$(VENV)/bin/queuesvc demo $(if $(DATA),"$$DATA")
+
+test: $(VENV)/.test
+	$(VENV)/bin/python -m queuesvc_workers.precompile
+	$(VENV)/bin/python -m pytest -q $(TESTS)
+
+lint: $(VENV)/.lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+wheel: $(VENV)/.installed
+	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
+## Four trainers for ten minutes, while processes are killed and connections cut.
+soak: $(VENV)/.test
+	$(VENV)/bin/python -m benchmarks.soak
+
+## Forget compiled kernels and build products.
+clean:
+	rm -rf dist .mypy_cache .pytest_cache .ruff_cache
+	find queuesvc workers -name __pycache__ -prune -exec rm -rf {} +
+
+$(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "queuesvc needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' '$(TORCH)'
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
+	touch $@
+
+include $(wildcard benchmarks/*.mk checks/*/check.mk)

@@ -1,0 +1,22 @@
+"""`queuesvc serve SOURCE`."""
+
+import argparse
+
+from queuesvc._cli.options import add_source_arguments, config_from
+from queuesvc._daemon.logs import start_logging
+from queuesvc._daemon.run import run_daemon
+from queuesvc._options import OPTIONS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser, OPTIONS)
+    parser.epilog = (
+        "The daemon's options are also variables, such as QUEUESVC_WORKERS, and keys of the TOML file. A flag beats "
+        "a variable, which beats the file. QUEUESVC_TOKEN sets the token that clients must give."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    start_logging()
+    run_daemon(config_from(args), lambda address: print("ready", address, flush=True))
+    return 0
