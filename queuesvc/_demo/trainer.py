@@ -1,0 +1,134 @@
+"""The demo's trainer: an ordinary client, which knows the data only through its daemon."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from queuesvc import Batch, Client, SampleError, Stream
+from queuesvc._demo.console import if_slow, say
+from queuesvc._demo.model import SIDE, Model
+from queuesvc._demo.split import MOST_TRAINED, NothingToLearn, Split, choose
+from queuesvc._types import Array
+
+_BATCH_SIZE, _MOST_STEPS, _MOST_EPOCHS, _PEAK_RATE = 32, 500, 100, 0.004
+_MOST_WAIT_S = 20.0  # On huge photographs or slow storage, the demo does less instead of taking longer.
+_HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+
+# No flip, for the pictures may be of digits. `standardize` suits bytes and floats on any scale alike.
+_DECODE = {"op": "decode", "min_side": 2 * SIDE}
+_TRAINING = [_DECODE, {"op": "random_resized_crop", "size": SIDE, "scale": [0.6, 1]}, {"op": "standardize"}]
+_EVALUATION = [_DECODE, {"op": "resize", "size": SIDE + 4}, {"op": "center_crop", "size": SIDE}, {"op": "standardize"}]
+
+
+def run(client: Client) -> None:
+    name, other = _datasets(client)
+    try:
+        split = choose(client.labels(name), None if other is None else client.labels(other))
+    except NothingToLearn as reason:
+        size = client.describe(name).size
+        say("data", f"{name!r} has {size:,} pictures")
+        say("model", f"not trained: {reason}")
+        with _open(client, name, np.arange(0, size, -(-size // MOST_TRAINED))) as stream:
+            _time_loader(stream)
+        return
+    held_out_name = other if other is not None and split.is_separate else name
+    _introduce(split, name, held_out_name, client.describe(name).size)
+    model = Model(len(split.classes))
+    with _open(client, name, split.trained, sampler={"kind": "balanced"}) as stream:
+        _train(model, stream, split)
+        _time_loader(stream)
+    _evaluate(model, client, held_out_name, split)
+
+
+def _datasets(client: Client) -> tuple[str, str | None]:
+    """The dataset to train on, and one to hold out whose labels mean the same, if there is one."""
+    names = sorted(client.status()["datasets"], key=lambda name: (name != "train", name.lower() in _HELD_OUT_NAMES))
+    others = (other for wanted in _HELD_OUT_NAMES for other in names[1:] if other.lower() == wanted)
+    classes = client.describe(names[0]).classes
+    return names[0], next((other for other in others if client.describe(other).classes == classes), None)
+
+
+def _introduce(split: Split, name: str, held_out_name: str, size: int) -> None:
+    say("data", f"{name!r} has {size:,} pictures in {split.classes_in_all:,} classes")
+    if len(split.classes) < split.classes_in_all:
+        say("data", f"keeping to the {len(split.classes)} largest classes")
+    held_out = f"{len(split.held_out):,} {f'of {held_out_name!r}' if split.is_separate else 'others'}"
+    say("data", f"learning from {len(split.trained):,}, and holding out {held_out}")
+
+
+def _options(indices: Array) -> dict[str, Any]:
+    return {"batch_size": _BATCH_SIZE, "indices": indices, "on_error": "mask", "max_errors": len(indices)}
+
+
+def _open(client: Client, name: str, indices: Array, **options: Any) -> Stream:
+    with if_slow("for the first batch: a recipe's kernels are compiled on its first use"):
+        stream = client.stream(name, recipe=_TRAINING, **_options(indices), **options)
+        next(stream)
+    return stream
+
+
+def _timed(batches: Iterator[Batch]) -> Iterator[tuple[Batch, float]]:
+    """Each batch, with the time spent waiting for it and all before it, until that is too much."""
+    waited_s, asked = 0.0, time.perf_counter()
+    for batch in batches:
+        waited_s += time.perf_counter() - asked
+        yield batch, waited_s
+        if waited_s > _MOST_WAIT_S:
+            say("data", f"stopping early, after {waited_s:.0f} s of waiting for pictures")
+            return
+        asked = time.perf_counter()
+
+
+def _good_rows(batch: Batch, split: Split) -> tuple[Array, Array]:
+    return batch.images[batch.valid], np.searchsorted(split.classes, batch.labels[batch.valid])
+
+
+def _require_some(images: int, which: str) -> None:
+    if not images:
+        raise SampleError(f"none of the {which} could be used; `queuesvc check SOURCE` gives the reasons")
+
+
+def _train(model: Model, stream: Stream, split: Split) -> None:
+    steps = min(_MOST_STEPS, _MOST_EPOCHS * stream.steps_per_epoch)
+    began, seen, waited_s, losses = time.perf_counter(), 0, 0.0, []
+    for step, (batch, waited_s) in zip(range(1, steps + 1), _timed(stream), strict=False):
+        progress = min(max(step / steps, waited_s / _MOST_WAIT_S), 1)
+        images, labels = _good_rows(batch, split)
+        if len(labels):
+            losses.append(model.learn(images, labels, _PEAK_RATE * min(10 * progress, 1.01 - progress)))
+            seen += len(labels)
+        if step % (steps // 5) == 0 and losses:
+            say("step", f"{step:>{len(str(steps))}} of {steps}: loss {np.mean(losses):.3f}")
+            losses.clear()
+    _require_some(seen, "pictures")
+    elapsed_s = time.perf_counter() - began
+    share = f"the NumPy model took {1 - waited_s / elapsed_s:.0%} of the time"
+    say("training", f"{seen / elapsed_s:,.0f} images/s ({share})")
+
+
+def _time_loader(stream: Stream) -> None:
+    # The first round only uses up what was fetched ahead, which would flatter the rate.
+    for duration_s in (0.5, 1.5):
+        began, images = time.perf_counter(), 0
+        while (elapsed_s := time.perf_counter() - began) < duration_s:
+            images += int(stream.next_batch(8 * _BATCH_SIZE).valid.sum())
+    _require_some(images, "pictures")
+    what = f"random {SIDE} x {SIDE} crops as float32, with no model, and the caches as the run has left them"
+    say("loader", f"{images / elapsed_s:,.0f} images/s ({what})")
+
+
+def _evaluate(model: Model, client: Client, name: str, split: Split) -> None:
+    right, counts = 0, np.zeros(len(split.classes), int)
+    for batch, _ in _timed(iter(client.evaluate(name, recipe=_EVALUATION, **_options(split.held_out)))):
+        images, labels = _good_rows(batch, split)
+        if len(labels):
+            right += int((model.predict(images) == labels).sum())
+            counts += np.bincount(labels, minlength=len(counts))
+    total = int(counts.sum())
+    _require_some(total, "held-out pictures")
+    chance = f"chance is {1 / len(counts):.1%}"
+    if counts.max() > counts.min():
+        chance += f", and always naming the largest class gives {counts.max() / total:.1%}"
+    say("result", f"held-out accuracy {right / total:.1%} on {total:,} pictures; {chance}")
