@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from queuesvc._checks import integer
 from queuesvc._errors import ConfigError, NotFound
 from queuesvc._text import unknown
-from queuesvc.toolbox._checks import whole_number
 from queuesvc.toolbox._random import Rng, generator
 
 _BINS = 100
@@ -137,9 +137,7 @@ def sample_people(
     dataset: Sequence[ImageClass], people_per_batch: int, images_per_person: int, *, rng: Rng = None
 ) -> tuple[list[str], list[int]]:
     """Exactly P x K paths, grouped by class, and the count from each. Small classes make for more than P of them."""
-    wanted = whole_number("people_per_batch", people_per_batch, 1) * whole_number(
-        "images_per_person", images_per_person, 1
-    )
+    wanted = integer("people_per_batch", people_per_batch, 1) * integer("images_per_person", images_per_person, 1)
     draws = generator(rng)
     paths: list[str] = []
     counts = []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from queuesvc import _checks
 from queuesvc._errors import ConfigError, InvalidArgument, NotFound
 from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._types import Array
@@ -61,7 +62,7 @@ def preprocess(
     (top, left) and `random_flip` fix the draws of the flags that are set; those left out come from `rng`.
     """
     pixels = _pixels(image)
-    height, width = np.broadcast_to(size, 2).tolist()
+    height, width = np.broadcast_to(_checks.size("size", size), 2).tolist()
     draws = generator(rng)
     if control & RANDOM_ROTATE:
         pixels = ops.rotate(pixels, draws.uniform(-_MAX_DEGREES, _MAX_DEGREES) if angle is None else angle)

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from queuesvc._checks import integer
 from queuesvc._errors import ConfigError, OutOfRange
-from queuesvc.toolbox._checks import whole_number
 from queuesvc.toolbox._queues.channel import Channel
 from queuesvc.toolbox._queues.elements import Layout
 from queuesvc.toolbox._queues.rows import InOrder, Shuffled
@@ -79,7 +79,7 @@ class Queue:
         self.close(cancel_pending_enqueues=True)
 
     def _stacked(self, n: int, accepts_fewer: bool) -> Any:
-        pieces = self._channel.take(whole_number("n", n), accepts_fewer)
+        pieces = self._channel.take(integer("n", n), accepts_fewer)
         try:
             return self._layout.stack(pieces)
         except BaseException:
@@ -132,7 +132,7 @@ def fifo_channel(capacity: int) -> Channel:
 
 
 def shuffle_channel(capacity: int, min_after_dequeue: int, seed: Rng) -> Channel:
-    capacity, floor = _capacity(capacity), whole_number("min_after_dequeue", min_after_dequeue)
+    capacity, floor = _capacity(capacity), integer("min_after_dequeue", min_after_dequeue)
     if capacity <= floor:
         raise ConfigError(f"capacity ({capacity}) must be larger than min_after_dequeue ({floor})")
     return Channel(capacity, Shuffled(capacity, private_generator(seed)), floor)
@@ -140,7 +140,7 @@ def shuffle_channel(capacity: int, min_after_dequeue: int, seed: Rng) -> Channel
 
 def _capacity(capacity: int) -> int:
     """TensorFlow takes -1 for no limit."""
-    return sys.maxsize if capacity == -1 else whole_number("capacity", capacity, 1)
+    return sys.maxsize if capacity == -1 else integer("capacity", capacity, 1)
 
 
 def _abandon(reference: weakref.ref[Channel]) -> None:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from queuesvc._checks import integer
 from queuesvc._core.permutation import epoch_order
 from queuesvc._errors import ConfigError
 from queuesvc._types import Array
-from queuesvc.toolbox._checks import whole_number
 from queuesvc.toolbox._random import Rng, fixed_seed
 
 _FAKE_EXAMPLES, _FAKE_PIXELS, _FAKE_CLASSES = 10_000, 784, 10
@@ -44,7 +44,7 @@ class DataSet:
 
     def next_batch(self, batch_size: int, fake_data: bool = False, shuffle: bool = True) -> tuple[Array, Array]:
         """Exactly `batch_size` images and their labels. Fake data is ones, labelled 0."""
-        left = whole_number("batch_size", batch_size)
+        left = integer("batch_size", batch_size)
         if fake_data:
             return self._fake(left)
         if left and not len(self._order):

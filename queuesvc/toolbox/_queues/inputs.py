@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from queuesvc._checks import integer
 from queuesvc._core.permutation import epoch_order
 from queuesvc._errors import ConfigError, OutOfRange
 from queuesvc._types import Array
-from queuesvc.toolbox._checks import whole_number
 from queuesvc.toolbox._queues.bounded import Queue, fifo_channel, shuffle_channel
 from queuesvc.toolbox._queues.channel import Channel, Worker
 from queuesvc.toolbox._queues.elements import Layout, Whole
@@ -63,7 +63,7 @@ def range_input_producer(
     name: str | None = None,
 ) -> Queue:
     """A queue of 0..limit-1, in whole epochs end to end. A `seed` gives the order of a stream with that seed."""
-    dtype = np.int32 if whole_number("limit", limit) <= 2**31 else np.int64
+    dtype = np.int32 if integer("limit", limit) <= 2**31 else np.int64
     return _producer(np.arange(limit, dtype=dtype), num_epochs, shuffle, seed, capacity)
 
 
@@ -175,18 +175,18 @@ def prefetch_queue(
 
 
 def _producer(items: Array, num_epochs: int | None, shuffle: bool, seed: Rng, capacity: int) -> Queue:
-    epochs = itertools.count() if num_epochs is None else range(whole_number("num_epochs", num_epochs, 1))
+    epochs = itertools.count() if num_epochs is None else range(integer("num_epochs", num_epochs, 1))
     number = fixed_seed(seed) if shuffle else 0
     feed = ((items[epoch_order(len(items), number, epoch)] if shuffle else items,) for epoch in epochs)
     return Fed(fifo_channel(capacity), Layout(items.dtype, [()]), [feed if len(items) else iter(())])
 
 
 def _batch_size(size: object) -> int:
-    return whole_number("batch_size", size, 1)
+    return integer("batch_size", size, 1)
 
 
 def _copies(source: Source, num_threads: int) -> list[Source]:
-    return [open_source(source)] * whole_number("num_threads", num_threads, 1)
+    return [open_source(source)] * integer("num_threads", num_threads, 1)
 
 
 def _layout(sources: list[Source], shapes: Any, many: bool, pad: bool = False) -> Layout:
