@@ -1,6 +1,7 @@
 """A small S3 server on loopback: paged listings, ranges, one valid key, and faults on request."""
 
 import hashlib
+import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -68,6 +69,10 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif self.fault == "busy":
             self.refuse(503, "SlowDown")
+        elif bucket == "role":
+            # As a container's credentials service answers. They expire at once, so clients keep asking.
+            role = {"AccessKeyId": self.server.key, "SecretAccessKey": "secret", "Token": "token"}
+            self.reply(200, json.dumps(role | {"Expiration": "2020-01-01T00:00:00Z"}).encode(), {})
         elif f"Credential={self.server.key}/" not in self.headers.get("Authorization", ""):
             self.refuse(403, "InvalidAccessKeyId")
         elif bucket != BUCKET:

@@ -2,6 +2,7 @@
 
 import array
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -96,8 +97,8 @@ class Named:
     @classmethod
     def of(cls, values: Iterable[str]) -> "Named":
         """The empty string means no label."""
-        known = {"": -1}
-        codes = np.fromiter((known.setdefault(value, len(known) - 1) for value in values), np.int32)
+        known: dict[str, int] = defaultdict(itertools.count().__next__, {"": -1})
+        codes = np.fromiter(map(known.__getitem__, values), np.int32)
         return cls(codes, list(known)[1:])
 
 

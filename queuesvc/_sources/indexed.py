@@ -6,6 +6,7 @@ import json
 import os
 import zlib
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -27,7 +28,7 @@ CONTROL = "control"
 
 def _hashes(keys: Sequence[str] | Texts) -> Array:
     """Each key's CRC-32, in the high half of 64 bits."""
-    checksums = (zlib.crc32(key.encode("utf-8", "surrogatepass")) for key in keys)
+    checksums = map(zlib.crc32, map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")))
     return np.fromiter(checksums, np.uint64, len(keys)) << np.uint64(32)
 
 

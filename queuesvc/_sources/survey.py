@@ -15,7 +15,7 @@ from queuesvc._limits import Limits
 from queuesvc._sources.columns import TextsBuilder
 from queuesvc._sources.shards import Copies, Shard, Unpack, verbatim
 from queuesvc._storage import Storage, is_remote
-from queuesvc._storage.base import MISSING
+from queuesvc._storage.base import MISSING, tree
 from queuesvc._storage.patterns import expand
 from queuesvc._types import Plain
 
@@ -92,7 +92,8 @@ class Survey:
             self.depend(self.location, backend.version(self.location))
             entries = [(name, backend.stat(self.location)[0])]
         else:
-            self.root, entries = expand(self.location, backend, self)
+            self.root, matches = expand(self.location, backend, self)
+            entries = tree(iter(matches), self)
         self.listing = Listing(self.progress(entries, "listing", "files"))
         self.files = {name: length for name, length in self.listing.others.items() if length != MISSING}
 

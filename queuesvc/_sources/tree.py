@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from queuesvc._errors import ConfigError
-from queuesvc._sources.columns import Named, Texts
+from queuesvc._sources.columns import CHUNK, Named, Texts
 from queuesvc._sources.format import SPLITS, Table
 from queuesvc._sources.labels import some
 from queuesvc._sources.survey import Listing, Survey, key_of
@@ -27,8 +27,8 @@ class Branch:
     def names(self, listing: Listing) -> Iterator[str]:
         """The images' names from the split's folder."""
         images, cut = listing.images, len(self.prefix)
-        for start in range(0, len(self.rows), 16384):
-            yield from (name[cut:] for name in images.take(self.rows[start : start + 16384]))
+        for start in range(0, len(self.rows), CHUNK):
+            yield from (name[cut:] for name in images.take(self.rows[start : start + CHUNK]))
 
     def table(self, listing: Listing) -> Table:
         lengths = np.frombuffer(listing.image_lengths, np.int64)[self.rows]
@@ -37,7 +37,7 @@ class Branch:
 
 class Tree:
     def __init__(self, listing: Listing, survey: Survey) -> None:
-        self._images, self._survey = listing.images, survey
+        self._images, self._others, self._survey = listing.images, listing.others, survey
         self._folders: dict[str, list[str]] = {}
         for folder in listing.folders:
             parent, slash, _ = folder[:-1].rpartition("/")
@@ -83,9 +83,22 @@ class Tree:
         for code, folder in enumerate(folders):
             span = self._span(folder)
             codes[span.start - whole.start : span.stop - whole.start] = code
+        if 2 * np.count_nonzero(codes >= 0) < np.count_nonzero(codes < 0):
+            self._leave_out(rows[codes >= 0], "in a subfolder of a flat folder")
+            return Branch(prefix, rows[codes < 0], None)
         self._leave_out(rows[codes < 0], "not in a class folder")
+        self._warn_of_other_folders(prefix)
         self._warn_of_wrong_root(prefix)
         return Branch(prefix, rows[codes >= 0], Named(codes[codes >= 0], [key_of(_last(f)) for f in folders]))
+
+    def _warn_of_other_folders(self, prefix: str) -> None:
+        empty = tuple(folder for folder in self._folders[prefix] if not self._span(folder))
+        used = empty and {name[: name.index("/", len(prefix)) + 1] for name in self._others if name.startswith(empty)}
+        if used:
+            self._survey.warn(
+                f"folders with other files but no images count as classes: {some(sorted(used))}; "
+                "move them away if they are not"
+            )
 
     def _warn_of_wrong_root(self, prefix: str) -> None:
         filled = self.filled(prefix)

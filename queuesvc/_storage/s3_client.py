@@ -15,14 +15,14 @@ from queuesvc._storage.base import Missing
 
 T = TypeVar("T")
 
-PATIENCE_S = 15.0
-"""After this long, no new attempt at a request is begun."""
+PATIENCE_S = 6.0
+"""After this long no new attempt is begun. A worker asks several times, and must not then seem to hang."""
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 _TIMEOUTS = {"connect_timeout": "5s", "read_timeout": "5s", "timeout": "1h"}
 # The library's own retries save a long listing from starting again. Ours also cover a body that is cut.
 _RETRIES = {
     "max_retries": 2,
-    "retry_timeout": timedelta(seconds=8),
+    "retry_timeout": timedelta(seconds=1),
     "backoff": {"init_backoff": timedelta(milliseconds=20), "max_backoff": timedelta(seconds=1), "base": 2},
 }
 _OTHER_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE", "AWS_WEB_IDENTITY_TOKEN_FILE")

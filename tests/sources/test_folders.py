@@ -28,6 +28,23 @@ def test_flat_folder_has_no_labels(opener, root):
     assert (keys(source), source.labels.tolist(), source.classes) == (["1.png", "2.png"], [-1, -1], [])
 
 
+def test_a_few_images_in_a_subfolder_leave_a_folder_flat(opener, root):
+    assert keys(opener(make_files(root, "1.png", "2.png", "3.png", "old/1.png"))) == ["1.png", "2.png", "3.png"]
+    assert "'old/1.png'" in opener.warnings
+
+
+@pytest.mark.parametrize("pattern", ["*/*.jpg", "**/*.jpg", "{a,b}/{01..02}.jpg", "[ab]/0?.jpg"])
+def test_patterns_keep_classes_and_notice_new_files(opener, root, pattern):
+    folder = make_files(root / "set [1]", "a/01.jpg", "a/02.jpg", "a/03.png", "a/.04.jpg", "b/01.jpg", "b/02.jpg")
+    source = opener(folder / pattern)
+    assert (contents(source), source.labels.tolist()) == (
+        ["a/01.jpg", "a/02.jpg", "b/01.jpg", "b/02.jpg"],
+        [0, 0, 1, 1],
+    )
+    make_files(folder, "b/05.jpg")
+    assert opener(folder / pattern).size == (4 if "{" in pattern else 5)
+
+
 def test_clutter_changes_nothing_and_is_listed(opener, root):
     clean = opener(make_files(root, "cat/1.jpg", "dog/1.jpg"))
     clutter = {
@@ -110,6 +127,7 @@ def test_classes_can_be_imposed(opener, root):
         (["1/a.jpg", "10/a.jpg", "2/a.jpg"], "sort as text, so '10' has label 1"),
         (["pets/cat/1.jpg", "pets/dog/1.jpg"], "every image is in 'pets/'"),
         (["x/cat/1.jpg", "x/dog/1.jpg", "y/cat/1.jpg", "y/dog/1.jpg"], "wrong root"),
+        (["cat/1.jpg", "notes/a.xml"], "count as classes: 'notes/'"),
         (["train/cat/1.jpg", "extra/1.jpg"], "'train' looks like a split"),
     ],
 )

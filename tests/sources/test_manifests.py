@@ -124,6 +124,16 @@ def test_labels_are_not_retyped(read, content, names):
     assert (contents(source), label_names(source)) == (["1.jpg", "2.jpg"], names)
 
 
+def test_oddities_deep_in_a_long_file(read):
+    oddities = ["", " , ", "# a note,2", "path,label", " 2.jpg , 7 ", "2.jpg", "2.jpg,7,,"]
+    content = "path,label\n" + "".join("1.jpg,1\n" * 600 + oddity + "\n" for oddity in oddities) + "1.jpg,1\n" * 600
+    source = read(content)
+    assert keys(source).count("1.jpg") == source.size - 3 == 4800
+    assert source.labels[source.labels != 1].tolist() == [7, -1, 7]
+    with pytest.raises(ConfigError, match="line 4809: there are 3 cells"):
+        read(content + "1.jpg,1,1\n" * 600)
+
+
 def test_keys_are_as_written(read, root):
     written = ["a\\3.JPG", "1", str(root / "2.jpg")]
     source = read("\n".join(written))

@@ -181,6 +181,17 @@ def test_profile_is_read_again_when_its_key_is_replaced(opener, s3, monkeypatch,
         opener("s3://bucket/set")
 
 
+def test_credentials_of_a_role_are_renewed(opener, s3, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://127.0.0.1:{s3.server_port}/role")
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(make_files(tmp_path, "token") / "token"))
+    source = opener("s3://bucket/set")
+    assert contents(source) == NAMES
+    s3.key = "next-key"
+    assert contents(source) == NAMES
+
+
 def test_kept_copy_is_bounded_checked_and_never_stale(opener, s3):
     assert contents(opener("s3://bucket/set", keep_copy=120)) == NAMES
     (copy,) = opener.saved("copy")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
 from queuesvc._errors import ConfigError
-from queuesvc._sources.columns import CHUNK, TextsBuilder
+from queuesvc._sources.columns import TextsBuilder
 from queuesvc._sources.manifest.roles import IMAGE_NAMES, LABEL_NAMES, SPECIAL_NAMES, plain_name
 from queuesvc._sources.manifest.text import Sheet
 from queuesvc._sources.manifest.values import is_number
@@ -20,6 +20,8 @@ SPACES = " "
 # In order of preference: a comma may be a decimal one, or part of a name, and a space is often part of one.
 _DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _SAMPLE_LINES = 300
+# Few enough that rows die young, and the garbage collector has no work.
+_BLOCK_ROWS = 256
 _BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
 _EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
 _PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
@@ -42,7 +44,7 @@ def read_delimited(text: TextIO, where: str, survey: Survey, count_files: Callab
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ConfigError(f"the delimiter of {where!r} must be one character, not {delimiter!r}")
     rows = _rows(itertools.chain(head, text), delimiter, where)
-    top = list(itertools.islice(rows, _SAMPLE_LINES))
+    top = list(itertools.islice(_tidy(rows), _SAMPLE_LINES))
     if not top:
         raise ConfigError(f"{where!r} is empty")
     given = survey.option("columns", list)
@@ -57,8 +59,13 @@ def read_delimited(text: TextIO, where: str, survey: Survey, count_files: Callab
 
 
 def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
-    """Rows, less blank ones, comments, and empty cells at their ends. Without `where`, quotes go unchecked."""
-    for number, cells in _spaced(lines) if delimiter == SPACES else _separated(lines, delimiter, where):
+    """Without `where`, open quotes are not reported."""
+    return _spaced(lines) if delimiter == SPACES else _separated(lines, delimiter, where)
+
+
+def _tidy(rows: Iterable[_Row]) -> Iterator[_Row]:
+    """Leaves out blank rows, comments, the space round cells, and empty cells at a row's end."""
+    for number, cells in rows:
         cells = [cell.strip(_BLANKS) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
@@ -124,7 +131,7 @@ def _fitness(lines: list[str], delimiter: str) -> tuple[int, ...]:
     """How well a delimiter explains some lines: it should leave file names whole and rows equally wide."""
     rows: list[_Row] = []
     with contextlib.suppress(ConfigError):
-        rows.extend(_rows(lines, delimiter, None))
+        rows.extend(_tidy(_rows(lines, delimiter, None)))
     cut = [cells for _, cells in rows if len(cells) > 1]
     named = sum(any(plain_name(cell) in IMAGE_NAMES for cell in cells) for cells in cut[:20]) > 0
     with_files = sum(any(map(is_image, cells)) for _, cells in rows)
@@ -194,33 +201,45 @@ class _Top:
         )
 
 
-def _without_total(rows: Iterator[_Row]) -> Iterator[_Row]:
-    """A spreadsheet's last row may add up the others."""
-    last = next(rows, None)
-    for row in rows:
-        if last:
-            yield last
-        last = row
-    if last and (plain_name(last[1][0]) not in _TOTALS or any(map(is_image, last[1]))):
-        yield last
+def _plain_columns(block: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
+    """A block's columns, by a quicker way, if all its rows are surely whole rows of data."""
+    rows = [cells for _, cells in block]
+    if set(map(len, rows)) != {width}:
+        return None
+    columns = [[cell.strip(_BLANKS) for cell in column] for column in zip(*rows, strict=True)]
+    first = "".join(columns[0])
+    if "#" in first or "`" in first or not any(map(all, columns)) or (header and header[0] in columns[0]):
+        return None
+    return columns
+
+
+def _data_rows(block: list[_Row], header: list[str] | None, last: bool) -> list[_Row]:
+    """Files that were joined repeat their header, and a spreadsheet's last row may add up the others."""
+    rows = [row for row in _tidy(block) if row[1] != header]
+    if last and rows and plain_name(rows[-1][1][0]) in _TOTALS and not any(map(is_image, rows[-1][1])):
+        rows.pop()
+    return rows
 
 
 def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterator[_Row], delimiter: str) -> Sheet:
     builders = [TextsBuilder() for _ in names]
     lines = array.array("I")
-    # Files that were joined repeat their header.
-    rows = _without_total(row for row in rows if row[1] != header)
-    while chunk := list(itertools.islice(rows, CHUNK)):
-        for line, cells in chunk:
-            if len(cells) > len(names):
-                raise ConfigError(
-                    f"{where!r}, line {line}: there are {len(cells)} cells where {len(names)} are expected; "
-                    f"put quotes round a cell that holds {delimiter!r}, or give every column a name"
-                )
-            lines.append(line)
-        columns = itertools.zip_longest(names, *(cells for _, cells in chunk), fillvalue="")
+    following = list(itertools.islice(rows, _BLOCK_ROWS))
+    while block := following:
+        following = list(itertools.islice(rows, _BLOCK_ROWS))
+        columns = _plain_columns(block, len(names), header) if following else None
+        if columns is None:
+            block = _data_rows(block, header, last=not following)
+            for line, cells in block:
+                if len(cells) > len(names):
+                    raise ConfigError(
+                        f"{where!r}, line {line}: there are {len(cells)} cells where {len(names)} are expected; "
+                        f"put quotes round a cell that holds {delimiter!r}, or give every column a name"
+                    )
+            columns = [[cells[at] if at < len(cells) else "" for _, cells in block] for at in range(len(names))]
+        lines.extend([line for line, _ in block])
         for builder, column in zip(builders, columns, strict=True):
-            builder.extend(column[1:])
+            builder.extend(column)
     sheet = Sheet(where, {}, lines, delimiter=delimiter)
     for number, (name, builder) in enumerate(zip(names, builders, strict=True), 1):
         texts = builder.finish()

@@ -92,7 +92,7 @@ class Finder:
             names = [key.replace("\\", "/") for key in chunk]
             found = self._lengths(root, names)
             retried = {}
-            for row in (row for row, length in enumerate(found) if length == MISSING):
+            for row in np.flatnonzero(np.array(found) == MISSING).tolist():
                 try:
                     if (name := self._resolve(root, chunk[row])) is not None:
                         names[row] = retried[row] = name
@@ -120,13 +120,16 @@ class Finder:
 
     def _lengths(self, root: str, names: list[str]) -> list[int]:
         """Folders are noted before their files are looked at, so that a change meanwhile shows at the next start."""
-        folders = [_join(root, folder) for folder in sorted({name[: name.rfind("/") + 1] for name in names})]
+        written = sorted({name[: name.rfind("/") + 1] for name in names})
+        folders = [_join(root, folder) for folder in written]
         self._expect(folders)
         for folder in folders:
             self._depend(folder)
         at = self._survey.storage.at
-        if not any(name.startswith(_ABSOLUTE) for name in names):
+        if not any(folder.startswith(_ABSOLUTE) for folder in written):
             return at(root).lengths(root, names)
+        if not any(map(is_remote, folders)):
+            return at("/").lengths("", [_join(root, name) for name in names])
         return [at(whole).lengths("", [whole])[0] for whole in (_join(root, name) for name in names)]
 
     def _depend(self, location: str) -> None:

@@ -89,16 +89,17 @@ class Values:
         empty = _empty(cells)
         if empty.any():
             self._warn(f"{empty.sum()} rows have no label, the first at {sheet.place(int(empty.argmax()))}")
+        distinct = Named.of(cells)
         if name in sheet.strings:
-            return self._names(name)
-        if _first(cells, lambda cell: not _INTEGER.fullmatch(cell) or len(cell) > 11 or abs(int(cell)) >> 31) is None:
-            return np.fromiter((int(cell or -1) for cell in cells), np.int32, len(cells))
+            return self._names(name, distinct)
+        whole = all(map(_INTEGER.fullmatch, distinct.names))
+        if whole and all(len(cell) < 12 and abs(int(cell)) < 2**31 for cell in distinct.names):
+            return np.array([*map(int, distinct.names), -1], np.int32)[distinct.codes]
         # Whole numbers too large for a label are identifiers, so they are class names.
-        whole = _first(cells, lambda cell: not _INTEGER.fullmatch(cell)) is None
         numbers = None if whole else self._numbers(name)
         if numbers is not None and np.array_equal(numbers, np.round(numbers), equal_nan=True):
             self._warn(f"the labels of {sheet.where!r} are floats, such as {cells[0]}; write 3, not 3.0, for a class")
-        return self._names(name) if numbers is None else numbers
+        return self._names(name, distinct) if numbers is None else numbers
 
     def targets(self, names: list[str]) -> Array:
         """float32 (N, k), from k columns."""
@@ -117,9 +118,10 @@ class Values:
             self._warn(f"{name!r} is empty, and so NaN, in {empty.sum()} rows, from {sheet.place(int(empty.argmax()))}")
         return numbers
 
-    def _names(self, name: str) -> Named:
-        sheet, cells = self._sheet, self._sheet.columns[name]
-        labels = Named.of(cell if cell.isascii() else unicodedata.normalize("NFC", cell) for cell in cells)
+    def _names(self, name: str, written: Named) -> Named:
+        sheet = self._sheet
+        composed = Named.of(unicodedata.normalize("NFC", cell) for cell in written.names)
+        labels = Named(np.append(composed.codes, np.int32(-1))[written.codes], composed.names)
         if 0 < 2 * sum(map(_is_word, labels.names)) < len(labels.names):
             self._warn_of_words(name, "all labels are read as class names")
         spellings: dict[str, str] = {}

@@ -1,0 +1,81 @@
+"""A real S3 server, SeaweedFS, for as long as a block lasts."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from obstore.store import S3Store
+
+BUCKET = "pictures"
+PORT = 8333
+KEY, SECRET = "check-key", "check-secret"
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
+
+
+def environment(port=PORT, **changes):
+    """The variables that point a daemon at the server, or at a relay in front of it."""
+    settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
+    settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull, **changes}
+    return {f"AWS_{name}": value for name, value in settings.items()}
+
+
+def _isolate():
+    """SeaweedFS and S3 clients may look for outside addresses, so nothing starts where there are any."""
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    if routes:
+        raise SystemExit("this needs a network namespace with loopback only: use `make check-s3` or `make bench-s3`")
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", _IFF_UP))
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.upper().endswith("_PROXY"):
+            del os.environ[name]
+
+
+@contextlib.contextmanager
+def server():
+    """Gives the store of one empty bucket."""
+    _isolate()
+    with tempfile.TemporaryDirectory(prefix="queuesvc-s3-") as folder, open(Path(folder, "log"), "w+") as log:
+        user = {"name": "check", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
+        command = ["weed", "server", "-s3", "-ip=127.0.0.1", f"-s3.port={PORT}", "-s3.config=s3.json", "-dir=."]
+        command += ["-master.volumeSizeLimitMB=512", "-volume.max=20", "-volume.minFreeSpace=0"]
+        variables = os.environ | {"HOME": folder, "TMPDIR": folder}
+        with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as weed:
+            try:
+                yield _bucket(weed, log)
+            finally:
+                weed.kill()
+
+
+def _bucket(weed, log):
+    settings = {"endpoint": f"http://127.0.0.1:{PORT}", "access_key_id": KEY, "secret_access_key": SECRET}
+    store = S3Store(BUCKET, config=settings, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+    deadline = time.monotonic() + 120
+    while True:
+        with contextlib.suppress(OSError):
+            # To SeaweedFS, a bucket is a folder under /buckets.
+            urllib.request.urlopen(f"http://127.0.0.1:8888/buckets/{BUCKET}/", b"", timeout=5).close()
+        try:
+            store.put("ready", b"x")
+            return store
+        except Exception as error:
+            if weed.poll() is not None or time.monotonic() > deadline:
+                log.seek(0)
+                raise RuntimeError(f"SeaweedFS did not start:\n{log.read()[-3000:]}") from error
+            time.sleep(0.25)
+
+
+def upload(store, folder, prefix):
+    files = [Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda path: store.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes()), files))
