@@ -1,13 +1,16 @@
 """Running totals of what the workers report."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 
+from queuesvc._core.samples import Fault
 from queuesvc._wire.children import Made
 
 log = logging.getLogger("queuesvc")
 
 _MOST_NAMED = 100_000
+_MOST_SHOWN = 5
+_MOST_CHARACTERS = 300
 
 
 class Ledger:
@@ -23,6 +26,7 @@ class Ledger:
         self.bytes_sent = 0
         self.faulty: set[tuple[str, str]] = set()
         """The dataset and key of each record that has failed."""
+        self.latest_faults: deque[dict[str, str]] = deque(maxlen=_MOST_SHOWN)
 
     def chunk_made(self, worker: int, dataset: str, made: Made) -> None:
         self.busy_s[worker] += made.busy_s
@@ -32,4 +36,11 @@ class Ledger:
         for fault in made.samples.faults:
             if (dataset, fault.key) not in self.faulty and len(self.faulty) < _MOST_NAMED:
                 self.faulty.add((dataset, fault.key))
+                self.latest_faults.append(_in_brief(dataset, fault))
                 log.warning("cannot use %r of dataset %r: %s", fault.key, dataset, fault.reason)
+
+
+def _in_brief(dataset: str, fault: Fault) -> dict[str, str]:
+    """The last line of a traceback is the one that names the error."""
+    reason = fault.reason.rstrip().rpartition("\n")[2]
+    return {"dataset": dataset, "key": fault.key[-_MOST_CHARACTERS:], "reason": reason[:_MOST_CHARACTERS]}

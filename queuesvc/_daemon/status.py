@@ -1,4 +1,4 @@
-"""The daemon's picture of itself, as `status --json` prints it."""
+"""The daemon's picture of itself, as `status --json` prints it. `docs/monitoring.md` explains each key."""
 
 import os
 import time
@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 
 from queuesvc._config import Config
 from queuesvc._core.join import Join
+from queuesvc._core.verdict import judge, storage_wait
 from queuesvc._daemon.crew import PRODUCER, Crew
 from queuesvc._daemon.datasets import Catalog
+from queuesvc._daemon.gauges import Gauges
 from queuesvc._daemon.ledger import Ledger
-from queuesvc._daemon.streams import Streams
+from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._types import Plain
 from queuesvc._version import __version__
+
+_CACHE_COUNTS = ("cache_hits", "cache_misses", "cache_bytes", "entry_hits", "entry_misses")
+_RATES = ("samples_computed", "samples_sent", "bytes_sent")
 
 
 @dataclass
@@ -25,57 +30,93 @@ class Status:
     ledger: Ledger
     started: float = field(default_factory=time.monotonic)
 
+    def __post_init__(self) -> None:
+        self._gauges = Gauges(self.crew, self.join, self.streams, self.ledger)
+
     def tick(self, now: float) -> None:
         """Called four times a second."""
+        self._gauges.tick(now)
 
     def report(self) -> Plain:
-        ledger, store = self.ledger, self.join.store
+        ledger, store, recent, signs = self.ledger, self.join.store, self._gauges.daemon, self._gauges.signs()
+        streams = [self._stream(stream) for stream in self.streams.by_demand.values()]
         return {
             "version": __version__,
             "pixel_version": self.crew.pixel_version,
             "address": self.address,
             "pid": os.getpid(),
             "uptime_s": time.monotonic() - self.started,
-            "producer": {"pid": self.crew.seats[PRODUCER].process.pid, "blocks": len(self.join.blocks)},
-            "workers": [
-                {
-                    "number": seat,
-                    "pid": child.process.pid,
-                    "ready": child.ready and child.ending is None,
-                    "chunks": len(self.join.workers.get(seat, ())),
-                    "samples": ledger.samples[seat],
-                    "busy_s": ledger.busy_s[seat],
-                    "read_wait_s": ledger.read_wait_s[seat],
-                }
-                for seat, child in self.crew.seats.items()
-                if seat != PRODUCER
-            ],
-            "restarts": self.crew.restarts,
-            "datasets": {
-                name: {
-                    "size": dataset.source.size,
-                    "classes": len(dataset.source.classes),
-                    "fingerprint": dataset.source.fingerprint,
-                    "recipe": self.catalog.recipes[name].describe(),
-                }
-                for name, dataset in self.catalog.datasets.items()
+            "verdict": judge(signs)._asdict(),
+            "window_s": recent.span_s,
+            "rates": {f"{name}_per_s": recent.rate(name) for name in _RATES},
+            "load": {
+                "workers": signs.load,
+                "storage_wait": storage_wait(signs.read_wait, signs.cpu_wait),
+                "cpu_wait": signs.cpu_wait,
+                "collector": signs.collector_load,
             },
-            "streams": [
-                {
-                    "id": stream.serial,
-                    "dataset": stream.dataset.name,
-                    "position": demand.cursor,
-                    "rows_asked": sum(request.stop - request.sent for request in demand.requests),
-                    "rows_sent": demand.rows_sent,
-                    "rows_taken": stream.rows_taken,
-                    "waited_s": stream.waited_s,
-                }
-                for demand, stream in self.streams.by_demand.items()
-            ],
+            "queues": {
+                "index_blocks": len(self.join.blocks),
+                "rows_asked": sum(stream["rows_asked"] for stream in streams),
+                "chunks_at_workers": sum(map(len, self.join.workers.values())),
+                "chunks_in_transit": sum(len(demand.unacknowledged) for demand in self.streams.by_demand),
+            },
+            "producer": {"pid": self.crew.seats[PRODUCER].process.pid, "blocks": len(self.join.blocks)},
+            "workers": [self._worker(seat) for seat in self.crew.seats if seat != PRODUCER],
+            "restarts": self.crew.restarts,
+            "datasets": {name: self._dataset(name) for name in self.catalog.datasets},
+            "streams": streams,
             "memory": {"limit": self.config.memory, "used": store.used_bytes, "kept": store.kept_bytes},
-            "cache": {"limit": self.config.cache, **ledger.counters},
+            "cache": {
+                "limit": self.config.cache,
+                **dict.fromkeys(_CACHE_COUNTS, 0),
+                **ledger.counters,
+                "hit_share": signs.cache_hit_share,
+                "entry_hit_share": recent.hit_share("entry_hits", "entry_misses"),
+            },
             "samples_computed": self.join.samples_computed,
             "samples_sent": ledger.samples_sent,
             "bytes_sent": ledger.bytes_sent,
             "bad_records": len(ledger.faulty),
+            "latest_bad_records": list(ledger.latest_faults),
+        }
+
+    def _worker(self, seat: int) -> Plain:
+        child, recent = self.crew.seats[seat], self._gauges.worker(seat)
+        return {
+            "number": seat,
+            "pid": child.process.pid,
+            "ready": child.ready and child.ending is None,
+            "chunks": len(self.join.workers.get(seat, ())),
+            "samples": self.ledger.samples[seat],
+            "busy_s": self.ledger.busy_s[seat],
+            "read_wait_s": self.ledger.read_wait_s[seat],
+            "samples_per_s": recent.rate("samples"),
+            "load": recent.share("working_s"),
+            "storage_wait": storage_wait(recent.share("read_wait_s"), recent.share("cpu_wait_s")),
+            "cpu_wait": recent.share("cpu_wait_s"),
+        }
+
+    def _dataset(self, name: str) -> Plain:
+        source, recipe = self.catalog.datasets[name].source, self.catalog.recipes[name]
+        return {
+            "size": source.size,
+            "classes": len(source.classes),
+            "fingerprint": source.fingerprint,
+            "recipe": recipe.describe(),
+            "shape": list(recipe.shape) if recipe.shape else None,
+        }
+
+    def _stream(self, stream: Stream) -> Plain:
+        demand, trainer = stream.demand, self._gauges.trainer(stream)
+        return {
+            "id": stream.serial,
+            "dataset": stream.dataset.name,
+            "position": demand.cursor,
+            "rows_asked": sum(request.stop - request.sent for request in demand.requests),
+            "rows_sent": demand.rows_sent,
+            "rows_taken": stream.rows_taken,
+            "waited_s": stream.waited_s,
+            "samples_per_s": trainer.samples_per_s if trainer else None,
+            "waiting": trainer.waiting if trainer else None,
         }
