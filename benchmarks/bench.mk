@@ -2,7 +2,7 @@
 .PHONY: bench bench-service
 
 bench: $(VENV)/.test
-	$(VENV)/bin/python -m benchmarks $(if $(DATA),--data "$(DATA)") $(BENCH_FLAGS)
+	$(VENV)/bin/python -m benchmarks $(if $(DATA),--data "$$DATA") $(BENCH_FLAGS)
 
 bench-service: $(VENV)/.test
-	$(VENV)/bin/python -m benchmarks.service $(if $(DATA),--data "$(DATA)") $(or $(BENCH_FLAGS),all)
+	$(VENV)/bin/python -m benchmarks.service $(if $(DATA),--data "$$DATA") $(or $(BENCH_FLAGS),all)

@@ -64,7 +64,7 @@ ROWS = {
         "imagenet, decoded cache warm",
         Run("imagenet", setup="decoded"),
         {"dali-cpu": 4, "ffcv-raw": 2},
-        (_FIRST_EPOCH,),
+        (Limit("cached_mb", "decoded pictures held in memory", "{:,.0f} MB"), _FIRST_EPOCH),
     ),
     "augment": Row("imagenet with TrivialAugment, no cache", Run("augment"), {"torch-v2": 1.5, "torch": 1.5}),
     "facenet": Row(

@@ -71,7 +71,10 @@ class Runner:
             trainer.start(mode, served.address, run.workload, self.seconds) as program,
         ):
             figures = json.loads(program.expect("figures"))
-        return figures | {"ready_s": served.ready_s, "daemon_pss_mb": figures["pss_mb"] - figures["trainer_pss_mb"]}
+            with queuesvc.connect(served.address) as client:
+                cached_bytes = client.status()["cache"].get("cache_bytes", 0)
+        daemon_pss_mb = figures["pss_mb"] - figures["trainer_pss_mb"]
+        return figures | {"ready_s": served.ready_s, "daemon_pss_mb": daemon_pss_mb, "cached_mb": cached_bytes / 1e6}
 
     def _no_cache(self, run: Run) -> meter.Figures:
         return self._ours(run, "measure", cache=0)
