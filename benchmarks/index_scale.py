@@ -10,6 +10,7 @@ import argparse
 import io
 import math
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ _BATCH = 256
 
 @dataclass(frozen=True)
 class Memory:
-    """Megabytes of PSS over the daemon, its producer and its workers."""
+    """Megabytes of data over the daemon, its producer and its workers."""
 
     early: float
     late: float
@@ -68,6 +69,13 @@ def index_s(source: Path, cache: Path) -> float:
     return elapsed
 
 
+def data_mb(processes: list[psutil.Process]) -> float:
+    """PSS less the pages of libraries, whose share moves whenever another program starts or ends."""
+    rollups = "".join(Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes)
+    sizes = re.findall(r"^Pss_(?:Anon|Shmem): +(\d+) kB", rollups, re.M)
+    return sum(map(int, sizes)) * 1024 / 1e6 if sizes else pss_mb(processes)
+
+
 def _pull(batches: Iterator[object], seconds: float) -> int:
     count, end = 0, time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -84,10 +92,10 @@ def memory(source: Path, cache: Path, workers: int, seconds: float) -> Memory:
         batches = iter(client.stream(batch_size=_BATCH, dtype="uint8"))
         next(batches)
         _pull(batches, seconds / 2)
-        processes: list[psutil.Process] = family(served.pid)
-        early = pss_mb(processes)
+        processes = family(served.pid)
+        early = data_mb(processes)
         samples = _pull(batches, seconds)
-        return Memory(early, pss_mb(processes), samples)
+        return Memory(early, data_mb(processes), samples)
 
 
 def main() -> None:
@@ -107,8 +115,11 @@ def main() -> None:
         for count, source in sources.items():
             first, second = index_s(source, cache), index_s(source, cache)
             print(f"| {count:,} | {first:.2f} s | {second:.3f} s | {first / second:.0f}x |", flush=True)
-        print(f"\n| Workers | PSS at {few:,} | PSS at {many:,} | Bytes a record | Growth while streaming |")
+        print(f"\n| Workers | Memory at {few:,} | Memory at {many:,} | Bytes a record | Growth while streaming |")
         print("|--:|--:|--:|--:|--:|")
+        if args.workers:
+            # A daemon that has to compile its kernels is larger.
+            memory(Path(scratch, str(few), "files"), cache, 1, 0)
         # The first of these indexes the sources itself, so that whatever indexing leaves behind is counted.
         for workers in args.workers:
             small, large = (memory(sources[count], Path(scratch, "own"), workers, args.seconds) for count in counts)
