@@ -20,8 +20,7 @@ COPY workers /src/workers
 COPY deploy/entrypoint.sh deploy/ready.py /opt/queuesvc/
 RUN /opt/queuesvc/bin/pip install --no-deps /src \
  && chmod 755 /opt/queuesvc/entrypoint.sh /opt/queuesvc/ready.py \
- && NUMBA_CACHE_DIR=/opt/queuesvc/kernels /opt/queuesvc/entrypoint.sh /opt/queuesvc/bin/python -m queuesvc_workers.precompile \
- && chmod -R a+rX /opt/queuesvc
+ && NUMBA_CACHE_DIR=/opt/queuesvc/kernels /opt/queuesvc/entrypoint.sh /opt/queuesvc/bin/python -m queuesvc_workers.precompile
 
 FROM ${BASE}
 COPY --from=build /opt/queuesvc /opt/queuesvc

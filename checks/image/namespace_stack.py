@@ -32,20 +32,21 @@ class _Container:
     def __init__(self, stack, service, namespace, image_config, scratch):
         self._service, self._namespace, self._scratch = service, namespace, scratch
         self._log = scratch / f"{namespace}.log"
-        self._name = run(*buildah(), "from", "--pull-never", IMAGE).strip()
+        self._name = run(*buildah(), "from", "--pull-never", "--dns", NAME_SERVER, IMAGE).strip()
         stack.callback(run, *buildah(), "rm", self._name)
         stack.callback(self._kill)
         self._process = None
+        # `compose config` prints a literal dollar sign doubled, as the file has it.
+        self._words = [word.replace("$$", "$") for word in service["command"]]
         self._root = Path(run(*buildah(), "mount", self._name).strip())
         self._created = time.time()
-        self._mounts = {"/etc/resolv.conf": f"{scratch / 'resolv.conf'}"}
-        self._mounts |= {volume["target"]: self._volume(volume) for volume in service["volumes"]}
+        self._mounts = {volume["target"]: self._volume(volume) for volume in service["volumes"]}
         self._mounts |= {target: str(self._folder(f"{namespace}-tmpfs", target)) for target in service["tmpfs"]}
         self._user, self._entrypoint = image_config["User"], image_config["Entrypoint"]
         if service["image"] != IMAGE:
             # The only other image is Prometheus's. With no registry to pull from, its program runs in ours.
             self._mounts["/usr/bin/prometheus"] = str(from_conda_forge("prometheus"))
-            self._user, self._entrypoint = f"{_NOBODY}:{service['group_add'][0]}", ["prometheus"]
+            self._user, self._entrypoint = f"{_NOBODY}:{service['group_add'][0]}", ["/usr/bin/prometheus"]
 
     def _folder(self, name, target):
         """As in Docker, a new volume takes the owner and mode of the image's folder."""
@@ -69,8 +70,6 @@ class _Container:
         return ["ip", "netns", "exec", self._namespace, *buildah(), "run", *options, self._name, "--", *words]
 
     def start(self):
-        # `compose config` prints a literal dollar sign doubled, as the file has it.
-        self._words = [word.replace("$$", "$") for word in self._service["command"]]
         with self._log.open("w") as log:
             command = self._command([*self._entrypoint, *self._words])
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -97,25 +96,25 @@ class _Container:
     def stop(self):
         """SIGTERM to the container's first process alone, as an engine does. Returns its exit code."""
         inside = psutil.Process(self._process.pid).children(recursive=True)
-        next(process for process in inside if process.cmdline()[-len(self._words) :] == self._words).terminate()
+        # The first word has become an interpreter and a full path.
+        arguments = self._words[1:]
+        next(process for process in inside if process.cmdline()[-len(arguments) :] == arguments).terminate()
         code = self._process.wait(_seconds(self._service["stop_grace_period"]))
         assert not run("ip", "netns", "pids", self._namespace).split(), "processes outlived the container's first"
         return code
 
     def changed_files(self):
         """What was written outside the volumes. buildah cannot make the root read-only, so it is inspected instead."""
-        placeholders = {*self._mounts, "/etc/hosts", "/etc/hostname", "/run/.containerenv"}
+        placeholders = {*self._mounts, "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/run/.containerenv"}
         found = run("find", self._root, "-type", "f", "-newerct", f"@{self._created}", "-printf", r"/%P\n")
         return sorted(set(found.splitlines()) - placeholders)
 
     def _kill(self):
         if self._process is not None and self._process.poll() is None:
-            top = psutil.Process(self._process.pid)
-            processes = [*top.children(recursive=True), top]
-            # buildah itself is left to notice and tidy up.
-            for process in processes:
+            # buildah's own processes are left to notice and tidy up.
+            for process in psutil.Process(self._process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    if "buildah" not in process.cmdline()[0]:
+                    if "buildah" not in "".join(process.cmdline()[:1]):
                         process.kill()
             self._process.wait()
 
@@ -126,7 +125,6 @@ def up(image_config, scratch, variables, replicas):
     services = json.loads(run(*compose(), "config", "--format", "json", env=variables))["services"]
     needs = {name: service.get("depends_on", {}) for name, service in services.items()}
     names = [name for name in graphlib.TopologicalSorter(needs).static_order() for _ in range(replicas.get(name, 1))]
-    (scratch / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
     containers = {name: [] for name in services}
     with contextlib.ExitStack() as stack:
         for name, namespace in zip(names, stack.enter_context(network(names)), strict=True):

@@ -38,7 +38,8 @@ def status(daemon):
 
 class TestTheDemoOnTwoDaemons:
     @pytest.fixture(scope="class")
-    def stack(self, tmp_path_factory):
+    @classmethod
+    def stack(cls, tmp_path_factory):
         with up(tmp_path_factory.mktemp("stack"), {"daemon": 2}) as containers:
             (trainer,) = containers["trainer"]
             assert trainer.wait() == 0, trainer.logs()
