@@ -16,7 +16,7 @@ from queuesvc._config import load_config
 from queuesvc._demo.console import if_slow, say
 from queuesvc._demo.pictures import draw
 from queuesvc._errors import ConfigError, Unavailable
-from queuesvc._options import flag_of
+from queuesvc._options import OPTIONS, flag_of
 from queuesvc._serve import serve
 from queuesvc._types import Plain
 from queuesvc._wire.transport import TOKEN_VARIABLE
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     if args.draw is not None:
         _refuse_others("--draw", args.source, options)
-        _draw(Path(args.draw).expanduser())
+        _draw(OPTIONS["cache_dir"].read("--draw", args.draw))
         return 0
     if args.address:
         keys = options.pop("keys", "")
@@ -72,7 +72,10 @@ def _serve_and_train(source: str | None, options: Plain) -> int:
     with if_slow("for the daemon: a first run compiles its kernels, for a minute or so; later runs reuse them"):
         daemon = serve(source, bind="tcp://127.0.0.1:0", token=token, **options)
     with daemon:
-        say("daemon", f"process {daemon.pid} on {daemon.address}, with {config.workers} workers")
+        say(
+            "daemon",
+            f"process {daemon.pid} on {daemon.address}, with {config.workers} worker{'s' * (config.workers > 1)}",
+        )
         return _train([daemon.address], str(config.keys or ""), {TOKEN_VARIABLE: token})
 
 

@@ -10,16 +10,17 @@ from queuesvc import Batch, Client, SampleError, Stream
 from queuesvc._demo.console import if_slow, say
 from queuesvc._demo.model import SIDE, Model
 from queuesvc._demo.split import MOST_TRAINED, NothingToLearn, Split, choose
-from queuesvc._types import Array
+from queuesvc._types import Array, Plain
 
 _BATCH_SIZE, _MOST_STEPS, _MOST_EPOCHS, _PEAK_RATE = 32, 500, 100, 0.004
 _MOST_WAIT_S = 20.0  # On huge photographs or slow storage, the demo does less instead of taking longer.
 _HELD_OUT_NAMES = ("val", "valid", "validation", "test")
 
 # No flip, for the pictures may be of digits. `standardize` suits bytes and floats on any scale alike.
-_DECODE = {"op": "decode", "min_side": 2 * SIDE}
-_TRAINING = [_DECODE, {"op": "random_resized_crop", "size": SIDE, "scale": [0.6, 1]}, {"op": "standardize"}]
-_EVALUATION = [_DECODE, {"op": "resize", "size": SIDE + 4}, {"op": "center_crop", "size": SIDE}, {"op": "standardize"}]
+_FIRST: Plain = {"op": "decode", "min_side": 2 * SIDE}
+_LAST: Plain = {"op": "standardize"}
+_TRAINING: list[Plain] = [_FIRST, {"op": "random_resized_crop", "size": SIDE, "scale": [0.6, 1]}, _LAST]
+_EVALUATION: list[Plain] = [_FIRST, {"op": "resize", "size": SIDE + 4}, {"op": "center_crop", "size": SIDE}, _LAST]
 
 
 def run(client: Client) -> None:
@@ -115,7 +116,7 @@ def _time_loader(stream: Stream) -> None:
         while (elapsed_s := time.perf_counter() - began) < duration_s:
             images += int(stream.next_batch(8 * _BATCH_SIZE).valid.sum())
     _require_some(images, "pictures")
-    what = f"random {SIDE} x {SIDE} crops as float32, with no model, and the caches as the run has left them"
+    what = f"random {SIDE} x {SIDE} crops as float32, with no model, and caches that the run has warmed"
     say("loader", f"{images / elapsed_s:,.0f} images/s ({what})")
 
 
