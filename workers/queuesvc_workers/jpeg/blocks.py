@@ -4,46 +4,55 @@ A lane runs until its MCU ends or it meets a long symbol. Entries may come from 
 lane's position is checked before each MCU. Between calls, all coefficients are zero.
 """
 
-from llvmlite import ir
-
 from queuesvc._types import Array
 from queuesvc_workers.jit import inline, kernel
-from queuesvc_workers.jpeg.idct import inverse_dct
+from queuesvc_workers.jpeg.idct import to_2x2, to_4x4, to_8x8, to_level
 from queuesvc_workers.jpeg.layout import (
     DECODE_LANES,
     LANE_COEFFICIENTS,
     MCU_ENDED,
     PARKED,
     PLANE_MARGIN,
+    STALL,
     STALLED,
     STEPS,
     Work,
 )
-from queuesvc_workers.jpeg.machine import Fields, lowered, lowest_bit, stalled_lanes, trailing_zeros, unsigned, window
+from queuesvc_workers.jpeg.machine import (
+    Fields,
+    is_spent,
+    leading,
+    lowered,
+    lowest_bit,
+    marked_window,
+    position,
+    stalled_lanes,
+    unsigned,
+)
 from queuesvc_workers.jpeg.tables import read_symbol, slot_of
-from queuesvc_workers.kernels.vectors import I16, I64, Memory, Value
-
-_I128 = ir.IntType(128)
+from queuesvc_workers.kernels.vectors import I16, Memory, Value
 
 
 @lowered
 def _round(w: Fields, stream: Memory) -> Value:
     """Decode a coefficient in each step of each lane. Tells if any stalled."""
     lanes = range(DECODE_LANES)
-    windows = [window(stream, (w.bit + lane).load()) | 1 for lane in lanes]
+    windows = [marked_window(stream, (w.bit + lane).load()) for lane in lanes]
     states = [(w.state + lane).load() for lane in lanes]
-    for _ in range(STEPS):
+    for step in range(STEPS):
         for lane in lanes:
             table = unsigned(w.decode_table + states[lane])
+            if step == STEPS - 1:
+                table = table.like(STALL).where(is_spent(windows[lane]), table)
             entry = table + windows[lane].shift_unsigned(table & 63)
             states[lane] = unsigned(w.decode_next + states[lane]) + unsigned(w.advance + entry)
-            product = windows[lane].to(_I128, unsigned=True) * (w.factor + entry).load().to(_I128, unsigned=True)
-            windows[lane] = product.to(I64)
-            value = product.shift_unsigned(64).to(I16) + (w.bias + entry).load()
+            bits = unsigned(w.bits + entry)
+            value = leading(windows[lane], bits).to(I16) + (w.bias + entry).load()
+            windows[lane] <<= bits
             (w.coefficients + lane * LANE_COEFFICIENTS + unsigned(w.place + states[lane])).store(value)
     together = states[0].like(0)
     for lane in lanes:
-        (w.bit + lane).store((w.bit + lane).load() + trailing_zeros(windows[lane]))
+        (w.bit + lane).store(position(windows[lane], (w.bit + lane).load()))
         (w.state + lane).store(states[lane])
         together |= states[lane]
     return together & STALLED
@@ -64,11 +73,21 @@ def _finish_mcu(w: Work, lane: int, planes: Array, row: int, column: int) -> Non
         at, component = lane * LANE_COEFFICIENTS + 64 * block, w.component_of[block]
         dc = w.dc[4 * lane + component]
         w.dc[4 * lane + component] = dc + w.coefficients[at]
+        size = w.block_size[component]
+        to = w.origin[block] + row * w.row_step[block] + column * w.column_step[block]
         if column < 0:
             _clear(w, at)
+        elif size == 8:
+            to_8x8(w, at, component, dc, planes, to)
+        elif size == 4:
+            to_4x4(w, at, component, dc, planes, to)
+        elif size == 2:
+            to_2x2(w, at, component, dc, planes, to)
         else:
-            to = w.origin[block] + row * w.row_step[block] + column * w.column_step[block]
-            inverse_dct(w, at, component, dc, planes, to, w.stride[component])
+            # At this size libjpeg repeats chroma that is halved in one direction, and does not smooth it.
+            twin = (w.wide - 1 + (w.tall - 1) * w.stride[component]) if component else 0
+            planes[to] = planes[to + twin] = to_level(w, component, w.dc[4 * lane + component])
+            _clear(w, at)
 
 
 @lowered
@@ -76,18 +95,21 @@ def _clear(w: Fields, at: Value) -> None:
     (w.coefficients + at).store(at.like(0).to(I16).splat(64))
 
 
-@inline
+@kernel
 def _lay_out_planes(w: Work, rows: int, columns: int) -> None:
+    size, width, height, luma_blocks = w.side, w.side * w.wide, w.side * w.tall, w.wide * w.tall
     start = PLANE_MARGIN
     for component in range(w.components):
-        wide, tall = (1, 1) if component else (w.wide, w.tall)
-        stride = 8 * wide * columns + 2 * PLANE_MARGIN
-        w.plane_at[component], w.stride[component] = start, stride
-        for i in range(wide * tall):
-            block = w.wide * w.tall + component - 1 if component else i
-            w.origin[block] = start + 8 * (i // wide * stride + i % wide)
-            w.row_step[block], w.column_step[block] = 8 * tall * stride, 8 * wide
-        start += 8 * tall * rows * stride
+        if component == 1:
+            width, height = width >> w.half_width, height >> w.half_height
+            size = min(width, height)
+        stride = width * columns + 2 * PLANE_MARGIN
+        w.plane_at[component], w.stride[component], w.block_size[component] = start, stride, size
+        for i in range(1 if component else luma_blocks):
+            block = luma_blocks + component - 1 if component else i
+            w.origin[block] = start + size * ((i >> w.wide - 1) * stride + (i & w.wide - 1))
+            w.row_step[block], w.column_step[block] = height * stride, width
+        start += height * rows * stride
 
 
 def plane_bytes(rows: int, columns: int, mcu_height: int, mcu_width: int) -> int:

@@ -103,13 +103,13 @@ def _copy_gray(planes: Memory, luma: Value, out: Memory, to: Value, width: Value
 @inline
 def _extend_chroma(w: Work, planes: Array, rows: int, x0: int, left: int, right: int) -> None:
     """Repeat the outermost chroma samples where the box touches the picture's sides."""
-    last = (w.width - 1 - x0) // 2
+    last = (w.out_width - 1 - x0) // 2
     for component in range(1, 3):
         for row in range(rows):
             at = w.plane_at[component] + row * w.stride[component]
             if left == 0:
                 planes[at - 1] = planes[at]
-            if right == w.width:
+            if right == w.out_width:
                 planes[at + last + 1] = planes[at + last]
 
 
@@ -126,13 +126,14 @@ def to_pixels(
     width: int,
     channels: int,
 ) -> None:
-    """Convert a box, whose `left` is even, of planes that begin at the picture's pixel (y0, x0).
+    """Convert a box of planes that begin at the picture's pixel (y0, x0).
 
     Where chroma is at half size, the planes cover one more pixel on that side of the box, if the picture does.
+    If it is at half width, `left` is even.
     """
     w = work[0]
-    down, across = w.tall - 1, w.wide - 1
-    lowest = (min(top + height, w.height - 1) if down else top + height - 1) >> down
+    down, across = w.half_height, w.half_width
+    lowest = (min(top + height, w.out_height - 1) if down else top + height - 1) >> down
     if across:
         _extend_chroma(w, planes, lowest - (y0 >> down) + 1, x0, left, left + width)
     chroma = w.plane_at[1] - (y0 >> down) * w.stride[1] + ((left - x0) >> across)

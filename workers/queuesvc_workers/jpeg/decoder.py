@@ -7,7 +7,7 @@ from queuesvc._decoders import Patch
 from queuesvc._types import Array
 from queuesvc_workers.jpeg.blocks import decode_mcus, plane_bytes
 from queuesvc_workers.jpeg.colour import SPILL_BYTES, to_pixels
-from queuesvc_workers.jpeg.header import read_frame
+from queuesvc_workers.jpeg.header import choose_size, read_frame
 from queuesvc_workers.jpeg.layout import ENTRY, SKIP_LANES, STREAM_PADDING, WORK
 from queuesvc_workers.jpeg.scan import SPARE_BLOCKS, find_entries
 from queuesvc_workers.jpeg.stream import unstuff
@@ -39,26 +39,28 @@ class Decoder:
         self._streams, self._planes, self._pixels = (_Buffer(np.uint8) for _ in range(3))
         self._restart_lists, self._found, self._starts = (_Buffer(np.uint32) for _ in range(3))
         self._entries = _Buffer(ENTRY)
-        self.height = self.width = self.components = self.has_exif = 0
+        self.height = self.width = self.components = self.down = self.across = self.has_exif = 0
 
     def load(self, data: bytes, max_pixels: int) -> bool:
         """False if this is not a whole, regular file of a kind that the kernels decode."""
         work, array = self._work, np.frombuffer(data, np.uint8)
-        height, width, self.components, self._mcu_height, self._mcu_width, self.has_exif = read_frame(work, array)
-        if not 0 < height * width <= max_pixels or len(data) > _MAX_FILE_BYTES:
-            return False
-        self.height, self.width = height, width
-        self.down, self.across = -(-height // self._mcu_height), -(-width // self._mcu_width)
-        self._blocks = self.down * self.across * (self._mcu_height * self._mcu_width // 64 + self.components - 1)
-        if self._blocks > 4 * len(data):  # A block takes two bits at least.
+        pixels, self.components, self.down, self.across, self._blocks, self.has_exif = read_frame(work, array)
+        # A block takes two bits at least.
+        if not 0 < pixels <= max_pixels or not self._blocks // 4 <= len(data) <= _MAX_FILE_BYTES:
             return False
         self._stream = self._streams.at_least(len(data) + STREAM_PADDING)
         self._restarts = self._restart_lists.at_least(self.down * self.across + 1)
-        return build_tables(work, array) and unstuff(work, array, self._stream, self._restarts)
+        return build_tables(work, array) and unstuff(work, array, self._stream, self._restarts) and self.reduce(1)
+
+    def reduce(self, factor: int) -> bool:
+        """Divide the sides by 1, 2, 4 or 8. False if the kernels cannot decode the file at that size."""
+        sizes = choose_size(self._work, factor)
+        self.height, self.width, self._mcu_height, self._mcu_width, self._reach_y, self._reach_x = sizes
+        return not self._reach_x or self.width > 4  # libjpeg does not smooth chroma that is only two samples wide.
 
     def rows_for(self, bottom: int) -> int:
         """How many rows of MCUs the pixels above `bottom` depend on."""
-        return min((bottom - 1 + self._mcu_height // 16) // self._mcu_height + 1, self.down)
+        return min((bottom - 1 + self._reach_y) // self._mcu_height + 1, self.down)
 
     def find_entries(self, rows: int) -> Array | None:
         """The entry of every MCU in the first `rows` rows, until the next call. None if the stream is irregular."""
@@ -77,13 +79,13 @@ class Decoder:
         """
         mcu_height, mcu_width = self._mcu_height, self._mcu_width
         # Chroma at half size is smoothed with its neighbour's, one pixel further out.
-        row, end_row = max(top - mcu_height // 16, 0) // mcu_height, self.rows_for(top + height)
-        column = max(left - mcu_width // 16, 0) // mcu_width
-        end_column = min((left + width - 1 + mcu_width // 16) // mcu_width + 1, self.across)
+        row, end_row = max(top - self._reach_y, 0) // mcu_height, self.rows_for(top + height)
+        column = max(left - self._reach_x, 0) // mcu_width
+        end_column = min((left + width - 1 + self._reach_x) // mcu_width + 1, self.across)
         planes = self._planes.at_least(plane_bytes(end_row - row, end_column - column, mcu_height, mcu_width))
         if not decode_mcus(self._work, self._stream, entries, spacing, planes, row, column, end_row, end_column):
             return None
-        left, width = left & -2, width + (left & 1)
+        left, width = left - (left & self._reach_x), width + (left & self._reach_x)
         out = self._pixels.at_least(height * width * channels + SPILL_BYTES)
         to_pixels(self._work, planes, row * mcu_height, column * mcu_width, out, top, left, height, width, channels)
         return Patch(np.ndarray((height, width, channels), np.uint8, out), top, left)

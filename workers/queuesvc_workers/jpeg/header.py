@@ -92,7 +92,6 @@ def _read_geometry(w: Work, data: Array, frame: int) -> bool:
         luma, blue, red = data[frame + 6], data[frame + 9], data[frame + 12]
         fine = not w.maybe_rgb and luma != _RED_ID and luma != blue and blue != red and red != luma
         fine &= max(w.wide, w.tall) <= 2 and data[frame + 10] == 0x11 and data[frame + 13] == 0x11
-        fine &= w.wide == 1 or w.width > 4  # libjpeg does not smooth chroma that is only two samples wide.
     w.blocks = w.wide * w.tall + w.components - 1
     w.across, w.down = -(-w.width // (8 * w.wide)), -(-w.height // (8 * w.tall))
     return fine
@@ -115,7 +114,7 @@ def _read_component(w: Work, data: Array, component: int, in_frame: int, in_scan
 
 @kernel
 def read_frame(work: Array, data: Array) -> tuple[int, int, int, int, int, int]:
-    """Height, width, components, an MCU's height and width, and whether there is EXIF. All 0 if it is declined."""
+    """Pixels, components, MCUs down and across, blocks, and whether there is EXIF. All 0 if it is declined."""
     w, declined = work[0], (0, 0, 0, 0, 0, 0)
     w.interval = w.has_exif = w.maybe_rgb = 0
     for slot in range(SLOTS):
@@ -133,4 +132,18 @@ def read_frame(work: Array, data: Array) -> tuple[int, int, int, int, int, int]:
             return declined
     for block in range(w.blocks):
         w.component_of[block] = max(block + w.components - w.blocks, 0)
-    return w.height, w.width, w.components, 8 * w.tall, 8 * w.wide, w.has_exif
+    return w.height * w.width, w.components, w.down, w.across, w.down * w.across * w.blocks, w.has_exif
+
+
+@kernel
+def choose_size(work: Array, factor: int) -> tuple[int, int, int, int, int, int]:
+    """Decode at 1 / `factor` of the size. Gives the height and width of the picture and of an MCU, and whether chroma
+    must be smoothed to twice its height and its width.
+    """
+    w = work[0]
+    w.side = 8 // factor
+    w.out_height, w.out_width = (w.height * w.side + 7) >> 3, (w.width * w.side + 7) >> 3
+    # Where it can, libjpeg gives chroma a larger transform than luma and has no need to smooth it.
+    smooth = w.side == 8 or (w.side > 1 and w.wide != w.tall)
+    w.half_height, w.half_width = smooth * (w.tall - 1), smooth * (w.wide - 1)
+    return w.out_height, w.out_width, w.side * w.tall, w.side * w.wide, w.half_height, w.half_width

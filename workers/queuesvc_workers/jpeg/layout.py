@@ -21,22 +21,26 @@ Work = Any
 MAX_BLOCKS = 6
 SKIP_LANES, DECODE_LANES = 5, 4
 STEPS = 4
-STEP_BITS = 56 // STEPS
-"""Of a 64-bit load, up to 7 bits come before the lane's position and one marks how far it has been shifted."""
+STEP_BITS = 18
+"""A load gives 56 bits or more, so three steps are sure to fit. A fourth is taken only if this many are left."""
 
 ENDED, STALLED, BLOCK_STATES = 64, 128, 256
 PARKED = MAX_BLOCKS * BLOCK_STATES
 """A lane with nothing to do. It reads no bits."""
-MCU_ENDED = PARKED + STALLED
+MCU_ENDED = PARKED + ENDED + STALLED
 STATES = PARKED + BLOCK_STATES
 
 SLOTS = 8
 """A file's Huffman tables: four for DC, then four for AC."""
 AC_SLOT = 4
-DC_BITS, AC_BITS, RUN_BITS = 9, 11, 11
-"""How many bits index a table of DC symbols, of AC symbols, and of runs of AC symbols."""
-SLOT_ENTRIES = (1 << AC_BITS) + (1 << RUN_BITS) + 256
-_ENTRIES = SLOTS * SLOT_ENTRIES + 128
+DC_BITS, AC_BITS = 9, 11
+"""How many bits index a table."""
+SLOT_ENTRIES = 2 * ((1 << AC_BITS) + 128)
+"""A table of single symbols, and for AC one of runs of them."""
+WAIT = SLOTS * SLOT_ENTRIES + 63
+STALL = WAIT + 64
+"""Tables that read no bits. The first leaves the state as it is."""
+_ENTRIES = STALL + 65
 
 NOWHERE = MAX_BLOCKS * 64
 """Where a waiting lane stores its coefficients."""
@@ -71,7 +75,8 @@ _LANE_FIELDS = [
     ("dc", "i8", 4 * DECODE_LANES),
 ]
 _PLANES = [
-    *((name, "i8", 3) for name in ("plane_at", "stride")),
+    *((name, "i8") for name in ("side", "out_height", "out_width", "half_height", "half_width")),
+    *((name, "i8", 3) for name in ("plane_at", "stride", "block_size")),
     *((name, "i8", MAX_BLOCKS) for name in ("origin", "row_step", "column_step")),
 ]
 _PIECES = [(name, "i8", MAX_PIECES) for name in ("first", "end", "ahead", "cursor", "running")]
@@ -87,7 +92,6 @@ _TABLES = [
     ("limit", "i4", SLOTS * 16),
     ("symbol_offset", "i4", SLOTS * 16),
     ("definition", "u1", SLOTS * (16 + 256)),
-    ("factor", "u2", _ENTRIES),
     ("bias", "i2", _ENTRIES),
     ("bits", "u1", _ENTRIES),
     ("code_bits", "u1", _ENTRIES),

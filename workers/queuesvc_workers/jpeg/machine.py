@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from queuesvc_workers.jpeg.layout import LANES, STALLED, WORK
-from queuesvc_workers.kernels.vectors import I8, I64, Memory, Value
+from queuesvc_workers.jpeg.layout import LANES, STALLED, STEP_BITS, WORK
+from queuesvc_workers.kernels.vectors import F32, I8, I64, Memory, Value
 
 
 class Fields:
@@ -54,6 +54,27 @@ def window(stream: Memory, bit: Value) -> Value:
     return Value(word.builder, word.builder.bswap(word.code)) << (bit & 7)
 
 
+def marked_window(stream: Memory, bit: Value) -> Value:
+    """A `window` with a 1 after its last true bit, which shows how far it is shifted."""
+    word = (stream + bit.shift_unsigned(3)).view(I64).load()
+    return (Value(word.builder, word.builder.bswap(word.code)) | 1) << (bit & 7)
+
+
+def position(marked: Value, loaded_at: Value) -> Value:
+    """The bit that a marked window has been shifted to."""
+    return (loaded_at & -8) + trailing_zeros(marked)
+
+
+def is_spent(marked: Value) -> Value:
+    """Whether too few bits are left for a step."""
+    return (marked << STEP_BITS).equals(0)
+
+
+def leading(bits: Value, count: Value) -> Value:
+    """The number in the first `count` bits of a window. Meaningless if that is none."""
+    return bits.shift_unsigned((count.like(0) - count) & 63)
+
+
 def trailing_zeros(value: Value) -> Value:
     """Of a number that is not zero."""
     return Value(value.builder, value.builder.cttz(value.code, ir.IntType(1)(1)))
@@ -65,12 +86,20 @@ def lane_mask(condition: Value) -> Value:
     return Value(condition.builder, mask).to(I64, unsigned=True)
 
 
+def sealed(vector: Value) -> Value:
+    """The same vector, hidden from the optimiser, which would merge cheap shuffles around it into costly ones."""
+    builder, floats = vector.builder, vector.view(F32).code
+    kind = ir.FunctionType(floats.type, [floats.type])
+    fence = cgutils.get_or_insert_function(builder.module, kind, f"llvm.arithmetic.fence.v{floats.type.count}f32")
+    return Value(builder, builder.call(fence, [floats])).view(vector.element)
+
+
 def narrow(first: Value, second: Value, low: int, high: int) -> Value:
     """Saturate two vectors to lanes of half the width. Each 16 bytes hold 8 from the first, then 8 from the second."""
     group = 128 // first.element.width
     starts = (start + side for start in range(0, first.lanes, group) for side in (0, first.lanes))
-    both = first.pick((start + i for start in starts for i in range(group)), second)
-    return both.clip(low, high).to(ir.IntType(first.element.width // 2))
+    both = sealed(first).pick((start + i for start in starts for i in range(group)), sealed(second))
+    return sealed(both.clip(low, high).to(ir.IntType(first.element.width // 2)))
 
 
 @lowered

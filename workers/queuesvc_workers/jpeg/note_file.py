@@ -55,23 +55,21 @@ class NoteFile:
         except OSError:
             return b""
 
-    def has_room(self, index: int, nbytes: int) -> bool:
-        """Whether to make a note of this size. The folder is asked for room now and then, and not for each note."""
-        if self._refused or nbytes >> _LENGTH_BITS:
+    def has_room(self, nbytes: int) -> bool:
+        """Whether to add a note of this size. The folder is asked for room now and then, and not for each note."""
+        if self._refused or nbytes >> _LENGTH_BITS or max(self._size, self._notes_at) + nbytes > self._limit_bytes:
             return False
         try:
-            if max(self._size, self._notes_at) + nbytes > self._limit_bytes:
-                return self._appender >= 0 and nbytes <= self._slot(index)[1]
             if nbytes > self._granted:
                 self._ask_for_room(nbytes)
         except OSError:
             self._refused = True
         return not self._refused
 
-    def write(self, index: int, note: bytes) -> bool:
-        """After `has_room`. The record's old note gives up its place if that is large enough."""
+    def write(self, index: int, note: bytes, in_place: bool) -> bool:
+        """Over the record's old note, or after `has_room` at the end."""
         try:
-            offset, length = self._slot(index)
+            offset, length = self._slot(index) if in_place else (0, 0)
             if len(note) <= length:
                 os.pwrite(self._fd, note, offset)
             else:

@@ -61,6 +61,11 @@ def _checksum(subject: Subject, body: bytes) -> bytes:
     return google_crc32c.extend(google_crc32c.value(subject.data), body).to_bytes(_CHECKSUM_BYTES, "little")
 
 
+def is_about(note: bytes, record: int) -> bool:
+    """Whether this is a note of that record, current or not. A damaged slot may lead to another's."""
+    return len(note) >= _ENTRIES_AT and _HEAD.unpack_from(note, _CHECKSUM_BYTES)[0] == record
+
+
 def pack(subject: Subject, entries: Array) -> bytes:
     """From the entries of all MCUs."""
     spacing = subject.spacing()

@@ -56,7 +56,8 @@ class JpegPictures:
         taken = decoder.load(data, self.limits.max_image_pixels)
         if taken and (options.min_side or (options.exif and decoder.has_exif)):
             header = read_header(data, self.limits)
-            taken, orientation = header.reduction(options.min_side) == 1, header.orientation if options.exif else 1
+            taken = decoder.reduce(header.reduction(options.min_side))
+            orientation = header.orientation if options.exif else 1
         if not taken:
             self.counters["jpeg_fallbacks"] += 1
             return None
@@ -76,13 +77,17 @@ class JpegPictures:
             self.counters["entry_hits"] += 1
             return noted
         self.counters["entry_misses"] += 1
-        if note is None or not file.has_room(subject.record, subject.note_bytes(subject.spacing())):
+        if note is None:
+            return None
+        size = subject.note_bytes(subject.spacing())
+        in_place = size <= len(note) and notes.is_about(note, subject.record)
+        if not (in_place or file.has_room(size)):
             return None
         entries = self.decoder.find_entries(subject.down)
         if entries is None:
             return None
         note = notes.pack(subject, entries)
-        if file.write(subject.record, note):
+        if file.write(subject.record, note, in_place):
             self.counters["entry_bytes"] += len(note)
         return entries, 1
 

@@ -25,11 +25,23 @@ from queuesvc_workers.jpeg.layout import (
     SKIP_LANES,
     STALLED,
     STEPS,
+    WAIT,
     Work,
 )
-from queuesvc_workers.jpeg.machine import Fields, lowered, lowest_bit, stalled_lanes, trailing_zeros, unsigned, window
-from queuesvc_workers.jpeg.tables import peek, read_symbol, slot_of, symbol_table
-from queuesvc_workers.kernels.vectors import I32, Memory, Value, loop
+from queuesvc_workers.jpeg.machine import (
+    Fields,
+    is_spent,
+    leading,
+    lowered,
+    lowest_bit,
+    marked_window,
+    position,
+    stalled_lanes,
+    unsigned,
+    window,
+)
+from queuesvc_workers.jpeg.tables import read_symbol, slot_of, symbol_table
+from queuesvc_workers.kernels.vectors import I32, I64, Memory, Value, loop
 
 _TURN_ROUNDS = 32
 _SMALLEST_PIECE_BITS = 3000
@@ -38,23 +50,27 @@ SPARE_BLOCKS = 1024
 _MCU_BITS = 6 * 64 * 32
 """More than any MCU takes, so that a pass which reads this many finds one."""
 _NONE = -1
+_LONG = 1 << 20
+"""In place of a value: the symbol is not in the table."""
 
 
 @lowered
 def _round(w: Fields, stream: Memory, found: Memory) -> Value:
     """A lane that ends its block waits out the round, so a round finds one start at most. Tells if any stalled."""
     lanes = range(SKIP_LANES)
-    windows = [window(stream, (w.bit + lane).load()) | 1 for lane in lanes]
+    windows = [marked_window(stream, (w.bit + lane).load()) for lane in lanes]
     states = [(w.state + lane).load() for lane in lanes]
-    for _ in range(STEPS):
+    for step in range(STEPS):
         for lane in lanes:
             table = unsigned(w.skip_table + states[lane])
+            if step == STEPS - 1:
+                table = table.like(WAIT).where(is_spent(windows[lane]), table)
             entry = table + windows[lane].shift_unsigned(table & 63)
             states[lane] += unsigned(w.advance + entry)
             windows[lane] <<= unsigned(w.bits + entry)
     together = states[0].like(0)
     for lane in lanes:
-        bit, count = (w.bit + lane).load() + trailing_zeros(windows[lane]), (w.count + lane).load()
+        bit, count = position(windows[lane], (w.bit + lane).load()), (w.count + lane).load()
         (w.bit + lane).store(bit)
         (found + count).store(bit.to(I32))
         (w.count + lane).store(count + (states[lane] & ENDED).shift_unsigned(6))
@@ -136,8 +152,8 @@ def _period(w: Work) -> int:
 
 
 @kernel
-def _read_pieces(w: Work, stream: Array, found: Array, begin: int, stop: int) -> bool:
-    """Read from an MCU's start to beyond `stop`. False if there are far more blocks than the frame has."""
+def _read_pieces(w: Work, stream: Array, found: Array, begin: int, stop: int) -> None:
+    """Read from an MCU's start to beyond `stop`. A lane that runs out of room cuts its piece short."""
     share, period = len(found) // SKIP_LANES, _period(w)
     pieces = busy = max(min((stop - begin) // _SMALLEST_PIECE_BITS, SKIP_LANES), 1)
     for lane in range(SKIP_LANES):
@@ -149,20 +165,18 @@ def _read_pieces(w: Work, stream: Array, found: Array, begin: int, stop: int) ->
         _turn(w, stream, found)
         for lane in range(SKIP_LANES):
             piece = w.job[lane]
-            if w.count[lane] + _TURN_ROUNDS + 2 > (lane + 1) * share:
-                return False
             if piece != _NONE:
                 w.end[piece] = w.count[lane]
                 joined = _has_joined(w, found, piece, period)
-                if joined or w.bit[lane] > stop:
+                full = w.count[lane] + _TURN_ROUNDS + 2 > (lane + 1) * share
+                if joined or full or w.bit[lane] > stop:
                     w.running[piece], w.ahead[piece] = 0, w.ahead[piece] if joined else _NONE
                     _park(w, lane)
                     busy -= 1
                     slowest, left = _furthest_from_done(w, found, stop)
-                    if left > 2 * _SMALLEST_PIECE_BITS and pieces < MAX_PIECES:
+                    if left > 2 * _SMALLEST_PIECE_BITS and pieces < MAX_PIECES and not full:
                         _start_piece(w, found, lane, pieces, w.bit[slowest] + left // 2, w.job[slowest])
                         pieces, busy = pieces + 1, busy + 1
-    return True
 
 
 @lowered
@@ -178,16 +192,15 @@ def _find_by_guessing(w: Work, stream: Array, found: Array, starts: Array, mcus:
         # The rest of the picture is taken to be evenly dense. If it is not, another pass goes further.
         begin, left = np.int64(starts[known * w.blocks]), w.across * w.down - known
         stop = min(begin + (w.stream_bits - begin) * (mcus - known + left // 32) // left + _MCU_BITS, w.stream_bits)
-        if not _read_pieces(w, stream, found, begin, stop):
-            return False
+        _read_pieces(w, stream, found, begin, stop)
         count, piece, at = known * w.blocks, 0, w.first[0]
-        while piece != _NONE:
+        while piece != _NONE and count < mcus * w.blocks:
             size = min(w.end[piece] - at, mcus * w.blocks + 1 - count)
             _copy(found, at, starts, count, size)
             count += size - 1
             at, piece = w.cursor[piece], w.ahead[piece]
-        known = count // w.blocks
-        if starts[known * w.blocks] > w.stream_bits or (known < mcus and stop == w.stream_bits):
+        known, before = count // w.blocks, known
+        if known == before or starts[known * w.blocks] > w.stream_bits:
             return False
     return True
 
@@ -220,12 +233,12 @@ def _find_by_restarts(w: Work, stream: Array, restarts: Array, found: Array, sta
     return True
 
 
-@inline
-def _dc_difference(w: Work, stream: Array, bit: int, slot: int) -> int:
-    entry = symbol_table(slot & (AC_SLOT - 1)) + peek(stream, bit, DC_BITS)
-    if w.advance[entry] == STALLED:
-        return read_symbol(w, stream, bit, slot)[2]
-    return peek(stream, bit, w.bits[entry]) + w.bias[entry]
+@lowered
+def _short_dc(w: Fields, stream: Memory, starts: Memory, block: Value, table: Value) -> Value:
+    ahead = window(stream, unsigned(starts + block))
+    entry = table + ahead.shift_unsigned(64 - DC_BITS)
+    bits = unsigned(w.bits + entry)
+    return (leading(ahead, bits) + (w.bias + entry).load().to(I64)).where(bits > 0, _LONG)
 
 
 @kernel
@@ -243,14 +256,24 @@ def find_entries(
         regular = _find_by_guessing(w, stream, found, starts, mcus)
     if not regular:
         return False
-    blocks, restart = w.blocks, 0
+
+    # A closure, as Numba would count references to arrays that are passed to an `inline` function.
+    def difference(block: int, slot: int) -> int:
+        value = _short_dc(w, stream, starts, block, symbol_table(slot & (AC_SLOT - 1)))
+        return read_symbol(w, stream, np.int64(starts[block]), slot)[2] if value == _LONG else value
+
+    luma_slot, blue_slot, red_slot, luma_blocks = w.dc_slot[0], w.dc_slot[1], w.dc_slot[2], w.wide * w.tall
+    block = restart = luma = blue = red = 0
     for mcu in range(mcus):
         if mcu == restart:
-            w.dc[0] = w.dc[1] = w.dc[2] = 0
-            restart += w.interval
+            restart, luma, blue, red = restart + w.interval, 0, 0, 0
         entry = entries[mcu]
-        entry.bit, entry.dc[0], entry.dc[1], entry.dc[2] = starts[mcu * blocks], w.dc[0], w.dc[1], w.dc[2]
-        for block in range(blocks):
-            component = w.component_of[block]
-            w.dc[component] += _dc_difference(w, stream, np.int64(starts[mcu * blocks + block]), w.dc_slot[component])
+        entry.bit, entry.dc[0], entry.dc[1], entry.dc[2] = starts[block], luma, blue, red
+        for _ in range(luma_blocks):
+            luma += difference(block, luma_slot)
+            block += 1
+        if w.components == 3:
+            blue += difference(block, blue_slot)
+            red += difference(block + 1, red_slot)
+            block += 2
     return True

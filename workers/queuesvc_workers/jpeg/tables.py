@@ -1,8 +1,7 @@
 """Builds the Huffman machine's tables. Most photographs have tables of their own, so this must be quick too.
 
-An entry tells how many `bits` to drop and how far to `advance` the state. To decode, the window is multiplied by
-`factor`, which is 2 ** bits: the low half of the product is the next window, and the high half, the code and its extra
-bits, becomes the coefficient when `bias` is added. To skip, an entry may stand for a run of up to three symbols.
+An entry tells how many `bits` to drop and how far to `advance` the state. Those bits, a code and its extra bits, become
+the coefficient when `bias` is added. To skip, an entry may stand for a run of up to three symbols.
 
 A table is known by one number, the index of its first entry, which is placed so that its low six bits are also the
 shift that turns a window into an offset. Whatever a table holds, a step drops at most `STEP_BITS` bits.
@@ -21,19 +20,19 @@ from queuesvc_workers.jpeg.layout import (
     ENDED,
     MCU_ENDED,
     NOWHERE,
-    RUN_BITS,
     SLOT_ENTRIES,
     SLOTS,
+    STALL,
     STALLED,
     STATES,
     STEP_BITS,
+    WAIT,
     Work,
 )
 from queuesvc_workers.jpeg.machine import Fields, lane_mask, lowered, trailing_zeros, unsigned, window
 from queuesvc_workers.kernels.vectors import I8, Memory, Value, loop
 
-_WAIT = SLOTS * SLOT_ENTRIES + 63
-"""A table of two entries that do nothing."""
+_TO_RUNS = SLOT_ENTRIES // 2
 _DEFINITION = 16 + 256
 _SIXTEEN_ZEROS = 0xF0
 _RUN_LEAD = 7
@@ -45,11 +44,6 @@ _NEVER = 64
 @inline
 def symbol_table(slot: int) -> int:
     return slot * SLOT_ENTRIES + 64 - (DC_BITS if slot < AC_SLOT else AC_BITS)
-
-
-@inline
-def _run_table(slot: int) -> int:
-    return slot * SLOT_ENTRIES + (1 << AC_BITS) + 128 - RUN_BITS
 
 
 @inline
@@ -93,7 +87,7 @@ def slot_of(w: Work, state: int) -> int:
 @lowered
 def _fill(w: Fields, at: Value, count: Value, bits: Value, code_bits: Value, advance: Value, bias: Value) -> None:
     """Set `count` entries, and spoil up to 15 after them."""
-    values = {"bits": bits, "code_bits": code_bits, "advance": advance, "bias": bias, "factor": bits.like(1) << bits}
+    values = {"bits": bits, "code_bits": code_bits, "advance": advance, "bias": bias}
     for i in loop(count, 16):
         for name, value in values.items():
             field = getattr(w, name)
@@ -101,19 +95,35 @@ def _fill(w: Fields, at: Value, count: Value, bits: Value, code_bits: Value, adv
 
 
 @lowered
-def _fill_runs(w: Fields, symbols: Value, runs: Value) -> None:
-    """Join up to three symbols in each entry. Only the last one's extra bits may lie beyond the index."""
-    for index in loop(runs.like(1 << RUN_BITS)):
-        entry = symbols + (index << AC_BITS >> RUN_BITS)
-        bits, advance = unsigned(w.bits + entry), unsigned(w.advance + entry)
+def _join_symbols(w: Fields, symbols: Value, start: Value, distinct: Value, span: Value) -> None:
+    """Make the runs that begin with one code. After the first `distinct`, they differ only in its extra bits."""
+    runs = symbols + _TO_RUNS + start
+    first_bits, first_advance = unsigned(w.bits + (symbols + start)), unsigned(w.advance + (symbols + start))
+    for i in loop(distinct):
+        bits, advance = first_bits, first_advance
         for _ in range(2):
-            entry = symbols + ((index << bits << AC_BITS >> RUN_BITS) & (1 << AC_BITS) - 1)
+            entry = symbols + ((start + i << bits) & (1 << AC_BITS) - 1)
             more_bits, more_advance = bits + unsigned(w.bits + entry), advance + unsigned(w.advance + entry)
-            fits = bits + unsigned(w.code_bits + entry) < RUN_BITS + 1
-            fits &= (more_bits < STEP_BITS + 1) & (advance < _RUN_LEAD + 1)
+            # Only the last symbol's extra bits may lie beyond the index. Any excess makes this negative.
+            room = bits.like(AC_BITS) - bits - unsigned(w.code_bits + entry)
+            fits = (room | bits.like(STEP_BITS) - more_bits | bits.like(_RUN_LEAD) - advance) >= 0
             bits, advance = more_bits.where(fits, bits), more_advance.at_most(ENDED).where(fits, advance)
-        (w.bits + (runs + index)).store(bits.to(I8))
-        (w.advance + (runs + index)).store(advance.to(I8))
+        (w.bits + (runs + i)).store(bits.to(I8))
+        (w.advance + (runs + i)).store(advance.to(I8))
+    for i in loop(span - distinct, 16):
+        for field in (w.bits, w.advance):
+            (field + (runs + distinct + i)).store((field + (runs + (i & distinct - 1))).load(16))
+
+
+@inline
+def _build_runs(w: Work, symbols: int) -> None:
+    start = 0
+    while start < 1 << AC_BITS:
+        entry = symbols + start
+        span = 1 << max(AC_BITS - w.code_bits[entry], 0)
+        open_bits = 0 if w.advance[entry] > _RUN_LEAD else AC_BITS - w.bits[entry]
+        _join_symbols(w, symbols, start, min(1 << max(open_bits, 4), span), span)
+        start += span
 
 
 @kernel
@@ -145,7 +155,7 @@ def _build(w: Work, slot: int) -> bool:
         code <<= 1
     _fill(w, table + filled, (1 << width) - filled, 0, _NEVER, STALLED, 0)
     if slot >= AC_SLOT:
-        _fill_runs(w, table, _run_table(slot))
+        _build_runs(w, table)
     return True
 
 
@@ -167,9 +177,10 @@ def _define(w: Work, data: Array, slot: int) -> bool:
 @inline
 def _wire_states(w: Work) -> None:
     """Give each state its tables, the state that it stands for in the next step, and its last coefficient's place."""
-    _fill(w, _WAIT, 2, 0, _NEVER, 0, 0)
+    _fill(w, WAIT, 2, 0, _NEVER, 0, 0)
+    _fill(w, STALL, 2, 0, _NEVER, STALLED, 0)
     for state in range(STATES):
-        w.skip_table[state] = w.decode_table[state] = _WAIT
+        w.skip_table[state] = w.decode_table[state] = WAIT
         w.skip_next[state] = w.decode_next[state] = state
         w.place[state] = NOWHERE
     for block in range(w.blocks):
@@ -179,14 +190,14 @@ def _wire_states(w: Work) -> None:
         w.skip_table[start] = w.decode_table[start] = symbol_table(dc)
         for k in range(1, ENDED):
             w.decode_table[start + k] = symbol_table(ac)
-            w.skip_table[start + k] = _run_table(ac) if k + _RUN_LEAD < ENDED else symbol_table(ac)
+            w.skip_table[start + k] = symbol_table(ac) + (_TO_RUNS if k + _RUN_LEAD < ENDED else 0)
             w.place[start + k] = 64 * block + POSITIONS[k - 1]
         for state in range(start + ENDED, start + STALLED):
             # libjpeg too puts a coefficient that overshoots its block last. An end-of-block stores its 0 there.
             w.place[state] = 64 * block + POSITIONS[63]
             w.skip_next[state] = following * BLOCK_STATES
-            w.decode_next[state] = following * BLOCK_STATES if following else MCU_ENDED
-            w.decode_table[state] = next_dc if following else _WAIT
+            w.decode_next[state] = following * BLOCK_STATES if following else MCU_ENDED - STALLED
+            w.decode_table[state] = next_dc if following else STALL
 
 
 @kernel
