@@ -1,17 +1,105 @@
 """`queuesvc status ADDRESS`."""
 
 import argparse
+import contextlib
 import json
+import os
+import queue
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
 
-from queuesvc._cli.options import add_client_arguments, client_from
+from queuesvc import _checks
+from queuesvc._cli.options import add_client_arguments
+from queuesvc._cli.status_screen import fitted, render
+from queuesvc._client.client import connect
+from queuesvc._errors import ConfigError, Error, Unavailable
+from queuesvc._types import Plain
+from queuesvc._wire.transport import DEFAULT_ADDRESS
+
+_RETRY_S = 0.5
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+_OWN_SCREEN, _USERS_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
+
+News = tuple[str, Plain | Error]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_client_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON, one line for each daemon")
+    parser.add_argument("--watch", action="store_true", help="go on until interrupted, also through restarts")
+    parser.add_argument("--interval-s", metavar="SECONDS", type=float, default=1.0, help="of --watch (default: 1)")
 
 
 def run(args: argparse.Namespace) -> int:
-    with client_from(args) as client:
-        print(json.dumps(client.status(), indent=None if args.json else 2))
-    return 0
+    _checks.seconds("--timeout-s", args.timeout_s)
+    args.interval_s = min(_checks.seconds("--interval-s", args.interval_s), threading.TIMEOUT_MAX / 2)
+    addresses = list(dict.fromkeys(args.address)) or [DEFAULT_ADDRESS]
+    # Each daemon is asked on a thread of its own, so that a silent one does not hold up the others.
+    news: queue.SimpleQueue[News] = queue.SimpleQueue()
+    for address in addresses:
+        threading.Thread(target=_ask, args=(address, args, news), daemon=True).start()
+    if args.watch:
+        _watch(addresses, args, news)
+    answers = dict(news.get() for _ in addresses)
+    errors = [answer for answer in answers.values() if isinstance(answer, Error)]
+    for error in errors:
+        if len(addresses) == 1 or isinstance(error, ConfigError):
+            raise error
+    _print({address: answers[address] for address in addresses}, args.json)
+    return 1 if errors else 0
+
+
+def _ask(address: str, args: argparse.Namespace, news: "queue.SimpleQueue[News]") -> None:
+    while True:
+        try:
+            with connect(address, timeout_s=args.timeout_s, keys=args.keys) as client:
+                answer: Plain | Error = client.status()
+                while args.watch:
+                    news.put((address, answer))
+                    time.sleep(args.interval_s)
+                    answer = client.status()
+        except Error as error:
+            answer = error
+        news.put((address, answer))
+        if not args.watch:
+            return
+        time.sleep(_RETRY_S)
+
+
+def _watch(addresses: list[str], args: argparse.Namespace, news: "queue.SimpleQueue[News]") -> None:
+    """Ends only by an exception, such as the user's interrupt."""
+    redraw = sys.stdout.isatty() and not args.json and os.environ.get("TERM") != "dumb"
+    latest: dict[str, Plain | Error] = dict.fromkeys(addresses, Unavailable("connecting"))
+    with _own_screen() if redraw else contextlib.nullcontext():
+        while True:
+            if redraw:
+                lines = fitted(list(map(render, latest, latest.values())), *shutil.get_terminal_size())
+                print(_HOME + f"{_CLEAR_LINE}\n".join(lines) + _CLEAR_BELOW, end="", flush=True)
+            address, answer = news.get()
+            if isinstance(answer, ConfigError):
+                raise answer
+            latest[address] = answer
+            if not redraw:
+                _print({address: answer}, args.json, "" if args.json else time.strftime("\n%Y-%m-%d %H:%M:%S\n"))
+
+
+@contextlib.contextmanager
+def _own_screen() -> Iterator[None]:
+    print(_OWN_SCREEN, end="")
+    try:
+        yield
+    finally:
+        print(_USERS_SCREEN, end="", flush=True)
+
+
+def _print(answers: dict[str, Plain | Error], as_json: bool, heading: str = "") -> None:
+    if as_json:
+        plain = [{"address": at, "error": str(it)} if isinstance(it, Error) else it for at, it in answers.items()]
+        text = "\n".join(map(json.dumps, plain))
+    else:
+        text = "\n\n".join("\n".join(render(address, answer)) for address, answer in answers.items())
+    encoding = sys.stdout.encoding or "utf-8"
+    print(heading + text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -60,7 +60,7 @@ def judge(signs: Signs) -> Verdict:
     if not waits:
         return Verdict(
             "trainer",
-            f"trainers hardly wait and workers are {signs.load:.0%} busy: the data keeps up, and training sets the pace",
+            f"trainers hardly wait and workers are {signs.load:.0%} busy: the data keeps up, so training sets the pace",
         )
     who = "trainers wait" if len(waits) == len(active) else f"{len(waits)} of {len(active)} trainers must wait"
     bottleneck, cause = _at_the_workers(signs) if signs.load >= _FULL else _elsewhere(signs)

@@ -1,0 +1,120 @@
+"""`queuesvc preview SOURCE_OR_ADDRESS -o FILE.png`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from queuesvc import _checks
+from queuesvc._cli import preview_inputs as inputs
+from queuesvc._cli.options import add_source_arguments
+from queuesvc._client.stream import Stream
+from queuesvc._core.lattice import Lattice
+from queuesvc._core.samplers import check_sampler, group_of
+from queuesvc._core.schedule import TAILS, Schedule
+from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc._preview.grid import draw_grid, png_bytes, title_of
+from queuesvc._preview.steps import position_of_step
+from queuesvc._preview.tiles import fetch_tiles
+from queuesvc._text import printable
+from queuesvc._types import Plain
+
+_USUAL_ROWS, _MOST_ROWS = 32, 2048
+_IN_A_STATE = ("seed", "shuffle", "sampler")
+_AS_GIVEN = ("control", "rank", "world_size", "tail", "epochs", "on_error", "evaluation")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SOURCE_OR_ADDRESS [-o FILE.png] [options]"
+    parser.epilog = "In place of SOURCE, give a running daemon's address. A token is read from QUEUESVC_TOKEN."
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE.png", type=Path, default=Path("preview.png"), help="default: preview.png")
+    add("--json", action="store_true", help="print each row's position, index, key and label")
+    add = parser.add_argument_group("which batch").add_argument
+    add("--position", metavar="N", type=int, help="where the stream stands (default: 0, or the state's)")
+    add("--state", metavar="FILE", type=Path, help="JSON of state_dict(): dataset, seed, shuffle, sampler, position")
+    add("--step", metavar="N", type=int, default=0, help="batches from there: 0 is the next, and -1 the one before")
+    add = parser.add_argument_group("the trainer's stream").add_argument
+    add("--dataset", metavar="NAME", help="default: train, or the only one")
+    add("--batch-size", metavar="N", type=int, help=f"default: {_USUAL_ROWS}")
+    add("--recipe", metavar="NAME|JSON", help="a name or a list of steps (default: the dataset's)")
+    add("--size", metavar="N|HxW", help="default: the dataset's")
+    add("--evaluation", action="store_true", help="use the evaluation form of the recipe")
+    add("--control", metavar="FLAGS", type=int, default=0, help="control flags for every sample (default: 0)")
+    add("--seed", metavar="N", type=int, help="default: 0")
+    add("--no-shuffle", dest="shuffle", action="store_const", const=False, help="take the records in order")
+    add("--sampler", metavar="KIND|JSON", help='such as balanced, or {"kind": "window", "size": 1000}')
+    add("--indices", metavar="FILE", type=Path, help="the subset: a .npy file, a JSON list, or a number a line")
+    add("--rank", metavar="N", type=int, default=0, help="default: 0")
+    add("--world-size", metavar="N", type=int, default=1, help="default: 1")
+    add("--tail", choices=TAILS, default="wrap", help="default: wrap; a torch Loader uses even, or drop")
+    add("--epochs", metavar="N", type=int, help="default: endless")
+    add("--on-error", choices=("mask", "substitute"), default="mask", help="default: mask, which shows bad records")
+    add = parser.add_argument_group("how to reach a daemon").add_argument
+    add("--keys", metavar="DIR", help="the folder of CURVE keys")
+    add("--timeout-s", metavar="SECONDS", type=float, default=10.0, help="silence to bear (default: 10)")
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_output(args.output)
+    state = inputs.read_state(args.state) if args.state else {}
+    options = _stream_options(args, state)
+    with inputs.client_for(args, options) as client:
+        dataset = client.describe(args.dataset or state.get("dataset"))
+        try:
+            tiles = fetch_tiles(client, dataset, options, lambda stream: _move(stream, args, options, state))
+        except OutOfRange as error:
+            raise ConfigError(f"there is no such batch: {error}") from None
+    title = title_of(dataset.name, tiles) + f", seed {options.get('seed', 0)}"
+    title += f", rank {args.rank} of {args.world_size}" * (args.world_size > 1)
+    try:
+        args.output.write_bytes(png_bytes(draw_grid(tiles, title)))
+    except OSError as error:
+        raise ConfigError(f"cannot write {str(args.output)!r}: {error.strerror}") from None
+    if args.json:
+        print(json.dumps({"dataset": dataset.name, "rows": [tile.facts() for tile in tiles]}))
+    else:
+        print(printable(f"wrote {args.output}: {title}"))
+    return 0
+
+
+def _check_output(path: Path) -> None:
+    """Before the dataset is indexed, which can take minutes."""
+    if path.suffix.lower() != ".png" and not path.is_char_device():
+        raise ConfigError(f"the grid is a PNG, so -o must end in .png, not {str(path)!r}")
+    if not path.parent.is_dir():
+        raise ConfigError(f"cannot write {str(path)!r}: there is no folder {str(path.parent)!r}")
+
+
+def _stream_options(args: argparse.Namespace, state: Plain) -> Plain:
+    """A flag beats the state, which then refuses the stream by naming the difference."""
+    if args.step and args.batch_size is None:
+        raise ConfigError("--step needs the trainer's --batch-size, and its --world-size and --tail if it set them")
+    if state.get("indices") and args.indices is None:
+        raise ConfigError("the state is of a subset, and holds only a digest of it; give the subset with --indices")
+    given = {
+        "seed": args.seed,
+        "shuffle": args.shuffle,
+        "sampler": inputs.name_or_json("--sampler", args.sampler),
+        "recipe": inputs.name_or_json("--recipe", args.recipe),
+        "size": None if args.size is None else inputs.read_size(args.size),
+        "indices": args.indices and inputs.read_indices(args.indices),
+    }
+    options = {name: state[name] for name in _IN_A_STATE if name in state}
+    options |= {name: value for name, value in given.items() if value is not None}
+    group = group_of(check_sampler(options.get("sampler")))
+    rows = max(_USUAL_ROWS // group, 1) * group if args.batch_size is None else args.batch_size
+    options["batch_size"] = _checks.integer("--batch-size", rows, 1, _MOST_ROWS)
+    return options | {name: getattr(args, name) for name in _AS_GIVEN}
+
+
+def _move(stream: Stream, args: argparse.Namespace, options: Plain, state: Plain) -> None:
+    if state:
+        stream.load_state_dict(state)
+    origin = stream.position if args.position is None else _checks.integer("--position", args.position)
+    lattice = Lattice(args.world_size, group_of(check_sampler(options.get("sampler"))))
+    schedule = Schedule(stream.epoch_size, args.epochs, args.tail, args.rank, lattice)
+    position = position_of_step(schedule, stream.batch_size, origin, args.step)
+    if position % lattice.group:
+        raise ConfigError(f"--position {position} is not a multiple of people x images ({lattice.group})")
+    stream.load_state_dict(stream.state_dict() | {"position": position})

@@ -1,0 +1,101 @@
+"""What `queuesvc preview` reads: a state, a subset, and a daemon or the data for one."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from queuesvc import _checks, _system
+from queuesvc._cli.options import config_from, options_from
+from queuesvc._client.client import Client, connect
+from queuesvc._errors import ConfigError
+from queuesvc._options import OPTIONS, flag_of
+from queuesvc._serve import serve
+from queuesvc._types import Array, Plain
+from queuesvc._wire.transport import write_keys
+
+_ADDRESS = re.compile(r"(tcp|ipc)://.*|(\[[\w:.%]+\]|[\w.-]+):\d+")
+_WORKERS = 2
+
+
+def read_state(path: Path) -> Plain:
+    hint = "write it with json.dump(stream.state_dict(), file)"
+    try:
+        state = json.loads(_bytes_of(path))
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ConfigError(f"{str(path)!r} is not JSON ({error}); {hint}") from None
+    if not isinstance(state, dict) or not {"version", "position"} <= state.keys():
+        raise ConfigError(f"{str(path)!r} is not a stream's state; {hint}")
+    return state
+
+
+def read_indices(path: Path) -> Array:
+    data = _bytes_of(path)
+    try:
+        if data.startswith(b"\x93NUMPY"):
+            values = np.load(io.BytesIO(data), allow_pickle=False)
+        else:
+            text = data.decode(json.detect_encoding(data)).strip().removeprefix("[").removesuffix("]")
+            values = [int(word) for word in text.replace(",", " ").split()]
+    except (ValueError, EOFError) as error:
+        raise ConfigError(f"{str(path)!r} must be a .npy file or a list of integers: {error}") from None
+    return _checks.record_indices(repr(str(path)), values)
+
+
+def read_size(text: str) -> Any:
+    return OPTIONS["size"].read("--size", text)
+
+
+def name_or_json(flag: str, text: str | None) -> Any:
+    if text is None or not text.lstrip().startswith(("[", "{")):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{flag} must be a name or JSON: {error}") from None
+
+
+@contextlib.contextmanager
+def client_for(args: argparse.Namespace, stream_options: Plain) -> Iterator[Client]:
+    """A private daemon takes a recipe's name and the size out of `stream_options`, as `serve` would take its flags."""
+    options = options_from(args)
+    if args.source is None and "python" not in options:
+        raise ConfigError("there is nothing to preview: give a data path, a .toml file or a daemon's address")
+    with contextlib.ExitStack() as stack:
+        if args.source and _ADDRESS.fullmatch(args.source) and not os.path.exists(args.source):
+            for name in options:
+                raise ConfigError(f"{flag_of(name)} is for a data path; a running daemon has its own configuration")
+            address, access = args.source, {"keys": args.keys}
+        else:
+            if not isinstance(stream_options.get("recipe"), list):
+                options |= {name: stream_options.pop(name, None) for name in ("recipe", "size")}
+            address, access = _start_private(args, options, stack)
+        yield stack.enter_context(connect(address, timeout_s=args.timeout_s, **access))
+
+
+def _start_private(args: argparse.Namespace, options: Plain, stack: contextlib.ExitStack) -> tuple[str, Plain]:
+    """The file and the variables may be those of a daemon that is running, whose ports and keys are its own."""
+    config = config_from(args)
+    access: Plain = {"token": secrets.token_hex(16)}
+    if config.keys:
+        access["keys"] = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="queuesvc-")))
+        write_keys(access["keys"])
+    own = {"bind": "tcp://127.0.0.1:0", "http": config.http and "127.0.0.1:0", "cache": 0, "log_level": "error"}
+    own["workers"] = min(_WORKERS, _system.usable_cpus())
+    return stack.enter_context(serve(args.source, **own | options | access)).address, access
+
+
+def _bytes_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {str(path)!r}: {error.strerror}") from None

@@ -1,0 +1,85 @@
+"""Fits names into a width, in whichever of the system's fonts has their letters."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from PIL import ImageFont
+
+from queuesvc._text import printable
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+SIZE = 13
+_FILES = (
+    "DejaVuSans.ttf",
+    "NotoSans-Regular.ttf",
+    "Arial Unicode.ttf",
+    "arial.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "wqy-microhei.ttc",
+    "DroidSansFallbackFull.ttf",
+    "msyh.ttc",
+)
+_IN_NO_FONT = "\U0010ffff"
+_MOST_CHARACTERS = 300
+_CUT = "..."
+
+
+class Lines(NamedTuple):
+    texts: list[str]
+    font: Font
+
+
+def fit(text: str, width: float, most_lines: int = 1, keep_end: bool = False) -> Lines:
+    """Letters that no font has are spelt as escapes, for a row of empty boxes would name nothing."""
+    text = printable(text[-_MOST_CHARACTERS:] if keep_end else text[:_MOST_CHARACTERS])
+    font = next((font for font in _fonts() if all(_has(font, c) for c in text)), None)
+    font = font or max(_fonts(), key=lambda font: sum(_has(font, c) for c in text))
+    letters = [c if _has(font, c) else ascii(c)[1:-1] for c in text]
+    lines = _wrap(letters, width, font)
+    if len(lines) > most_lines:
+        # Wrapped from the end that is kept, with room for the mark on every line.
+        step = -1 if keep_end else 1
+        kept = _wrap(letters[::step], width - font.getlength(_CUT), font)[:most_lines]
+        lines = [line[::step] for line in [*kept[:-1], [*kept[-1], _CUT]]][::step]
+    return Lines(["".join(line) for line in lines], font)
+
+
+def _wrap(letters: list[str], width: float, font: Font) -> list[list[str]]:
+    lines: list[list[str]] = [[]]
+    used = 0.0
+    for letter in letters:
+        if lines[-1] and used + _width(font, letter) > width:
+            lines.append([])
+            used = 0.0
+        lines[-1].append(letter)
+        used += _width(font, letter)
+    return lines
+
+
+def _fonts() -> Iterator[Font]:
+    """Lazily, for each name that is missing costs a walk through the system's font folders."""
+    return filter(None, map(_font, (*_FILES, None)))
+
+
+@functools.cache
+def _font(name: str | None) -> Font | None:
+    if name is None:
+        return ImageFont.load_default(SIZE)
+    with contextlib.suppress(OSError, ImportError):
+        return ImageFont.truetype(name, SIZE)
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _width(font: Font, letter: str) -> float:
+    return font.getlength(letter)
+
+
+@functools.lru_cache(maxsize=4096)
+def _has(font: Font, letter: str) -> bool:
+    if letter.isascii():
+        return True
+    return isinstance(font, ImageFont.FreeTypeFont) and bytes(font.getmask(letter)) != bytes(font.getmask(_IN_NO_FONT))
