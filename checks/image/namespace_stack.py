@@ -36,8 +36,6 @@ class _Container:
         stack.callback(run, *buildah(), "rm", self._name)
         stack.callback(self._kill)
         self._process = None
-        # `compose config` prints a literal dollar sign doubled, as the file has it.
-        self._words = [word.replace("$$", "$") for word in service["command"]]
         self._root = Path(run(*buildah(), "mount", self._name).strip())
         self._created = time.time()
         self._mounts = {volume["target"]: self._volume(volume) for volume in service["volumes"]}
@@ -70,8 +68,10 @@ class _Container:
         return ["ip", "netns", "exec", self._namespace, *buildah(), "run", *options, self._name, "--", *words]
 
     def start(self):
+        # `compose config` prints a literal dollar sign doubled, as the file has it.
+        words = [word.replace("$$", "$") for word in self._service["command"]]
         with self._log.open("w") as log:
-            command = self._command([*self._entrypoint, *self._words])
+            command = self._command([*self._entrypoint, *words])
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def execute(self, *words):
@@ -95,10 +95,7 @@ class _Container:
 
     def stop(self):
         """SIGTERM to the container's first process alone, as an engine does. Returns its exit code."""
-        inside = psutil.Process(self._process.pid).children(recursive=True)
-        # The first word has become an interpreter and a full path.
-        arguments = self._words[1:]
-        next(process for process in inside if process.cmdline()[-len(arguments) :] == arguments).terminate()
+        self._inside()[0].terminate()
         code = self._process.wait(_seconds(self._service["stop_grace_period"]))
         assert not run("ip", "netns", "pids", self._namespace).split(), "processes outlived the container's first"
         return code
@@ -109,13 +106,16 @@ class _Container:
         found = run("find", self._root, "-type", "f", "-newerct", f"@{self._created}", "-printf", r"/%P\n")
         return sorted(set(found.splitlines()) - placeholders)
 
+    def _inside(self):
+        """The container's processes, from the first down, without buildah's own."""
+        processes = psutil.Process(self._process.pid).children(recursive=True)
+        return [process for process in processes if "buildah" not in Path(process.exe()).name]
+
     def _kill(self):
         if self._process is not None and self._process.poll() is None:
-            # buildah's own processes are left to notice and tidy up.
-            for process in psutil.Process(self._process.pid).children(recursive=True):
+            for process in self._inside():
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    if "buildah" not in "".join(process.cmdline()[:1]):
-                        process.kill()
+                    process.kill()
             self._process.wait()
 
 
