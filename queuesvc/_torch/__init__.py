@@ -1,0 +1,1 @@
+"""What `queuesvc.torch` is made of."""

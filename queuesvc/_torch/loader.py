@@ -1,0 +1,226 @@
+"""`Loader`: a stream with the habits of a `DataLoader`."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import torch
+
+from queuesvc import _checks
+from queuesvc._client.client import Client, _rank_of
+from queuesvc._errors import Cancelled, ConfigError, Error
+from queuesvc._torch.batch import Batch
+from queuesvc._torch.dataset import Connection, Dataset
+from queuesvc._torch.progress import Progress, Start
+from queuesvc._torch.reader import Reader, Request
+from queuesvc._torch.transfer import checked_device
+from queuesvc._types import Plain
+
+_ABOUT_WORKERS = ("num_workers", "persistent_workers", "prefetch_factor")
+_INSTEAD = {
+    "collate_fn": "apply it to each batch in the loop, or pass dynamic_pad=True for samples that differ in size",
+    "generator": "pass seed",
+    "worker_init_fn": "the daemon seeds every sample by itself",
+    "batch_sampler": "pass batch_size, and sampler={'kind': ...} or indices",
+}
+
+
+class Loader:
+    """Gives one epoch of `(images, labels)` tensors for each iteration. Use it from one thread at a time.
+
+    `client` is a client, or an address as `connect` takes it. The options are those of `Client.stream`, but `layout`
+    defaults to NCHW, `rank` to "auto", and `shuffle` to False with `evaluation=True`. With a `device`, batches arrive
+    there, having crossed as uint8 where the recipe allows.
+    """
+
+    batch_sampler = None
+    _is_accelerate_prepared = True  # so that `Accelerator.prepare_data_loader` does not try to shard it again
+
+    def __init__(
+        self,
+        client: Client | str | Sequence[str],
+        dataset: str | None = None,
+        *,
+        batch_size: int,
+        device: torch.device | str | int | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        rank: int | str = "auto",
+        world_size: int | None = None,
+        **stream_options: Any,
+    ) -> None:
+        options = _stream_options(stream_options | {"batch_size": batch_size}, _checks.boolean("drop_last", drop_last))
+        device = None if device is None else checked_device(device)
+        self._request = Request(dataset, options, device, _checks.boolean("pin_memory", pin_memory))
+        self._rank, self._world_size = rank, world_size
+        self._connection = Connection(client)
+        self._opened: tuple[tuple[int, int, int], Reader] | None = None
+        self._closed = False
+        try:
+            stream = self._reader().stream
+            self.dataset = Dataset(self._connection, dataset, options.get("indices"))
+        except BaseException:
+            self.close()
+            raise
+        self._progress = Progress(stream.epoch_size, stream.position)
+        self._state = stream.state_dict()
+
+    @property
+    def batch_size(self) -> int:
+        return int(self._request.options["batch_size"])
+
+    @property
+    def drop_last(self) -> bool:
+        return self._request.options["tail"] == "drop"
+
+    @property
+    def sampler(self) -> "Sampler":
+        return Sampler(self)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch is in, or the number of epochs completed: where a resumed script goes on."""
+        return self._progress.position // self._progress.epoch_size
+
+    @property
+    def waited_s(self) -> float:
+        """Seconds that the trainer has spent waiting for the daemon."""
+        return self._opened[1].waited_s if self._opened else 0.0
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        return self._reader().stream.steps_per_epoch
+
+    def __iter__(self) -> "Loop":
+        return Loop(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next loop's epoch. It starts at its beginning, unless a state from within it was just loaded."""
+        self._progress.set_epoch(epoch)
+
+    def state_dict(self, after: Batch | None = None) -> Plain:
+        """A stream's checkpoint, which serves for every rank. It counts the batches that have been handed out.
+
+        A trainer that prefetches further names the last batch that it has really used as `after`.
+        """
+        if after is not None and not isinstance(after, Batch):
+            raise ConfigError(f"after must be a batch of this loader, not {type(after).__name__}")
+        position = self._progress.position if after is None else after.next_position
+        return copy.deepcopy(self._state) | {"position": position}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next loop go on from a checkpoint, at any batch size, world size or recipe."""
+        stream = self._reader().stream
+        stream.load_state_dict(state_dict)
+        self._progress.resume(stream.position)
+
+    def close(self) -> None:
+        """End the stream, and the connection if the loader made it. Dropping the loader does the same."""
+        self._closed = True
+        if self._opened is not None:
+            self._opened[1].close()
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> Plain:
+        return vars(self) | {"_opened": None}
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self.dataset.name!r} at position {self._progress.position}>"
+
+    def _ranks(self) -> tuple[int, int]:
+        """Looked up for each loop, since launchers often set up the process group after the loader is built."""
+        if self._rank == "auto" and torch.distributed.is_available() and torch.distributed.is_initialized():
+            world_size = torch.distributed.get_world_size() if self._world_size is None else self._world_size
+            return _rank_of(torch.distributed.get_rank(), world_size)
+        return _rank_of(self._rank, self._world_size)
+
+    def _reader(self) -> Reader:
+        rank, world_size = self._ranks()
+        key = os.getpid(), rank, world_size
+        if self._opened is None or self._opened[0] != key:
+            if self._closed:
+                raise Cancelled("the loader is closed")
+            self._opened = key, Reader(self._connection.client, self._request, rank, world_size)
+        return self._opened[1]
+
+
+class Sampler:
+    """`loader.sampler`: what scripts use of a `DistributedSampler`."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        """This rank's share of an epoch, rounded up."""
+        return -(-self._loader._progress.epoch_size // self._loader._ranks()[1])
+
+
+class Loop:
+    """One epoch, or the rest of one. It can go on after an error."""
+
+    _start: Start
+    _position: int
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._reader: Reader | None = None
+        self._ended = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Batch:
+        if self._ended:
+            raise StopIteration
+        progress = self._loader._progress
+        if self._reader is None:
+            # Not before now: Lightning makes iterators that it never uses, and calls `set_epoch` after making one.
+            self._reader, self._start = self._loader._reader(), progress.begin()
+            self._position = self._start.position
+        self._start.calls_left -= 1
+        end = (self._start.epoch + 1) * progress.epoch_size
+        step = self._reader.read(self._position, end)
+        if step is None:
+            self._ended, self._start.calls_left = True, 0
+            if self._position % progress.epoch_size:  # It was resumed in a tail that is dropped.
+                progress.position = end
+            raise StopIteration
+        outcome = step.result if isinstance(step.result, Error) else step.result()
+        self._position = progress.position = step.following
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+
+def _stream_options(given: Plain, drop_last: bool) -> Plain:
+    """The options of `Client.stream` that these arguments, some of them a `DataLoader`'s, stand for."""
+    for name, advice in _INSTEAD.items():
+        if given.get(name) is not None:
+            raise ConfigError(f"a Loader takes no {name}: {advice}")
+    if isinstance(given.get("sampler"), torch.utils.data.Sampler):
+        raise ConfigError(
+            f"a Loader takes no {type(given['sampler']).__name__}: it shuffles and shares records among ranks by "
+            "itself; for another order pass shuffle=False, indices, or sampler={'kind': ...}"
+        )
+    options = {"layout": "NCHW", "shuffle": not given.get("evaluation"), "tail": "drop" if drop_last else "even"}
+    options |= {name: value for name, value in given.items() if name not in (*_ABOUT_WORKERS, *_INSTEAD)}
+    if options["tail"] == "wrap":
+        raise ConfigError("a Loader's batches stay within their epoch; for tail='wrap' use client.stream")
+    if drop_last and options["tail"] != "drop":
+        raise ConfigError(f"drop_last=True means tail='drop', but tail is {options['tail']!r}; pass only one of them")
+    if options.get("indices") is not None:
+        options["indices"] = _checks.record_indices("indices", options["indices"])
+    return options

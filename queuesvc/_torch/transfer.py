@@ -1,0 +1,89 @@
+"""Takes batches to a device, or into pinned memory, on a thread of its own."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from queuesvc._errors import ConfigError
+from queuesvc._torch.batch import Batch, mapped, rows_of, with_rows
+
+Sent = Future[tuple[Batch, Any]]
+"""A batch on its way, and the CUDA event that marks its arrival."""
+
+
+def checked_device(device: Any) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(f"device must be such as 'cpu' or 'cuda:0', not {device!r}: {error}") from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ConfigError(f"device is '{device}', but PyTorch finds no CUDA device here; use 'cpu' or leave it out")
+    return device
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Turns uint8 NHWC into what the trainer asked for, bit for bit as the NumPy client does."""
+
+    dtype: torch.dtype
+    channels_first: bool
+
+    def __call__(self, batch: Batch) -> Batch:
+        rows = rows_of(batch)
+        images, scale, offset = batch.images, rows.scale, rows.offset
+        if self.channels_first and images.ndim == 4:
+            images, scale, offset = (tensor.permute(0, 3, 1, 2) for tensor in (images, scale, offset))
+        floats = torch.empty(images.shape, dtype=torch.float32, device=images.device).copy_(images)
+        # Two kernels: addcmul, or a compiled form, may round once and not twice.
+        floats.mul_(scale).add_(offset)
+        return with_rows(floats.to(self.dtype), batch.labels, replace(rows, scale=None, offset=None))
+
+
+class Transfer:
+    """Make it on the trainer's thread once training starts, for that thread's current CUDA device is read here."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        """With no device, batches are only pinned."""
+        self._device, self._side = device, None
+        self._thread = ThreadPoolExecutor(1, "queuesvc-transfer")
+        if device is None or device.type == "cuda":
+            index = torch.cuda.current_device() if device is None or device.index is None else device.index
+            # A new thread starts on device 0, where pinning would leave a context behind for every rank.
+            self._thread.submit(torch.cuda.set_device, index).result()
+            if device is not None:
+                self._device, self._side = torch.device("cuda", index), torch.cuda.Stream(index)
+
+    def send(self, batch: Batch, finish: Finish | None) -> Sent:
+        return self._thread.submit(self._move, batch, finish)
+
+    def receive(self, sent: Sent) -> Batch:
+        """The batch, safe to use on the caller's current CUDA stream."""
+        batch, arrival = sent.result()
+        if arrival is None:
+            return batch
+        current = torch.cuda.current_stream(self._device)
+        current.wait_event(arrival)
+
+        def lend(tensor: Tensor) -> Tensor:
+            # Or the side stream could reuse the memory while the trainer's kernels are still reading it.
+            tensor.record_stream(current)
+            return tensor
+
+        return mapped(batch, lend)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _move(self, batch: Batch, finish: Finish | None) -> tuple[Batch, Any]:
+        if self._device is None:
+            return batch.pin_memory(), None
+        if self._side is None:
+            batch = batch.to(self._device)
+            return finish(batch) if finish else batch, None
+        with torch.cuda.stream(self._side):
+            # PyTorch keeps pinned memory from reuse until the copy out of it is done.
+            batch = batch.pin_memory().to(self._device, non_blocking=True)
+            return finish(batch) if finish else batch, self._side.record_event()
