@@ -69,7 +69,7 @@ def _draw(folder: Path) -> None:
 
 def _serve_and_train(source: str | None, options: Plain) -> int:
     config, token = load_config(source, options), secrets.token_urlsafe()
-    with if_slow("for the daemon: a first run compiles its kernels, for a minute or so; later runs reuse them"):
+    with if_slow("for the daemon, which indexes the data and, on a first run only, compiles its kernels"):
         daemon = serve(source, bind="tcp://127.0.0.1:0", token=token, **options)
     with daemon:
         say(

@@ -1,6 +1,5 @@
 """The trainer's process: `python -m queuesvc._demo KEYS ADDRESS...`, with the token in its environment."""
 
-import itertools
 import logging
 import os
 import sys
@@ -11,26 +10,12 @@ from queuesvc._demo.console import if_slow
 from queuesvc._text import printable
 
 _PATIENCE_S = 600
-_MOST_WARNINGS = 5
-
-
-def _limit_warnings() -> None:
-    """Bad files are named as they are met, but a thousand of them must not bury the result."""
-    numbers = itertools.count(1)
-
-    def admit(record: logging.LogRecord) -> bool:
-        number = next(numbers)
-        if number == _MOST_WARNINGS + 1:
-            record.msg, record.args = "further warnings are not shown; `queuesvc check SOURCE` lists bad files", ()
-        return number <= _MOST_WARNINGS + 1
-
-    logging.getLogger("queuesvc").addFilter(admit)
 
 
 def main(keys: str, *addresses: str) -> int:
     _system.die_with_parent()
     _system.keep_freed_memory()
-    _limit_warnings()
+    logging.getLogger("queuesvc").setLevel(logging.ERROR)  # The daemon names each bad file already.
     try:
         with if_slow(f"for a daemon at {', '.join(addresses)}, for up to {_PATIENCE_S // 60} minutes"):
             client = connect(addresses, timeout_s=_PATIENCE_S, keys=keys or None)

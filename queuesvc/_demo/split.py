@@ -22,6 +22,7 @@ class Split:
     """The labels that take part, in ascending order. The model knows each by its place here."""
     classes_in_all: int
     trained: Array
+    """Small classes are repeated, until all are equal. The `balanced` sampler cannot serve every Python source."""
     held_out: Array
     """In shuffled order, so that any first part is a fair sample."""
     is_separate: bool
@@ -41,7 +42,8 @@ def choose(labels: Array, other_labels: Array | None = None) -> Split:
         held_out = [each[: min(len(each) // _ONE_IN, most_held_out)] for each in members]
         members = [each[len(held) :] for each, held in zip(members, held_out, strict=True)]
         is_separate = False
-    trained = np.sort(np.concatenate([each[:most_trained] for each in members]))
+    per_class = min(max(map(len, members)), most_trained)
+    trained = np.concatenate([np.resize(each, per_class) for each in members])
     return Split(classes, classes_in_all, trained, rng.permutation(np.concatenate(held_out)), is_separate)
 
 

@@ -13,7 +13,7 @@ from queuesvc._demo.split import MOST_TRAINED, NothingToLearn, Split, choose
 from queuesvc._types import Array, Plain
 
 _BATCH_SIZE, _MOST_STEPS, _MOST_EPOCHS, _PEAK_RATE = 32, 500, 100, 0.004
-_MOST_WAIT_S = 20.0  # On huge photographs or slow storage, the demo does less instead of taking longer.
+_MOST_WAIT_S = 10.0  # On huge photographs or slow storage, the demo does less instead of taking longer.
 _HELD_OUT_NAMES = ("val", "valid", "validation", "test")
 
 # No flip, for the pictures may be of digits. `standardize` suits bytes and floats on any scale alike.
@@ -26,7 +26,8 @@ _EVALUATION: list[Plain] = [_FIRST, {"op": "resize", "size": SIDE + 4}, {"op": "
 def run(client: Client) -> None:
     name, other = _datasets(client)
     try:
-        split = choose(client.labels(name), None if other is None else client.labels(other))
+        with if_slow("for the labels: a Python source without `targets` is read through to learn them"):
+            split = choose(client.labels(name), None if other is None else client.labels(other))
     except NothingToLearn as reason:
         size = client.describe(name).size
         say("data", f"{name!r} has {size:,} pictures")
@@ -37,7 +38,7 @@ def run(client: Client) -> None:
     held_out_name = other if other is not None and split.is_separate else name
     _introduce(split, name, held_out_name, client.describe(name).size)
     model = Model(len(split.classes))
-    with _open(client, name, split.trained, sampler={"kind": "balanced"}) as stream:
+    with _open(client, name, split.trained) as stream:
         _train(model, stream, split)
         _time_loader(stream)
     _evaluate(model, client, held_out_name, split)
@@ -56,16 +57,16 @@ def _introduce(split: Split, name: str, held_out_name: str, size: int) -> None:
     if len(split.classes) < split.classes_in_all:
         say("data", f"keeping to the {len(split.classes)} largest classes")
     held_out = f"{len(split.held_out):,} {f'of {held_out_name!r}' if split.is_separate else 'others'}"
-    say("data", f"learning from {len(split.trained):,}, and holding out {held_out}")
+    say("data", f"learning from {len(np.unique(split.trained)):,}, and holding out {held_out}")
 
 
 def _options(indices: Array) -> dict[str, Any]:
     return {"batch_size": _BATCH_SIZE, "indices": indices, "on_error": "mask", "max_errors": len(indices)}
 
 
-def _open(client: Client, name: str, indices: Array, **options: Any) -> Stream:
+def _open(client: Client, name: str, indices: Array) -> Stream:
     with if_slow("for the first batch: a recipe's kernels are compiled on its first use"):
-        stream = client.stream(name, recipe=_TRAINING, **_options(indices), **options)
+        stream = client.stream(name, recipe=_TRAINING, **_options(indices))
         next(stream)
     return stream
 
@@ -82,28 +83,33 @@ def _timed(batches: Iterator[Batch]) -> Iterator[tuple[Batch, float]]:
         asked = time.perf_counter()
 
 
-def _good_rows(batch: Batch, split: Split) -> tuple[Array, Array]:
+def _good_rows(batch: Batch, split: Split, bad: set[int]) -> tuple[Array, Array]:
+    """Images and the model's classes. Records that could not be used are added to `bad`."""
+    bad.update(batch.indices[~batch.valid].tolist())
     return batch.images[batch.valid], np.searchsorted(split.classes, batch.labels[batch.valid])
 
 
-def _require_some(images: int, which: str) -> None:
-    if not images:
+def _account(good: int, bad: set[int], which: str) -> None:
+    if not good:
         raise SampleError(f"none of the {which} could be used; `queuesvc check SOURCE` gives the reasons")
+    if bad:
+        say("data", f"left out {len(bad):,} of the {which} as bad; `queuesvc check SOURCE` gives the reasons")
 
 
 def _train(model: Model, stream: Stream, split: Split) -> None:
     steps = min(_MOST_STEPS, _MOST_EPOCHS * stream.steps_per_epoch)
+    bad: set[int] = set()
     began, seen, waited_s, losses = time.perf_counter(), 0, 0.0, []
     for step, (batch, waited_s) in zip(range(1, steps + 1), _timed(stream), strict=False):
         progress = min(max(step / steps, waited_s / _MOST_WAIT_S), 1)
-        images, labels = _good_rows(batch, split)
+        images, labels = _good_rows(batch, split, bad)
         if len(labels):
             losses.append(model.learn(images, labels, _PEAK_RATE * min(10 * progress, 1.01 - progress)))
             seen += len(labels)
         if step % (steps // 5) == 0 and losses:
             say("step", f"{step:>{len(str(steps))}} of {steps}: loss {np.mean(losses):.3f}")
             losses.clear()
-    _require_some(seen, "pictures")
+    _account(seen, bad, "training pictures")
     elapsed_s = time.perf_counter() - began
     share = f"the NumPy model took {1 - waited_s / elapsed_s:.0%} of the time"
     say("training", f"{seen / elapsed_s:,.0f} images/s ({share})")
@@ -114,22 +120,23 @@ def _time_loader(stream: Stream) -> None:
     for duration_s in (0.5, 1.5):
         began, images = time.perf_counter(), 0
         while (elapsed_s := time.perf_counter() - began) < duration_s:
-            images += int(stream.next_batch(8 * _BATCH_SIZE).valid.sum())
-    _require_some(images, "pictures")
+            images += int(stream.next_batch(2 * _BATCH_SIZE).valid.sum())
+    _account(images, set(), "pictures")
     what = f"random {SIDE} x {SIDE} crops as float32, with no model, and caches that the run has warmed"
     say("loader", f"{images / elapsed_s:,.0f} images/s ({what})")
 
 
 def _evaluate(model: Model, client: Client, name: str, split: Split) -> None:
+    bad: set[int] = set()
     right, counts = 0, np.zeros(len(split.classes), int)
     for batch, _ in _timed(iter(client.evaluate(name, recipe=_EVALUATION, **_options(split.held_out)))):
-        images, labels = _good_rows(batch, split)
+        images, labels = _good_rows(batch, split, bad)
         if len(labels):
             right += int((model.predict(images) == labels).sum())
             counts += np.bincount(labels, minlength=len(counts))
     total = int(counts.sum())
-    _require_some(total, "held-out pictures")
+    _account(total, bad, "held-out pictures")
     chance = f"chance is {1 / len(counts):.1%}"
-    if counts.max() > counts.min():
+    if counts.max() > 1.1 * counts.mean():
         chance += f", and always naming the largest class gives {counts.max() / total:.1%}"
     say("result", f"held-out accuracy {right / total:.1%} on {total:,} pictures; {chance}")

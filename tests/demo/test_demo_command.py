@@ -63,8 +63,21 @@ def test_it_waits_for_a_daemon_gives_the_token_uses_val_and_bears_bad_files(tmp_
             demo.terminate()
     assert demo.returncode == 0, errors
     assert "holding out 11 of 'val'" in output and "on 10 pictures" in output and accuracy(output) >= 90
-    assert errors.count("bad record") == 5 and "further warnings are not shown" in errors
+    assert re.search(r"left out 7 of the training .*left out 1 of the held-out", output, re.S)
     assert refused.returncode == 1 and refused.stderr.startswith("queuesvc: ") and "QUEUESVC_TOKEN" in refused.stderr
+
+
+def test_it_learns_from_a_python_source_behind_keys_whatever_its_file_binds(tmp_path):
+    (tmp_path / "ramps.py").write_text(
+        "import numpy as np\n"
+        "def make():\n"
+        "    return [(np.tile(np.linspace(0, 1, 20, dtype='f')[:: (-1) ** i], (20, 1)), i % 2) for i in range(11)]\n"
+    )
+    (tmp_path / "a.toml").write_text('keys = "k"\nbind = "tcp://0.0.0.0:1"\n[datasets.mine]\npython = "ramps:make"\n')
+    cli("keygen", tmp_path / "k")
+    done = cli("demo", tmp_path / "a.toml", "--workers", 1)
+    assert done.returncode == 0, done.stderr
+    assert accuracy(done.stdout) == 100
 
 
 def test_without_labels_it_says_so_and_still_times_the_loader(tmp_path):

@@ -54,7 +54,8 @@ class TestSplit:
         chosen = split.choose(labels)
         assert chosen.classes.tolist() == [7, 900] and not chosen.is_separate
         assert sorted(labels[chosen.held_out]) == [7] * 2 + [900] * 5
-        assert sorted([*chosen.trained, *chosen.held_out]) == [*range(10), *range(60, 85)]
+        assert sorted([*set(chosen.trained), *chosen.held_out]) == [*range(10), *range(60, 85)]
+        assert sorted(labels[chosen.trained]) == [7] * 20 + [900] * 20
 
     def test_another_dataset_is_held_out_only_if_it_has_every_class(self):
         labels = np.repeat([0, 1], 10)
