@@ -18,10 +18,10 @@ from queuesvc_workers.jpeg.layout import ENTRY
 LIMITS = Limits(max_image_pixels=300_000)
 ROUNDS = int(os.environ.get("QUEUESVC_TEST_FUZZ_ROUNDS", "400"))
 SEEDS = {
-    "4:4:4": lambda: saved(scene(90, 120), quality=95, subsampling=0, optimize=True),
-    "4:2:0": lambda: saved(scene(131, 150), quality=92),
+    "4:4:4": lambda: saved(scene(110, 120), quality=96, subsampling=0, optimize=True),
+    "4:2:0": lambda: saved(scene(131, 150), quality=96),
     "gray": lambda: saved(scene(60, 70), "L"),
-    "restarts": lambda: saved(scene(90, 120), quality=95, subsampling=1, restart_marker_blocks=5),
+    "restarts": lambda: saved(scene(110, 140), quality=96, subsampling=1, restart_marker_blocks=5),
     "long codes": lambda: invented(40, 50, (1, 2), 0),
 }
 

@@ -21,7 +21,7 @@ RECORDS = 12
 
 @pytest.fixture(scope="module")
 def files():
-    return [saved(scene(100, 140, seed), quality=95, subsampling=seed % 3) for seed in range(RECORDS)]
+    return [saved(scene(120, 160, seed), quality=95, subsampling=seed % 3) for seed in range(RECORDS)]
 
 
 def reader(path, identity="data", records=RECORDS, limit=2**30):
@@ -60,7 +60,7 @@ def test_a_worker_sees_the_notes_of_one_that_started_after_it(files, tmp_path):
 @pytest.mark.parametrize("kind", [{"subsampling": 0}, {"subsampling": 2}, {"mode": "L"}], ids=str)
 @pytest.mark.parametrize("interval", [0, 1, 5, 64])
 def test_entering_between_restarts(kind, interval, tmp_path):
-    data, pictures = saved(scene(200, 330), restart_marker_blocks=interval, **kind), reader(tmp_path)
+    data, pictures = saved(scene(240, 400), restart_marker_blocks=interval, **kind), reader(tmp_path)
     for _ in range(2):
         check_fast(pictures, data, stamp=STAMP, count=20)
     assert pictures.counters["entry_hits"] == 1

@@ -41,7 +41,8 @@ def test_real_photographs_with_and_without_notes(name, pictures, tmp_path):
             if picture := reader.open(data, DEFAULT, 0, index, (len(data), 1)):
                 check_picture(picture, plain, rng, count=1)
     assert noting.counters["jpeg_fallbacks"] <= len(paths) / 10
-    assert noting.counters["entry_hits"] == noting.counters["entry_misses"] > len(paths) / 4
+    assert noting.counters["entry_hits"] == noting.counters["entry_misses"]
+    assert noting.counters["entry_hits"] >= 0.95 * sum(path.stat().st_size > 15_000 for path in paths)
     assert noting.counters["entry_bytes"] < 0.07 * sum(path.stat().st_size for path in paths)
 
 

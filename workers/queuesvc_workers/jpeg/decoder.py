@@ -15,7 +15,7 @@ from queuesvc_workers.jpeg.tables import build_tables
 
 _MAX_FILE_BYTES = 2**28
 """The number of every bit must fit in an entry."""
-_KEPT_ITEMS = 2**22
+_KEPT_ITEMS = 2**24
 
 
 class _Buffer:

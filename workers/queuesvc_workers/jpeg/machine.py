@@ -1,8 +1,9 @@
 """What the JPEG kernels need beyond `kernels.vectors`: fields of a record, a result, and operations on bits."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -10,6 +11,9 @@ from numba.extending import intrinsic
 
 from queuesvc_workers.jpeg.layout import LANES, STALLED, STEP_BITS, WORK
 from queuesvc_workers.kernels.vectors import F32, I8, I64, Memory, Value
+
+as_int = cast(Callable[[Any], int], np.int64)
+"""In a kernel, `int` leaves an unsigned number unsigned, and each new type compiles its callee again."""
 
 
 class Fields:
@@ -19,7 +23,7 @@ class Fields:
         self._start = start
 
     def __getattr__(self, name: str) -> Memory:
-        kind, offset = (WORK.fields or {})[name][:2]
+        kind, offset = cast(Any, WORK.fields)[name][:2]
         return (self._start + offset).view(ir.IntType(8 * kind.base.itemsize))
 
 

@@ -27,7 +27,7 @@ _ENTRIES_AT = _CHECKSUM_BYTES + _HEAD.size
 _U64 = 2**64 - 1
 
 _BYTES_BETWEEN_ENTRIES = 192
-_SMALLEST_FILE_BYTES = 6000
+_SMALLEST_FILE_BYTES = 10_000
 """Below this, finding the entries again costs no more than reading them."""
 _LARGEST_SHARE = 0.08
 

@@ -12,8 +12,6 @@ Each lane writes to its own equal share of `found`. Between two turns, every lan
 turn and to be inside the stream.
 """
 
-import numpy as np
-
 from queuesvc._types import Array
 from queuesvc_workers.jit import inline, kernel
 from queuesvc_workers.jpeg.layout import (
@@ -30,6 +28,7 @@ from queuesvc_workers.jpeg.layout import (
 )
 from queuesvc_workers.jpeg.machine import (
     Fields,
+    as_int,
     is_spent,
     leading,
     lowered,
@@ -190,7 +189,7 @@ def _find_by_guessing(w: Work, stream: Array, found: Array, starts: Array, mcus:
     known = starts[0] = 0
     while known < mcus:
         # The rest of the picture is taken to be evenly dense. If it is not, another pass goes further.
-        begin, left = np.int64(starts[known * w.blocks]), w.across * w.down - known
+        begin, left = as_int(starts[known * w.blocks]), w.across * w.down - known
         stop = min(begin + (w.stream_bits - begin) * (mcus - known + left // 32) // left + _MCU_BITS, w.stream_bits)
         _read_pieces(w, stream, found, begin, stop)
         count, piece, at = known * w.blocks, 0, w.first[0]
@@ -227,7 +226,7 @@ def _find_by_restarts(w: Work, stream: Array, restarts: Array, found: Array, sta
                     return False
             if w.job[lane] == _NONE and begun < intervals:
                 w.count[lane] = first
-                _start(w, found, lane, begun, np.int64(restarts[begun]))
+                _start(w, found, lane, begun, as_int(restarts[begun]))
                 begun += 1
         _turn(w, stream, found)
     return True
@@ -260,7 +259,7 @@ def find_entries(
     # A closure, as Numba would count references to arrays that are passed to an `inline` function.
     def difference(block: int, slot: int) -> int:
         value = _short_dc(w, stream, starts, block, symbol_table(slot & (AC_SLOT - 1)))
-        return read_symbol(w, stream, np.int64(starts[block]), slot)[2] if value == _LONG else value
+        return read_symbol(w, stream, as_int(starts[block]), slot)[2] if value == _LONG else value
 
     luma_slot, blue_slot, red_slot, luma_blocks = w.dc_slot[0], w.dc_slot[1], w.dc_slot[2], w.wide * w.tall
     block = restart = luma = blue = red = 0

@@ -7,8 +7,6 @@ A table is known by one number, the index of its first entry, which is placed so
 shift that turns a window into an offset. Whatever a table holds, a step drops at most `STEP_BITS` bits.
 """
 
-import numpy as np
-
 from queuesvc._types import Array
 from queuesvc_workers.jit import inline, kernel
 from queuesvc_workers.jpeg.idct import POSITIONS
@@ -29,7 +27,7 @@ from queuesvc_workers.jpeg.layout import (
     WAIT,
     Work,
 )
-from queuesvc_workers.jpeg.machine import Fields, lane_mask, lowered, trailing_zeros, unsigned, window
+from queuesvc_workers.jpeg.machine import Fields, as_int, lane_mask, lowered, trailing_zeros, unsigned, window
 from queuesvc_workers.kernels.vectors import I8, Memory, Value, loop
 
 _TO_RUNS = SLOT_ENTRIES // 2
@@ -138,7 +136,7 @@ def _build(w: Work, slot: int) -> bool:
         w.symbol_offset[slot * 16 + length - 1] = at - code
         w.limit[slot * 16 + length - 1] = (code + count) << (16 - length)
         for _ in range(count):
-            symbol = np.int64(w.definition[at])
+            symbol = as_int(w.definition[at])
             if slot < AC_SLOT and symbol > 15:
                 return False
             size, advance = _meaning(slot, symbol)
