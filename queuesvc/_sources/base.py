@@ -62,6 +62,12 @@ class Source(Protocol):
     def runs_user_code(self) -> bool:
         """Whether `read` calls the user's Python. If so it runs on the main thread, seeded for the position."""
 
+    def prepare(self) -> None:
+        """Do whatever slow work must come before the first `read`. Only workers call it."""
+
+    def files(self) -> Array | None:
+        """A number for each record, equal for records of one file. None where each has a file to itself."""
+
     def keys(self, indices: Array) -> list[str]: ...
 
     def find(self, keys: Sequence[str]) -> Array:

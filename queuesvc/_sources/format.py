@@ -69,6 +69,10 @@ class Reader(abc.ABC):
     def read_block(self, indices: Array) -> Array | None:
         return None
 
+    def files(self) -> Array | None:
+        """As `Source.files`."""
+        return None
+
 
 class Format(abc.ABC):
     name: ClassVar[str]

@@ -85,6 +85,12 @@ class IndexedSource:
         if "kept_fd" in plain:
             self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
+    def prepare(self) -> None:
+        """Nothing is slow here."""
+
+    def files(self) -> Array | None:
+        return self._reader.files()
+
     def keys(self, indices: Array) -> list[str]:
         return self._table.keys.take(np.asarray(indices, np.int64))
 

@@ -178,6 +178,9 @@ class PythonSource:
             return record._replace(label=self._renumber[record.label])
         return record
 
+    def files(self) -> None:
+        return None
+
     def keys(self, indices: Array) -> list[str]:
         return [str(index) for index in np.asarray(indices).tolist()]
 

@@ -153,6 +153,9 @@ class _RowsReader(Reader):
     def stamp(self, index: int) -> Stamp:
         return self._shards[self._arrays[bisect.bisect_right(self._starts, index) - 1].shard].check()
 
+    def files(self) -> Array:
+        return np.repeat([array.shard for array in self._arrays], np.diff(self._starts))
+
     def read_block(self, indices: Array) -> Array | None:
         if not self._allowed:
             return None  # each record is then refused by name

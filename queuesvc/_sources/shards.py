@@ -7,7 +7,6 @@ import os
 import shutil
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -15,7 +14,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from queuesvc._cache_folder import CacheFolder
-from queuesvc._errors import BadRecord, ConfigError, DataLoss
+from queuesvc._errors import BadRecord, ConfigError
 from queuesvc._sources.base import Stamp
 from queuesvc._storage import Storage, is_remote
 from queuesvc._storage.base import raw
@@ -133,24 +132,6 @@ class _ShardFile(io.RawIOBase):
 def verbatim(file: BinaryIO) -> Iterator[bytes]:
     while piece := file.read(_PIECE_BYTES):
         yield piece
-
-
-def inflate(file: BinaryIO) -> Iterator[bytes]:
-    """Unpacks gzip or zlib data, of any number of members, a bounded piece at a time."""
-    inflater = None
-    for piece in verbatim(file):
-        # Tape-era tools pad the last member with zeros.
-        while piece := piece if inflater else piece.lstrip(b"\0"):
-            inflater = inflater or zlib.decompressobj(zlib.MAX_WBITS | 32)
-            try:
-                yield inflater.decompress(piece, 8 * _PIECE_BYTES)
-            except zlib.error as error:
-                raise DataLoss(f"its compressed data is damaged ({error})") from None
-            piece, inflater = (inflater.unused_data, None) if inflater.eof else (inflater.unconsumed_tail, inflater)
-    if inflater:
-        yield inflater.flush()
-        if not inflater.eof:
-            raise DataLoss("its compressed data is cut short")
 
 
 class Copies:

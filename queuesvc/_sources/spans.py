@@ -6,6 +6,7 @@ from queuesvc._errors import BadRecord
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import Access, Reader, Table
 from queuesvc._sources.shards import Shard
+from queuesvc._types import Array
 
 NOWHERE = -1
 """The offset of a record that has no image."""
@@ -28,3 +29,6 @@ class SpanReader(Reader):
 
     def stamp(self, index: int) -> Stamp:
         return self.place(index)[0].check()
+
+    def files(self) -> Array:
+        return self._numbers

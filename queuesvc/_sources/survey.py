@@ -113,7 +113,7 @@ class Survey:
     def add_shard(self, name: str, unpack: Unpack | None = None, *, mapped: bool = False) -> Shard:
         """A file that readers will find in `Access.shards`, at its `number`.
 
-        With `unpack`, such as `shards.inflate`, the shard is what that makes of the file, written out once.
+        With `unpack`, such as a decompressor, the shard is what that makes of the file, written out once.
         With `mapped`, `Shard.map` works: a remote file is then copied.
         """
         shard = self.open(name)

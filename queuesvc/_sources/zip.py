@@ -16,6 +16,7 @@ from queuesvc._sources.shards import Shard
 from queuesvc._sources.survey import Listing, Survey, is_image
 from queuesvc._sources.tree import Tree
 from queuesvc._storage.base import raw, tree
+from queuesvc._types import Array
 
 _HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
@@ -151,3 +152,6 @@ class _ZipReader(Reader):
 
     def stamp(self, index: int) -> Stamp:
         return self._shards[self._places[0][index]].check()
+
+    def files(self) -> Array:
+        return np.asarray(self._places[0])

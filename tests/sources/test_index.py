@@ -13,6 +13,7 @@ import pytest
 
 from queuesvc._cache_folder import CacheFolder
 from queuesvc._errors import DataLoss
+from queuesvc._formats import streams
 from queuesvc._limits import Limits
 from queuesvc._sources import index_file, shards
 from queuesvc._sources.columns import Texts
@@ -148,16 +149,20 @@ def survey(opener, root):
     assert opener.saved("inflated") == []
 
 
+def gunzip(file):
+    return streams.chunks(streams.Inflated(file, "GZIP", "bad.gz"))
+
+
 def test_inflating_takes_any_members_and_names_damage(survey, root):
     data = np.random.default_rng(0).bytes(1_500_000) + bytes(20_000_000)
     packed = gzip.compress(data, 1)
-    (root / "two.gz").write_bytes(packed + zlib.compress(b"end") + bytes(100))
-    shard = survey.add_shard("two.gz", shards.inflate, mapped=True)
+    (root / "two.gz").write_bytes(packed + gzip.compress(b"end") + bytes(100))
+    shard = survey.add_shard("two.gz", gunzip, mapped=True)
     assert shard.read(0, 10**9) == shard.map().tobytes() == shard.open().read() == data + b"end"
-    for damaged, message in ((packed[:-9], "cut short"), (packed[:-5] + b"xxxxx", "damaged")):
+    for damaged, message in ((packed[:-9], "cut short"), (packed[:-5] + b"xxxxx", "not valid GZIP")):
         (root / "bad.gz").write_bytes(damaged)
         with pytest.raises(DataLoss, match=rf"bad\.gz.*{message}"):
-            survey.add_shard("bad.gz", shards.inflate)
+            survey.add_shard("bad.gz", gunzip)
 
 
 def test_inflating_goes_on_elsewhere_when_the_cache_folder_fills(survey, opener, monkeypatch):
