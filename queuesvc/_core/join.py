@@ -249,14 +249,8 @@ class Join:
             demand = min(waiting, key=lambda other: other.recent_worker_s)
             self._share(demand)
             request = demand.unplanned()
-            if request is None or not self._has_credit(demand, self._slot_size(demand.job, self._rows_for(request))):
-                waiting.remove(demand)
-                continue
-            rows = self._rows_for(request)
-            indices, controls = request.chosen(rows)
-            if indices is None and rows:
-                indices = self.blocks.dequeue_many(request.lane, request.planned, rows)
-            if indices is None:
+            indices, controls = (None, None) if request is None else self._next_records(demand, request)
+            if request is None or indices is None:
                 waiting.remove(demand)
                 continue
             worker = self._free_worker(demand.job)
@@ -272,6 +266,15 @@ class Join:
             self._claim(demand, request, chunk)
             demand.recent_worker_s += len(chunk.indices) * (demand.job.workload.row_s or CHUNK_S)
             self._assign(worker, chunk, actions)
+
+    def _next_records(self, demand: Demand, request: Request) -> tuple[Array | None, Array | None]:
+        """The indices and controls of the request's next chunk. No indices means that it must wait."""
+        rows = self._rows_for(request)
+        if not rows or not self._has_credit(demand, self._slot_size(demand.job, rows)):
+            return None, None
+        if request.indices is not None:
+            return request.chosen(rows)
+        return self.blocks.dequeue_many(request.lane, request.planned, rows), None
 
     def _rows_for(self, request: Request) -> int:
         """The size of the request's next chunk; 0 if another chunk holds its next row."""
