@@ -74,7 +74,7 @@ class Assembler:
         if all(part.shapes is None for part in parts) and len({part.pixels.shape[1:] for part in parts}) == 1:
             groups = [(part.pixels, part.scale, part.offset) for part in parts]
             shape = self.shape = parts[0].pixels.shape[1:]
-            sizes = np.tile(np.int32(_height_and_width(shape)), (len(valid), 1)) if self.dynamic_pad else None
+            sizes = np.tile(np.array(_height_and_width(shape), np.int32), (len(valid), 1)) if self.dynamic_pad else None
         else:
             groups, shape, sizes = self._row_by_row(parts, indices, valid)
         self.check_size(len(valid), math.prod(shape))

@@ -164,7 +164,7 @@ class Network:
         next_tick = 0.0
         try:
             while not self._stopping:
-                events = dict(self._poller.poll(max(next_tick - time.monotonic(), 0) * 1000 + 1))
+                events = dict(self._poller.poll(int(max(next_tick - time.monotonic(), 0) * 1000) + 1))
                 if self._bell.fileno() in events:
                     self._bell.recv(4096)
                 now = time.monotonic()

@@ -78,7 +78,7 @@ class Collector:
     def _turn(self) -> None:
         # Neither a reaped child nor a released frame wakes the poll, so look again soon while one may matter.
         soon = self._crew.reaping or (self._lent and self._join.is_starved)
-        for source, _ in self._poller.poll(_SOON_MS if soon else _TICK_S * 1000):
+        for source, _ in self._poller.poll(_SOON_MS if soon else int(_TICK_S * 1000)):
             if source is self._listener.socket:
                 self._hear_clients()
             elif source is self._listener.gate:

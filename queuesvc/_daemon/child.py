@@ -16,7 +16,11 @@ from queuesvc._wire.channel import Channel
 from queuesvc._wire.transport import TOKEN_VARIABLE
 
 # Each worker is one core's worth of work: libraries must not start a thread for every core in each of them.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "TOKIO_WORKER_THREADS"), "1"
+)
+# The user's Python may take its order from a set of strings, which must then be the same in every worker.
+_SAME_HASHES = {"PYTHONHASHSEED": "0"}
 
 
 class Child:
@@ -28,6 +32,7 @@ class Child:
         self.ending: restart.Loss | None = None
         """Set once it has been killed, until it is reaped."""
         self._stopped, self._stuck = restart.Watch(), restart.Watch()
+        inherited = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
         ours, theirs = socket.socketpair()
         board_fd = _system.shared_file("board", wire.BOARD_BYTES)
         try:
@@ -35,7 +40,7 @@ class Child:
             self.process = _launch.start_module(
                 module,
                 str(theirs.fileno()),
-                environment=_ONE_THREAD | {key: value for key, value in os.environ.items() if key != TOKEN_VARIABLE},
+                environment=_ONE_THREAD | inherited | _SAME_HASHES,
                 pass_fds=(theirs.fileno(), board_fd, *fds),
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,  # Standard output carries the `ready` line and nothing else.

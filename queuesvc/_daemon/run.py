@@ -21,9 +21,13 @@ class _Stopped(BaseException):
     """Raised by a signal, wherever the main thread happens to be: nothing that the daemon holds is worth saving."""
 
 
+def _ignore_signals() -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def _stop(number: int, frame: FrameType | None) -> None:
-    for each in _STOP_SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
+    _ignore_signals()
     raise _Stopped
 
 
@@ -32,6 +36,7 @@ def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
     start_logging(config.log_format, config.log_level)
     _system.raise_open_file_limit()
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as stack:
+        stack.callback(_ignore_signals)
         for number in _STOP_SIGNALS:
             signal.signal(number, _stop)
         check_recipes(config)

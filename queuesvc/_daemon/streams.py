@@ -125,7 +125,7 @@ class Streams:
 
     def _workload(self, define: Define) -> Workload:
         key = json.dumps([define.dataset, define.steps], sort_keys=True)
-        workload = self._workloads[key] = self._workloads.pop(key, None) or Workload()
+        workload = self._workloads[key] = self._workloads.pop(key, Workload())
         if len(self._workloads) > _REMEMBERED_WORKLOADS:
             del self._workloads[next(iter(self._workloads))]
         return workload

@@ -52,9 +52,9 @@ class Slot:
         """The scales and offsets. They are zero for rows that have no sample."""
         if self._model is None or self._model.scale is None:
             return None, None
-        given = {row: sample for row, sample in enumerate(self.samples) if sample and sample.scale is not None}
-        numbers = np.zeros((2, len(self.samples), max(np.size(sample.scale) for sample in given.values())), np.float32)
-        for row, (_, scale, offset) in given.items():
+        given = [(row, s.scale, s.offset) for row, s in enumerate(self.samples) if s and s.scale is not None]
+        numbers = np.zeros((2, len(self.samples), max(len(scale) for _, scale, _ in given)), np.float32)
+        for row, scale, offset in given:
             numbers[0, row], numbers[1, row] = scale, offset
         return numbers[0], numbers[1]
 

@@ -28,16 +28,16 @@ class Worker:
     def __init__(self, setup: wire.Setup, board: Board, inbox: Inbox) -> None:
         self._jobs, self._inbox = Jobs(setup), inbox
         self._arena = np.frombuffer(mmap.mmap(setup.arena_fd, 0), np.uint8)
-        folder = setup.cache_folder and CacheFolder(**setup.cache_folder | {"path": Path(setup.cache_folder["path"])})
-        pictures = Pictures(self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder or None)
+        kept = setup.cache_folder
+        folder = CacheFolder(Path(kept["path"]), kept["limit_bytes"], kept["named"]) if kept else None
+        pictures = Pictures(self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder)
         reader: ReadAhead[Read, Fetched] = ReadAhead(lambda read: pictures.fetch(*read))
         self._tools = Tools(board, pictures, reader, self._later_reads)
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
         self._pipelines: dict[int, Pipeline] = {}
         self._reported: Counter[str] = Counter()
         for source in self._jobs.sources:
-            if source.runs_user_code:
-                source.prepare()
+            source.prepare()
         if not all(map(_holds_arrays, self._jobs.sources)):
             pictures.prepare()
         for steps in setup.recipes:

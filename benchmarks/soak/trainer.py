@@ -1,0 +1,65 @@
+"""One trainer of the soak: `python -m benchmarks.soak.trainer KIND ADDRESS`.
+
+It goes round the same lap of positions until a line comes on standard input, and at least once. Then it prints how
+many laps gave each digest.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+import select
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import queuesvc
+from queuesvc import Batch, Client
+
+_LAP = 1200
+
+
+def _plain(client: Client) -> Iterator[Batch]:
+    return itertools.islice(client.stream(batch_size=24, on_error="mask"), _LAP // 24)
+
+
+def _twin(client: Client) -> Iterator[Batch]:
+    """The positions of `_plain`, so that the two share rows."""
+    return itertools.islice(client.stream(batch_size=50, on_error="mask", layout="NCHW", prefetch=1), _LAP // 50)
+
+
+def _rank(client: Client) -> Iterator[Batch]:
+    options: dict[str, Any] = {"recipe": "raw", "dtype": "uint8", "on_error": "substitute", "tail": "pad"}
+    return client.stream(batch_size=16, rank=1, world_size=2, epochs=12, dynamic_pad=True, **options)
+
+
+def _queue(client: Client) -> Iterator[Batch]:
+    with client.input_queue(recipe="facenet", size=64, on_error="mask") as queue:
+        keys, rows = client.keys(), np.arange(_LAP)
+        queue.enqueue_many([keys[row * 7 % len(keys)] for row in rows], rows, rows % 32)
+        while queue.pending:
+            yield queue.dequeue_many(30)
+
+
+KINDS: dict[str, Callable[[Client], Iterator[Batch]]] = {"plain": _plain, "twin": _twin, "rank": _rank, "queue": _queue}
+
+
+def main(kind: str, address: str) -> None:
+    logging.getLogger("queuesvc").setLevel(logging.ERROR)
+    laps: Counter[str] = Counter()
+    with queuesvc.connect(address) as client:
+        print("started", flush=True)
+        while not laps or not select.select([sys.stdin], [], [], 0)[0]:
+            digest = hashlib.sha256()
+            for batch in KINDS[kind](client):
+                for array in (*batch, batch.indices, batch.positions, batch.valid):
+                    digest.update(array.data)
+            laps[digest.hexdigest()] += 1
+    print("laps", json.dumps(laps), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

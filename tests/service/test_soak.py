@@ -1,0 +1,12 @@
+import subprocess
+import sys
+
+from support import REPO
+
+
+def test_thirty_seconds_of_kills_stops_and_cuts_change_no_byte_and_leak_nothing():
+    command = [sys.executable, "-m", "benchmarks.soak", "--seconds", "30"]
+    result = subprocess.run(command, cwd=REPO, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("all equal to the undisturbed one") == 4
+    assert "daemons killed" in result.stdout
