@@ -1,5 +1,6 @@
 """Consecutive samples as they travel: from a worker, through the collector, to the client."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -8,7 +9,8 @@ import numpy as np
 from queuesvc._types import Array
 
 MASKED_LABEL = -100
-_FINISH_VALUES = 40_000  # A block of float32 this long stays in the CPU's cache between the three passes.
+_FINISH_VALUES = 240_000  # A block of float32 this long stays in the CPU's cache between the three passes.
+_LONG_AXIS = 8192  # NumPy copies a broadcast operand through a buffer unless the last axis is this long.
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,11 @@ def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_firs
     if channels_first:
         source = pixels.reshape(rows, -1, pixels.shape[-1]).transpose(0, 2, 1)
         scale, offset = scale[:, :, None], offset[:, :, None]
+    elif channels == 1:
+        source, scale, offset = pixels.reshape(rows, 1, -1), scale[:, None], offset[:, None]
     else:
-        # NumPy is fast only along a long last axis, so the numbers are repeated over one line of the image, or more.
-        repeats = 1 if channels == 1 else _pixels_at_once(pixels.shape[1:-1])
-        source = pixels.reshape(rows, -1, repeats * channels) if channels > 1 else pixels.reshape(rows, 1, -1)
-        scale, offset = _repeated(scale, repeats), _repeated(offset, repeats)
+        scale, offset = _spread(np.stack([scale, offset]), pixels.shape[1:])
+        source = pixels.reshape(rows, -1, scale.shape[-1])
     target = out.reshape(source.shape)
     at_once = max(1, _FINISH_VALUES // source[0].size)
     scratch = None if out.dtype == np.float32 else np.empty((at_once, *source.shape[1:]), np.float32)
@@ -100,17 +102,20 @@ def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_firs
             target[some] = block
 
 
-def _pixels_at_once(shape: tuple[int, ...]) -> int:
-    if len(shape) != 2:
-        return math.prod(shape)
-    height, width = shape
-    return width * next(lines for lines in (16, 8, 7, 5, 4, 3, 2, 1) if height % lines == 0)
+def _spread(numbers: Array, shape: tuple[int, ...]) -> Array:
+    """(2, rows, channels) repeated over some lines of an image, for NumPy is fast only along a long last axis."""
+    rows = numbers.shape[1]
+    height, width, channels = (1, 1, *shape)[-3:]
+    lines = _lines_at_once(height, width * channels)
+    if (numbers.view(np.uint32) == numbers[:, :1].view(np.uint32)).all():
+        numbers = numbers[:, :1]
+    elif lines > height // 8:
+        lines = 1  # Repeating each row's own numbers that far would cost more than it saves.
+    line = np.repeat(numbers[:, :, None], width, axis=2).reshape(2, -1, 1, width * channels)
+    spread = line if lines == 1 else np.repeat(line, lines, axis=2).reshape(2, -1, 1, lines * width * channels)
+    return spread if spread.shape[1] == rows else np.broadcast_to(spread, (2, rows, *spread.shape[2:]))
 
 
-def _repeated(numbers: Array, times: int) -> Array:
-    """(rows, channels) as (rows, 1, times * channels). Rows that are all alike share their memory."""
-    if times == 1:
-        return numbers[:, None]
-    distinct = numbers[:1] if numbers.tobytes() == numbers[0].tobytes() * len(numbers) else numbers
-    tiled = np.repeat(distinct[:, None], times, axis=1).reshape(len(distinct), 1, -1)
-    return np.broadcast_to(tiled, (len(numbers), *tiled.shape[1:]))
+@functools.lru_cache(maxsize=64)
+def _lines_at_once(height: int, line_values: int) -> int:
+    return next((n for n in range(1, height) if height % n == 0 and n * line_values >= _LONG_AXIS), height)
