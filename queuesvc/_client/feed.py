@@ -61,6 +61,9 @@ class Feed:
 
     # On the network's thread.
 
+    def is_open_at(self, link: Link) -> bool:
+        return link in self.suppliers and self.suppliers[link].is_open
+
     def hear(self, link: Link, reply: wire.Opened | wire.Rows | wire.Failure) -> None:
         supplier = self.suppliers.get(link)
         if supplier is None:

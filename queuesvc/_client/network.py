@@ -26,6 +26,7 @@ log = logging.getLogger("queuesvc")
 
 _TICK_S, _IDLE_TICK_S = 0.05, 0.25
 _ASK_ANOTHER_S = 1.0
+_START_AFRESH_S = 30.0
 
 
 @dataclass
@@ -216,6 +217,10 @@ class Network:
             if address not in self.links:
                 self.links[address] = Link(address, self._credentials, self._poller)
         for address, link in list(self.links.items()):
+            # A daemon speaks every second to a client whose streams it has. This one may have dropped them.
+            if now - link.heard_at > _START_AFRESH_S and any(feed.is_open_at(link) for feed in self._feeds.values()):
+                link.close()
+                self._link_changed(link)
             # A replica that has left its name is used for as long as it answers.
             if address in addresses or link.welcome:
                 link.keep_up(now)
@@ -235,9 +240,7 @@ class Network:
             if call.reply is None and all(now - when > _ASK_ANOTHER_S for when in call.asked.values()):
                 links = [link for link in self.links.values() if link.welcome and link not in call.asked]
                 if call.feed is not None:
-                    links = [
-                        link for link in links if link in call.feed.suppliers and call.feed.suppliers[link].is_open
-                    ]
+                    links = list(filter(call.feed.is_open_at, links))
                 for link in links[:1]:
                     call.asked[link] = now
                     link.send(call.request)

@@ -46,7 +46,7 @@ class Listener:
         self.socket.router_mandatory = True
         self.socket.maxmsgsize = self._most_bytes + _SPARE_BYTES
         self.socket.rcvhwm = 64
-        self.socket.sndhwm = 0  # Credit bounds the rows, and a peer that stops reading fails its heartbeats.
+        self.socket.sndhwm = 8192  # Credit keeps rows far below this. A peer that gets there is not reading.
         self.socket.backlog = 1024
         self.socket.bind(INSIDE_ADDRESS)
         self.gate: transport.Socket | None = None
