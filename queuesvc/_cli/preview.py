@@ -25,7 +25,10 @@ _AS_GIVEN = ("control", "rank", "world_size", "tail", "epochs", "on_error", "eva
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s SOURCE_OR_ADDRESS [-o FILE.png] [options]"
-    parser.epilog = "In place of SOURCE, give a running daemon's address. A token is read from QUEUESVC_TOKEN."
+    parser.epilog = (
+        "A SOURCE gets a private daemon, of two workers unless --workers is given. In its place you may give a "
+        "running daemon's address; a token is then read from QUEUESVC_TOKEN."
+    )
     add = parser.add_argument
     add("-o", "--output", metavar="FILE.png", type=Path, default=Path("preview.png"), help="default: preview.png")
     add("--json", action="store_true", help="print each row's position, index, key and label")
@@ -67,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError(f"there is no such batch: {error}") from None
     title = title_of(dataset.name, tiles) + f", seed {options.get('seed', 0)}"
     title += f", rank {args.rank} of {args.world_size}" * (args.world_size > 1)
+    title += f", step {args.step} in batches of {args.batch_size} with --tail {args.tail}" * bool(args.step)
     try:
         args.output.write_bytes(png_bytes(draw_grid(tiles, title)))
     except OSError as error:

@@ -1,8 +1,8 @@
 """Which stage holds training back, from the last few seconds. Every figure here is a share of time, from 0 to 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 BOTTLENECKS = ("idle", "trainer", "workers", "storage", "memory", "network", "prefetch", "collector")
 
@@ -12,6 +12,7 @@ _MOSTLY = 0.5
 _STORAGE_PART = 0.4
 _CROWDED = 0.3
 _WARM = 0.9
+_OF_THE_DAEMON = ("load", "read_wait", "cpu_wait", "collector_load", "short_of_memory", "in_transit")
 
 
 class Trainer(NamedTuple):
@@ -33,10 +34,12 @@ class Signs:
     """How much a worker stood idle for want of a slot."""
     in_transit: float = 0.0
     """How much some rows had been sent and not yet acknowledged."""
-    is_computing: bool = True
-    """Whether any sample was finished."""
+    is_stuck: bool = False
+    """Whether a worker has been on one chunk for seconds. The rows behind it wait, however idle the others are."""
     cache_hit_share: float | None = None
     """None if the decoded cache is off, or does not apply to the data."""
+    under_way: float = 1.0
+    """How much of the time is left without the calm before the work began, and after it ended."""
 
 
 class Verdict(NamedTuple):
@@ -63,15 +66,22 @@ def judge(signs: Signs) -> Verdict:
             f"trainers hardly wait and workers are {signs.load:.0%} busy: the data keeps up, so training sets the pace",
         )
     who = "trainers wait" if len(waits) == len(active) else f"{len(waits)} of {len(active)} trainers must wait"
-    bottleneck, cause = _at_the_workers(signs) if signs.load >= _FULL else _elsewhere(signs)
+    signs = _while_under_way(signs)
+    bottleneck, cause = _at_the_workers(signs) if signs.load >= _FULL or signs.is_stuck else _elsewhere(signs)
     return Verdict(bottleneck, f"{who} {sum(waits) / len(waits):.0%} of the time and {cause}")
 
 
+def _while_under_way(signs: Signs) -> Signs:
+    """Workers that have been full for the two seconds since a trainer started have no time to spare."""
+    shares: dict[str, Any] = {name: min(vars(signs)[name] / signs.under_way, 1.0) for name in _OF_THE_DAEMON}
+    return replace(signs, **shares)
+
+
 def _at_the_workers(signs: Signs) -> tuple[str, str]:
-    if not signs.is_computing:
-        return "workers", "workers finish nothing: a record, a step or the storage is stuck, or they are restarting"
-    if (storage := storage_wait(signs.read_wait, signs.cpu_wait)) >= _STORAGE_PART * signs.load:
+    if (storage := storage_wait(signs.read_wait, signs.cpu_wait)) >= _STORAGE_PART * max(signs.load, _FULL):
         return "storage", f"workers wait {storage:.0%} of theirs for storage: use faster storage, a cache or shards"
+    if signs.is_stuck:
+        return "workers", "a worker has finished nothing for seconds: a record, a step or a read is very slow, or stuck"
     if signs.cpu_wait >= _CROWDED:
         return "workers", f"workers wait {signs.cpu_wait:.0%} of theirs for a core: add cores, or run less beside them"
     if (signs.cache_hit_share or 0.0) >= _WARM:

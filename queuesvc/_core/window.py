@@ -1,5 +1,6 @@
 """Recent rates from running totals."""
 
+import itertools
 from collections import deque
 from collections.abc import Mapping
 
@@ -31,6 +32,16 @@ class Window:
     def share(self, seconds: str) -> float:
         """Seconds are reported in lumps, so the raw rate may be a little over 1."""
         return min(self.rate(seconds), 1.0)
+
+    def share_under_way(self, name: str) -> float:
+        """The part of the window from a total's first rise to its last; all of it if it has hardly moved."""
+        rises = [(old[0], new[0]) for old, new in itertools.pairwise(self._marks) if new[1][name] > old[1][name]]
+        if len(rises) < 2:
+            return 1.0
+        # It started, or stopped, at some time between two marks.
+        first = rises[0][0] if rises[0][0] == self._marks[0][0] else sum(rises[0]) / 2
+        last = rises[-1][1] if rises[-1][1] == self._marks[-1][0] else sum(rises[-1]) / 2
+        return (last - first) / self.span_s
 
     def hit_share(self, hits: str, misses: str) -> float | None:
         tries = self.growth(hits) + self.growth(misses)

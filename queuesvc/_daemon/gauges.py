@@ -20,6 +20,7 @@ Every trainer waits for its first batch, and a preview takes no other, so neithe
 """
 _LEAST_SPAN_S = 1.0
 _MARK_EVERY_S = 0.4
+_STUCK_S = 3.0
 _TIGHT = 0.4  # A stream alone gets at most half of the memory.
 
 
@@ -30,7 +31,7 @@ class _Worker:
     chunk: int | None = None
     chunk_seen_at: float = 0.0
     working_s: float = 0.0
-    cpu_wait_s: float | None = None
+    cpu_and_wait_s: tuple[float, float] | None = None
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Gauges:
 
     def tick(self, now: float) -> None:
         self._look()
-        if now - self._marked_at >= _MARK_EVERY_S:
+        if self._crew.ready and now - self._marked_at >= _MARK_EVERY_S:
             self._marked_at = now
             self._mark_daemon(now)
             self._mark_workers(now)
@@ -72,14 +73,15 @@ class Gauges:
         return Signs(
             trainers=[trainer for trainer in map(self.trainer, self._streams.by_demand.values()) if trainer],
             # With every worker being replaced, none has time to spare.
-            load=fmean(window.share("working_s") for window in windows) if self._join.workers else 1.0,
+            load=fmean(map(load_of, windows)) if self._join.workers else 1.0,
             read_wait=fmean(window.share("read_wait_s") for window in windows),
             cpu_wait=fmean(window.share("cpu_wait_s") for window in windows),
             collector_load=daemon.share("collector_s"),
             short_of_memory=daemon.growth("short_of_memory") / looks,
             in_transit=daemon.growth("in_transit") / looks,
-            is_computing=daemon.growth("samples_computed") > 0,
+            is_stuck=any(self._marked_at - worker.chunk_seen_at >= _STUCK_S for worker in self._workers.values()),
             cache_hit_share=daemon.hit_share("cache_hits", "cache_misses"),
+            under_way=daemon.share_under_way("activity"),
         )
 
     def _look(self) -> None:
@@ -88,6 +90,7 @@ class Gauges:
         sent = sum(sum(demand.unacknowledged) for demand in demands)
         is_tight = store.available_bytes <= (1 - _TIGHT) * store.slots.capacity and self._join.is_starved
         self._looks["looks"] += 1
+        self._looks["at_work"] += sent > 0 or any(self._join.workers.values())
         self._looks["in_transit"] += sent > 0
         # Memory that is full of rows on their way out is the network's doing.
         self._looks["short_of_memory"] += is_tight and 2 * sent <= sum(demand.held_bytes for demand in demands)
@@ -98,6 +101,7 @@ class Gauges:
             "samples_computed": self._join.samples_computed,
             "samples_sent": ledger.samples_sent,
             "bytes_sent": ledger.bytes_sent,
+            "activity": ledger.samples_sent + self._looks["at_work"],
             "collector_s": time.thread_time(),
         }
         self.daemon.mark(now, {**ledger.counters, **self._looks, **totals})
@@ -121,10 +125,16 @@ class Gauges:
         working_s = ledger.busy_s[seat] + ledger.read_wait_s[seat] + now - worker.chunk_seen_at
         if not self._crew.seats[seat].ready:
             return
-        if working_s != worker.working_s or worker.cpu_wait_s is None:
-            worker.working_s, worker.cpu_wait_s = working_s, _cpu_wait_s(worker.pid)
-        totals = {"working_s": working_s, "read_wait_s": ledger.read_wait_s[seat], "cpu_wait_s": worker.cpu_wait_s}
-        worker.window.mark(now, totals | {"samples": ledger.samples[seat]})
+        if working_s != worker.working_s or worker.cpu_and_wait_s is None:
+            worker.working_s, worker.cpu_and_wait_s = working_s, _cpu_and_wait_s(worker.pid)
+        totals = {
+            "samples": ledger.samples[seat],
+            "working_s": working_s,
+            "read_wait_s": ledger.read_wait_s[seat],
+            "cpu_wait_s": worker.cpu_and_wait_s[1],
+            "runnable_s": sum(worker.cpu_and_wait_s),
+        }
+        worker.window.mark(now, totals)
 
     def _mark_readers(self, now: float) -> None:
         streams = self._streams.by_demand.values()
@@ -135,9 +145,15 @@ class Gauges:
                 reader.window.mark(now, {"rows_taken": stream.rows_taken, "waited_s": stream.waited_s})
 
 
-def _cpu_wait_s(pid: int) -> float:
-    """The time for which a process has been able to run but has had no core; 0 where the system does not say."""
+def load_of(worker: Window) -> float:
+    """A worker does not time its wait for a core between two chunks, but the system does."""
+    return max(worker.share("working_s"), worker.share("runnable_s"))
+
+
+def _cpu_and_wait_s(pid: int) -> tuple[float, float]:
+    """How long a process has run, and how long it could have but had no core. Zeros where the system does not say."""
     try:
-        return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
-    except (OSError, ValueError, IndexError):
-        return 0.0
+        ran_ns, waited_ns, *_ = map(int, Path(f"/proc/{pid}/schedstat").read_bytes().split())
+    except (OSError, ValueError):
+        return 0.0, 0.0
+    return ran_ns / 1e9, waited_ns / 1e9

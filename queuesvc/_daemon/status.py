@@ -9,13 +9,13 @@ from queuesvc._core.join import Join
 from queuesvc._core.verdict import judge, storage_wait
 from queuesvc._daemon.crew import PRODUCER, Crew
 from queuesvc._daemon.datasets import Catalog
-from queuesvc._daemon.gauges import Gauges
+from queuesvc._daemon.gauges import Gauges, load_of
 from queuesvc._daemon.ledger import Ledger
 from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._types import Plain
 from queuesvc._version import __version__
 
-_CACHE_COUNTS = ("cache_hits", "cache_misses", "cache_bytes", "entry_hits", "entry_misses")
+_CACHE_COUNTS = ("cache_hits", "cache_misses", "cache_bytes", "entry_hits", "entry_misses", "entry_bytes")
 _RATES = ("samples_computed", "samples_sent", "bytes_sent")
 
 
@@ -92,7 +92,7 @@ class Status:
             "busy_s": self.ledger.busy_s[seat],
             "read_wait_s": self.ledger.read_wait_s[seat],
             "samples_per_s": recent.rate("samples"),
-            "load": recent.share("working_s"),
+            "load": load_of(recent),
             "storage_wait": storage_wait(recent.share("read_wait_s"), recent.share("cpu_wait_s")),
             "cpu_wait": recent.share("cpu_wait_s"),
         }
