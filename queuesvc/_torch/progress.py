@@ -22,6 +22,7 @@ class Start:
 class Progress:
     position: int
     """What the trainer has taken, over all ranks: the checkpoint."""
+    _start: Start
 
     def __init__(self, epoch_size: int, position: int) -> None:
         self.epoch_size = epoch_size

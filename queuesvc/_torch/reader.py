@@ -35,7 +35,7 @@ class Step(NamedTuple):
 
 class Reader:
     def __init__(self, client: Client, request: Request, rank: int, world_size: int) -> None:
-        options = request.options | {"rank": rank, "world_size": world_size}
+        options: Plain = request.options | {"rank": rank, "world_size": world_size}
         self._request = request
         self._open = functools.partial(client.stream, request.dataset, **options)
         self._transfer: Transfer | None = None

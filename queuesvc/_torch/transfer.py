@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ class Finish:
 
     def __call__(self, batch: Batch) -> Batch:
         rows = rows_of(batch)
-        images, scale, offset = batch.images, rows.scale, rows.offset
+        images, scale, offset = batch.images, cast(Tensor, rows.scale), cast(Tensor, rows.offset)
         if self.channels_first and images.ndim == 4:
             images, scale, offset = (tensor.permute(0, 3, 1, 2) for tensor in (images, scale, offset))
         floats = torch.empty(images.shape, dtype=torch.float32, device=images.device).copy_(images)
