@@ -1,6 +1,7 @@
 """FaceNet's text files: LFW's pairs, and the schedule of learning rates."""
 
 import codecs
+import csv
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -21,14 +22,29 @@ class MissingImage(NotFound, RuntimeError):
 
 def read_pairs(pairs_filename: str | os.PathLike[str]) -> list[list[str]]:
     """The words of each line after the heading: `name i j` for one person, `name1 i name2 j` for two."""
+    where = os.fspath(pairs_filename)
+    lines = [(number, line) for number, line in enumerate(_lines(pairs_filename), 1) if line.strip(" \t,;")]
+    if not lines:
+        raise ConfigError(f"{where} is empty; it should have a line for each pair, {_PAIR_FORMS}")
     pairs = []
-    for number, line in enumerate(_lines(pairs_filename), 1):
-        words = line.split()
-        if _images_of(words):
+    for number, line in lines:
+        if words := _pair_words(line):
             pairs.append(words)
-        elif words and number > 1:
-            raise ConfigError(f"{os.fspath(pairs_filename)}, line {number}: expected {_PAIR_FORMS}, not {line!r}")
+        elif number != lines[0][0]:
+            raise ConfigError(f"{where}, line {number}: expected {_PAIR_FORMS}, not {line!r}")
     return pairs
+
+
+def _pair_words(line: str) -> list[str]:
+    """The words of a pair, or none. Spreadsheets separate them by tabs, commas or semicolons, and pad short rows."""
+    for delimiter in "\t,;":
+        try:
+            cells = next(csv.reader([line.rstrip(delimiter + " ")], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            return []
+        if _images_of(words := [cell.strip() for cell in cells]):
+            return words
+    return line.split() if _images_of(line.split()) else []
 
 
 def get_paths(lfw_dir: str | os.PathLike[str], pairs: Iterable[Sequence[str]]) -> tuple[list[str], list[bool]]:

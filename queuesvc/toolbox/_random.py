@@ -1,19 +1,31 @@
 """Where the toolbox's random numbers come from."""
 
+import random
 from functools import cache
 
 import numpy as np
 
 from queuesvc._core import draws
+from queuesvc._errors import ConfigError
 
-Rng = np.random.Generator | int | None
+Rng = np.random.Generator | np.random.RandomState | random.Random | int | None
 
 
 def generator(rng: Rng) -> np.random.Generator:
     """`rng`, a new generator seeded with it, or for None NumPy's global one, which `np.random.seed` controls."""
-    if rng is None:
+    if isinstance(rng, np.random.Generator):
+        return rng
+    if rng is None or rng is np.random:  # type: ignore[comparison-overlap]
         return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
-    return np.random.default_rng(rng)
+    if isinstance(rng, np.random.RandomState):
+        return np.random.Generator(rng._bit_generator)  # As `default_rng` does, but only from NumPy 2.2.
+    if isinstance(rng, random.Random):
+        return np.random.default_rng(rng.getrandbits(64))
+    try:
+        # TensorFlow takes negative seeds, and NumPy does not.
+        return np.random.default_rng(int(rng) % 2**64 if isinstance(rng, int | np.integer) and rng < 0 else rng)
+    except (TypeError, ValueError):
+        raise ConfigError(f"rng or seed must be a whole number or a random generator, not {rng!r:.100}") from None
 
 
 def operation_generator(operation: str, seed: Rng, rng: Rng) -> np.random.Generator:
@@ -34,7 +46,7 @@ def _sequence(operation: str, seed: int) -> np.random.Generator:
 
 def private_generator(seed: Rng) -> np.random.Generator:
     """A generator for use on other threads, whose timing then cannot disturb the numbers that the caller draws."""
-    return np.random.default_rng(fixed_seed(seed))
+    return generator(fixed_seed(seed))
 
 
 def fixed_seed(seed: Rng) -> int:

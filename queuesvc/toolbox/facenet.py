@@ -96,6 +96,8 @@ def _pixels(image: Array | bytes | str | os.PathLike[str]) -> Array:
 
 
 def _crop(pixels: Array, offset: Sequence[int], height: int, width: int) -> Array:
+    if np.shape(offset) != (2,):
+        raise ConfigError(f"crop_offset must be (top, left), not {offset!r}")
     top, left = offset
     if not (0 <= top <= pixels.shape[0] - height and 0 <= left <= pixels.shape[1] - width):
         raise InvalidArgument(f"cannot crop {(height, width)} at {(top, left)} from an image of shape {pixels.shape}")

@@ -42,14 +42,20 @@ def decode_image(data: bytes, channels: int = 3, name: str | None = None) -> Arr
 
 
 def random_crop(
-    value: ArrayLike, size: Sequence[int], seed: Rng = None, name: str | None = None, *, rng: Rng = None
+    value: ArrayLike, size: int | Sequence[int], seed: Rng = None, name: str | None = None, *, rng: Rng = None
 ) -> Array:
-    """A box of `size`, which has one entry for each axis, at a uniform offset. It never pads."""
+    """A box of `size`, which has one entry for each axis, at a uniform offset. It never pads.
+
+    For one image, `size` may also be a side or (height, width), which keeps every channel.
+    """
     array = np.asarray(value)
-    if len(size) != array.ndim or not all(0 <= want <= have for want, have in zip(size, array.shape, strict=True)):
-        raise InvalidArgument(f"cannot crop {tuple(size)} from shape {array.shape}; give a size that fits each axis")
-    starts = operation_generator("random_crop", seed, rng).integers(np.subtract(array.shape, size) + 1)
-    return array[tuple(slice(start, start + want) for start, want in zip(starts, size, strict=True))].copy()
+    box = [size, size] if isinstance(size, int | np.integer) else list(size)
+    if len(box) == 2 and array.ndim == 3:
+        box.append(array.shape[2])
+    if len(box) != array.ndim or not all(0 <= want <= have for want, have in zip(box, array.shape, strict=True)):
+        raise InvalidArgument(f"cannot crop {size} from shape {array.shape}; give a size that fits each axis")
+    starts = operation_generator("random_crop", seed, rng).integers(np.subtract(array.shape, box) + 1)
+    return array[tuple(slice(start, start + want) for start, want in zip(starts, box, strict=True))].copy()
 
 
 def resize_image_with_crop_or_pad(image: ArrayLike, target_height: int, target_width: int) -> Array:

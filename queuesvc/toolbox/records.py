@@ -33,6 +33,7 @@ __all__ = [
 _log = logging.getLogger(__name__)
 _COMPRESSIONS: dict[str, Compression | None] = {"": None, "NONE": None, "GZIP": "GZIP", "ZLIB": "ZLIB"}
 _DTYPES: dict[example.Kind, DTypeLike] = {"bytes": object, "float32": np.float32, "int64": np.int64}
+_SPELLINGS: dict[object, DTypeLike] = {"string": bytes, "float": np.float32, float: np.float32}
 
 _Filename = str | bytes | os.PathLike[str]
 
@@ -143,39 +144,71 @@ class SparseTensorValue(NamedTuple):
         return dense
 
 
-_Features = Mapping[str, FixedLenFeature | VarLenFeature]
+class _Values(VarLenFeature):
+    """What a plain dtype asks for: any number of values, as a 1-D array."""
 
 
-def parse_single_example(serialized: bytes, features: _Features) -> dict[str, Any]:
+_Wanted = FixedLenFeature | VarLenFeature
+
+
+def parse_single_example(serialized: bytes, features: Mapping[Any, Any], name: str | None = None) -> dict[Any, Any]:
     """Parse one Example into an array of its `shape` for each `FixedLenFeature`, and a `SparseTensorValue` for each
     `VarLenFeature`. A string of shape [] comes as `bytes`.
 
+    A tuple (shape, dtype) or (shape, dtype, default) is a `FixedLenFeature`. A plain dtype, or a shape of None, gives
+    all the feature's values as a 1-D array.
+
     Raises `InvalidArgument` for a malformed Example, a wrong type or count, or an absent feature with no default.
     """
-    parsed: dict[str, Any] = {}
-    for name, values in _rows(serialized, features).items():
-        if isinstance(features[name], VarLenFeature):
-            parsed[name] = SparseTensorValue(np.arange(len(values))[:, None], values, np.array(values.shape))
+    wanted, parsed = _wanted(features), dict[Any, Any]()
+    for key, values in _rows(serialized, wanted).items():
+        if isinstance(wanted[key], VarLenFeature) and not isinstance(wanted[key], _Values):
+            parsed[key] = SparseTensorValue(np.arange(len(values))[:, None], values, np.array(values.shape))
         else:
-            parsed[name] = values[()] if values.dtype == object else values
+            parsed[key] = values[()] if values.dtype == object else values
     return parsed
 
 
-def parse_example(serialized: bytes | Iterable[bytes], features: _Features) -> dict[str, Any]:
-    """As `parse_single_example`, for a batch of Examples: each result gains a leading axis. One Example on its own
-    is parsed with no such axis."""
+def parse_example(
+    serialized: bytes | Iterable[bytes], features: Mapping[Any, Any], name: str | None = None
+) -> dict[Any, Any]:
+    """As `parse_single_example`, for a batch of Examples: each result gains a leading axis, or for a plain dtype is a
+    list. One Example on its own is parsed with no such axis."""
+    if isinstance(serialized, np.ndarray) and serialized.ndim == 0:
+        serialized = _as_bytes(serialized)
     if isinstance(serialized, bytes | bytearray | memoryview | str):
         return parse_single_example(_as_bytes(serialized), features)
-    examples = []
+    wanted, examples = _wanted(features), []
     for number, payload in enumerate(serialized):
         try:
-            examples.append(_rows(payload, features))
+            examples.append(_rows(payload, wanted))
         except InvalidArgument as error:
             raise InvalidArgument(f"example {number} of the batch: {error}") from None
-    return {name: _batch([rows[name] for rows in examples], wanted, name) for name, wanted in features.items()}
+    return {key: _batch([rows[key] for rows in examples], spec, key) for key, spec in wanted.items()}
 
 
-def _batch(rows: list[Array], wanted: FixedLenFeature | VarLenFeature, name: str) -> Array | SparseTensorValue:
+def _wanted(features: Mapping[Any, Any]) -> dict[Any, _Wanted]:
+    if not isinstance(features, Mapping):
+        raise ConfigError(f"features must be a dict such as {{'label': ([], np.int64)}}, not {features!r:.100}")
+    return {key: spec if isinstance(spec, _Wanted) else _plain_spec(spec, key) for key, spec in features.items()}
+
+
+def _plain_spec(spec: Any, name: str) -> _Wanted:
+    if not isinstance(spec, tuple | list):
+        return _Values(spec)
+    if len(spec) not in (2, 3):
+        raise ConfigError(f"feature {name!r} must be a dtype, (shape, dtype) or (shape, dtype, default), not {spec!r}")
+    shape, dtype, *default = spec
+    if isinstance(shape, str | type | np.dtype):
+        shape, dtype = dtype, shape
+    if shape is None:
+        return _Values(dtype)
+    return FixedLenFeature([shape] if isinstance(shape, int) else shape, dtype, *default)
+
+
+def _batch(rows: list[Array], wanted: _Wanted, name: str) -> Array | SparseTensorValue | list[Array]:
+    if isinstance(wanted, _Values):
+        return rows
     values = np.concatenate([np.empty(0, _DTYPES[_kind(wanted, name)]), *(row.ravel() for row in rows)])
     if isinstance(wanted, FixedLenFeature):
         return values.reshape(len(rows), *wanted.shape)
@@ -185,12 +218,12 @@ def _batch(rows: list[Array], wanted: FixedLenFeature | VarLenFeature, name: str
     return SparseTensorValue(indices, values, np.array([len(rows), lengths.max(initial=0)]))
 
 
-def _rows(payload: object, features: _Features) -> dict[str, Array]:
+def _rows(payload: object, features: Mapping[Any, _Wanted]) -> dict[Any, Array]:
     found = example.parse(_as_bytes(payload))
-    return {name: _row(found, name, wanted) for name, wanted in features.items()}
+    return {key: _row(found, key.decode() if isinstance(key, bytes) else key, spec) for key, spec in features.items()}
 
 
-def _row(found: dict[str, example.Feature], name: str, wanted: FixedLenFeature | VarLenFeature) -> Array:
+def _row(found: dict[str, example.Feature], name: str, wanted: _Wanted) -> Array:
     kind, feature = _kind(wanted, name), found.get(name)
     if feature is not None and feature.kind is not None:
         if feature.kind != kind:
@@ -219,11 +252,9 @@ def _default(wanted: FixedLenFeature, kind: example.Kind, name: str) -> Array:
     return values
 
 
-def _kind(wanted: object, name: str) -> example.Kind:
-    if not isinstance(wanted, FixedLenFeature | VarLenFeature):
-        raise ConfigError(f"feature {name!r} must be a FixedLenFeature or a VarLenFeature, not {wanted!r}")
-    with contextlib.suppress(TypeError):
-        dtype = np.dtype(bytes if wanted.dtype == "string" else wanted.dtype)
+def _kind(wanted: _Wanted, name: str) -> example.Kind:
+    with contextlib.suppress(TypeError, ValueError):
+        dtype = np.dtype(_SPELLINGS.get(wanted.dtype, wanted.dtype))
         if dtype.kind in "SUO":
             return "bytes"
         if dtype == np.int64:
@@ -241,7 +272,7 @@ def _as_bytes(value: object) -> bytes:
     return bytes(value)
 
 
-def decode_raw(bytes: Any, out_type: DTypeLike, little_endian: bool = True) -> Array:
+def decode_raw(bytes: Any, out_type: DTypeLike, little_endian: bool = True, name: str | None = None) -> Array:
     """Reinterpret a string of bytes as a 1-D array. A list or array of equally long strings gains a last axis."""
     dtype = np.dtype(out_type)
     if dtype.kind not in "biufc":
@@ -269,6 +300,8 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
+    *,
+    name: str | None = None,
 ) -> Array:
     """`input_[b:e:s]` on each leading axis. Bit i of a mask alters entry i: it omits the begin, omits the end, or
     makes the entry `...`, a new axis or a plain index."""

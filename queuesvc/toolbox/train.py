@@ -48,7 +48,7 @@ class GradientDescentOptimizer:
     ) -> None:
         """Update each variable whose gradient is not None, at the rate for the step so far, then count one step.
 
-        A `global_step` of your own is counted too if it is an array.
+        A `global_step` of your own is counted too if it is an array, and then it is the step that sets the rate.
         """
         pairs = [(np.asarray(grad), _variable(var)) for grad, var in grads_and_vars if grad is not None]
         if not pairs:
@@ -56,6 +56,8 @@ class GradientDescentOptimizer:
         for gradient, variable in pairs:
             if gradient.shape != variable.shape:
                 raise InvalidArgument(f"a gradient has shape {gradient.shape}, but its variable has {variable.shape}")
+        if isinstance(global_step, np.ndarray):
+            self.global_step = int(global_step.item())
         rate = _current("learning_rate", self.learning_rate, self.global_step)
         for gradient, variable in pairs:
             variable -= rate * gradient

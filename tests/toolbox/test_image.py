@@ -147,6 +147,6 @@ def test_wrong_calls_say_what_to_do():
     with pytest.raises(InvalidArgument, match="convert it to float32"):
         image.adjust_brightness(np.zeros((2, 2, 1), np.int64), 1)
     with pytest.raises(InvalidArgument, match="each axis"):
-        image.random_crop(noise(4, 4, 3), (2, 2))
+        image.random_crop(noise(4, 4, 3), (2, 2, 3, 1))
     with pytest.raises(InvalidArgument, match="read the file"):
         image.decode_image("cat.jpg")

@@ -1,7 +1,7 @@
 """Between the user's elements and stored rows: components, dtypes, shapes, stacking and padding."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Layout:
         self._same_shapes = same_shapes
         self._pad = pad
         self._learning = threading.Lock()
+        self._untyped: set[int] = set()
+        """Padded components that have only been empty lists so far, which have no dtype of their own."""
         if len({len(part) for part in (self.dtypes, self.shapes, self.names) if part is not None}) > 1:
             raise ConfigError(f"give one entry for each component: dtypes={dtypes}, shapes={shapes}, names={names}")
 
@@ -69,6 +71,10 @@ class Layout:
         with self._learning:
             if self.dtypes is None:
                 self._learn(keys, values, arrays)
+            elif self._untyped and len(arrays) == self.width:
+                for i in [i for i in self._untyped if arrays[i].size]:
+                    self.dtypes[i] = _natural_dtype(values[i], arrays[i])
+                    self._untyped.remove(i)
         if (keys is None) != (self.names is None) or (keys and keys != sorted(self.names or ())):
             raise Mismatch(f"this queue's elements are {_describe(self.names)}, not {_describe(keys)}")
         self._check_width(len(arrays))
@@ -95,6 +101,8 @@ class Layout:
         if self.shapes is None and self._same_shapes:
             self.shapes = [(None,) * (array.ndim - 1) if self._pad else array.shape[1:] for array in arrays]
         self.dtypes = [_natural_dtype(value, array) for value, array in zip(values, arrays, strict=True)]
+        if self._pad:
+            self._untyped = {i for i, array in enumerate(arrays) if not (array.size or hasattr(values[i], "dtype"))}
 
     def _check_width(self, width: int) -> None:
         if self.width not in (0, width):
@@ -107,7 +115,7 @@ class Layout:
             hint = "; dynamic_pad=True pads varying sizes" if self._same_shapes and not self._pad else ""
             raise Mismatch(f"{what} has shape {shape}, but the queue's is {self.shapes[i]}{hint}")
         dtype = (self.dtypes or ())[i]
-        if exact_dtype and _natural_dtype(value, array) != dtype:
+        if exact_dtype and array.size and _natural_dtype(value, array) != dtype:
             raise WrongType(f"{what} is {_natural_dtype(value, array)} in one source and {dtype} in another")
         return _cast(array, dtype, what)
 
@@ -167,6 +175,8 @@ def _array(value: Any) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise Mismatch(f"a component must be one array, with rows of equal length: {error}") from None
+    if array.dtype.kind == "O" and isinstance(value, Iterator):
+        raise Mismatch(f"a component is a {type(value).__name__}; give an iterator for every component, or for none")
     return np.asarray(value, _TEXT) if array.dtype.kind in "SUT" else array
 
 
@@ -203,7 +213,8 @@ def _cast(array: Array, dtype: np.dtype[Any], what: str) -> Array:
 def _padded(parts: tuple[Array, ...]) -> Array:
     """`parts` end to end, with each other axis padded at its end to the largest."""
     largest = np.max([part.shape[1:] for part in parts], axis=0)
-    result = np.zeros((sum(map(len, parts)), *largest), parts[0].dtype)
+    dtype = next((part.dtype for part in parts if part.size), parts[-1].dtype)
+    result = np.zeros((sum(map(len, parts)), *largest), dtype)
     if result.dtype == _TEXT:
         result[...] = b"" if any(isinstance(part.flat[0], bytes) for part in parts if part.size) else ""
     start = 0

@@ -15,7 +15,7 @@ from queuesvc.toolbox._queues.bounded import Queue, fifo_channel, shuffle_channe
 from queuesvc.toolbox._queues.channel import Channel, Worker
 from queuesvc.toolbox._queues.elements import Layout, Whole
 from queuesvc.toolbox._queues.rows import Rows
-from queuesvc.toolbox._queues.runners import iterators, open_source, source_list
+from queuesvc.toolbox._queues.runners import is_columns, iterators, open_source, source_list
 from queuesvc.toolbox._random import Rng, fixed_seed
 
 Source = Iterable[Any]
@@ -100,6 +100,7 @@ def batch(
 ) -> Queue:
     """Batches of what `tensors` gives: each a list or dict of components, or many examples with `enqueue_many`.
 
+    `tensors` may also be a list or dict with an iterator for each component.
     One thread keeps the order. Several take turns at the source; to run a source in parallel, use `batch_join`.
     """
     layout = _layout([tensors], shapes, enqueue_many, dynamic_pad)
@@ -193,7 +194,7 @@ def _layout(sources: list[Source], shapes: Any, many: bool, pad: bool = False) -
     """Lists are checked here. Looking into any other source could block, so its faults reach the consumer instead."""
     layout = Layout(shapes=shapes, same_shapes=True, pad=pad)
     for source in sources:
-        if isinstance(source, list | tuple) and source:
+        if isinstance(source, list | tuple) and source and not is_columns(source):
             layout.pack(source[0], many, exact_dtypes=True)
     return layout
 

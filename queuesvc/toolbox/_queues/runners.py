@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from queuesvc._errors import ConfigError, OutOfRange
@@ -174,7 +174,17 @@ def iterators(sources: Sequence[Iterable[Any]]) -> list[Iterator[Any]]:
     return [locked[id(iterator)] for iterator in opened]
 
 
-def open_source(source: Iterable[Any]) -> Iterator[Any]:
+def is_columns(source: object) -> bool:
+    """Whether `source` has an iterator for each component, as a graph's `[image, label]` has a tensor for each."""
+    parts = list(source.values()) if isinstance(source, Mapping) else source
+    return isinstance(parts, list | tuple) and bool(parts) and all(isinstance(part, Iterator) for part in parts)
+
+
+def open_source(source: Any) -> Iterator[Any]:
+    if is_columns(source):
+        if isinstance(source, Mapping):
+            return (dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=False))
+        return iter(source[0]) if len(source) == 1 else zip(*source, strict=False)
     if isinstance(source, dict | str | bytes) or not (isinstance(source, Iterable) or hasattr(source, "__getitem__")):
         raise ConfigError(f"a source must be an iterable that gives one element at a time, not {type(source).__name__}")
     return iter(source)
