@@ -59,6 +59,13 @@ def _erasing_value(value: object) -> Any:
     return "random"
 
 
+def _threshold(value: object) -> float:
+    level: float = values.number(0, 256)(value)
+    if 0 < level < 1:  # torchvision's form for floats. As a level, it would invert all but black.
+        raise values.Expected(f"a level from 0 to 256, such as {round(level * 255)}")
+    return level
+
+
 def _check_magnitude(step: Plain) -> None:
     if step["magnitude"] >= step["num_magnitude_bins"]:
         raise ConfigError(
@@ -93,7 +100,7 @@ def _jitters_at_random(step: Plain) -> bool:
 _FACTOR = _jitter(1.0, 0.0, float(values.LARGEST))
 _AUGMENTING = {
     "num_magnitude_bins": Argument(values.integer(2), 31),
-    "interpolation": Argument(values.choice("nearest", "bilinear", "bicubic"), "nearest"),
+    "interpolation": Argument(values.interpolation("nearest", "bilinear", "bicubic"), "nearest"),
     "fill": Argument(lambda value: values.per_channel(values.integer(0, 255))(0 if value is None else value), 0),
 }
 
@@ -112,7 +119,7 @@ STEPS = {
         {"kernel_size": Argument(_kernel_size), "sigma": Argument(_sigma, (0.1, 2.0))},
         random=lambda step: _is_range(step["sigma"]),
     ),
-    "solarize": StepSpec({"threshold": Argument(values.number(0, 256))}, effect=Effect.SELECTS),
+    "solarize": StepSpec({"threshold": Argument(_threshold)}, effect=Effect.SELECTS),
     "rand_augment": StepSpec(
         {"num_ops": Argument(values.integer(0, 64), 2), "magnitude": Argument(values.integer(), 9), **_AUGMENTING},
         random=lambda step: step["num_ops"] > 0,
@@ -130,5 +137,6 @@ STEPS = {
         p=0.5,
         random=True,
         shape=_erased,
+        ignored=("inplace",),
     ),
 }

@@ -104,8 +104,10 @@ _FILL = Argument(values.per_channel(values.integer(0, 255)), 0)
 _PADDING_MODE = Argument(values.choice("constant", "edge", "reflect", "symmetric"), "constant")
 _DIRECTION = Argument(values.choice("horizontal", "vertical"), "horizontal")
 _RESAMPLING = {
-    "interpolation": Argument(values.choice("nearest", "bilinear", "bicubic", "box", "lanczos", "hamming"), "bilinear"),
-    "antialias": Argument(values.boolean, True),
+    "interpolation": Argument(
+        values.interpolation("nearest", "bilinear", "bicubic", "box", "lanczos", "hamming"), "bilinear"
+    ),
+    "antialias": Argument(lambda value: value is None or values.boolean(value), True),
 }
 
 STEPS = {
@@ -152,7 +154,7 @@ STEPS = {
     "rotate": StepSpec(
         {
             "degrees": Argument(_degrees),
-            "interpolation": Argument(values.choice("nearest", "bilinear", "bicubic"), "nearest"),
+            "interpolation": Argument(values.interpolation("nearest", "bilinear", "bicubic"), "nearest"),
             "expand": Argument(values.boolean, False),
             "center": Argument(values.optional(values.several(values.number(), (2,), "[x, y]")), None),
             "fill": _FILL,

@@ -51,3 +51,5 @@ class StepSpec:
     """Rules that span several arguments."""
     shape: Callable[[Plain, Shape], Shape] = lambda step, shape: shape
     """The shape after the step, from the shape before it."""
+    ignored: tuple[str, ...] = ()
+    """torchvision's arguments that cannot change the result. They are accepted, and left out of the resolved step."""

@@ -61,7 +61,7 @@ def check_step(given: object, where: str) -> Plain:
     where = f"{where} ({op})"
     arguments = arguments_of(op)
     for name in given:
-        if name != "op" and name not in arguments:
+        if name != "op" and name not in arguments and name not in spec_of(op).ignored:
             raise unknown("argument", name_of(name), arguments, where)
     try:
         step = {"op": op} | {name: _value(given, name, argument) for name, argument in arguments.items()}

@@ -92,6 +92,7 @@ STEPS = {
         effect=Effect.AFFINE,
         check=_check_normalize,
         shape=_normalized,
+        ignored=("inplace",),
     ),
     "standardize": StepSpec(effect=Effect.AFFINE),
     "flatten": StepSpec(effect=Effect.SELECTS, shape=lambda step, shape: shape._replace(flat=True)),

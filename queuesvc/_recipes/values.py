@@ -15,6 +15,12 @@ Check = Callable[[Any], Any]
 
 LARGEST = 2**31 - 1
 _DEEPEST = 16
+# Pillow's numbers, and torchvision's name for Pillow's nearest.
+_FILTERS: dict[object, str] = {
+    **dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"))),
+    "nearest-exact": "nearest",
+    "nearest_exact": "nearest",
+}
 
 
 class Expected(Exception):
@@ -80,6 +86,18 @@ def choice(*names: str) -> Check:
         if not (isinstance(value, str) and value in names):
             raise Expected("one of " + ", ".join(map(repr, names)))
         return str(value)
+
+    return check
+
+
+def interpolation(*names: str) -> Check:
+    """One of these filters, also as torchvision and Pillow spell it."""
+    one_of = choice(*names)
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.lower()
+        return one_of(_FILTERS.get(value, value) if isinstance(value, str) or _is_real(value) else value)
 
     return check
 

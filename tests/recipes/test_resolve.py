@@ -245,3 +245,25 @@ def test_the_manual_names_every_preset_step_and_argument():
     steps = all_steps().keys() - colour_steps.STEPS.keys()
     names = {*PRESETS, *steps, *(name for op in steps for name in arguments_of(op))}
     assert {name for name in names if f"`{name}`" not in text and f"`{name}=" not in text} == set()
+
+
+@pytest.mark.parametrize(
+    ("step", "given", "meant"),
+    [
+        ({"op": "resize", "size": 8}, {"interpolation": "BICUBIC"}, {"interpolation": "bicubic"}),
+        ({"op": "resize", "size": 8}, {"interpolation": "nearest-exact"}, {"interpolation": "nearest"}),
+        ({"op": "resize", "size": 8}, {"interpolation": 1}, {"interpolation": "lanczos"}),
+        ({"op": "resize", "size": 8}, {"antialias": None}, {"antialias": True}),
+        ({"op": "rotate", "degrees": 8}, {"interpolation": 2}, {"interpolation": "bilinear"}),
+        ({"op": "rand_augment"}, {"interpolation": 3}, {"interpolation": "bicubic"}),
+        ({"op": "normalize"}, {"inplace": True}, {}),
+        ({"op": "random_erasing"}, {"inplace": False}, {}),
+    ],
+)
+def test_torchvisions_other_spellings(step, given, meant):
+    assert resolve([step | given]).steps == resolve([step | meant]).steps
+
+
+def test_a_solarize_threshold_for_floats_is_refused():
+    with pytest.raises(ConfigError, match="such as 128"):
+        resolve([{"op": "solarize", "threshold": 0.5}])
