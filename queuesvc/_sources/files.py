@@ -1,18 +1,37 @@
 """Reads records that are whole files, for folders and manifests."""
 
+import numpy as np
+
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.columns import Texts
 from queuesvc._sources.format import Access, Reader, Table
-from queuesvc._storage import S3
+from queuesvc._storage import S3, Storage
 from queuesvc._types import Plain
 
 PATHS = "paths"
 """In `Table.places`, if any record's file is not named by its key: that file's name, and "" for the others."""
+_SPOT_CHECKS = 256
 
 
 def whole_files(root: str) -> Plain:
     """The `Table.meta` of files whose names start at `root`."""
     return {"whole_files": True, "anchor": root}
+
+
+def _location(root: str, name: str) -> str:
+    return name if name.startswith(("/", S3)) else root + name
+
+
+def seem_unchanged(table: Table, storage: Storage) -> bool:
+    """Whether files from all along a table still have their lengths. Asking for every one would cost a whole scan."""
+    if not table.meta.get("whole_files"):
+        return True
+    size, paths = len(table.keys), table.places.get(PATHS)
+    for row in np.linspace(0, size - 1, min(size, _SPOT_CHECKS)).round().astype(np.int64).tolist():
+        location = _location(table.meta["anchor"], (isinstance(paths, Texts) and paths[row]) or table.keys[row])
+        if storage.at(location).lengths("", [location])[0] != table.lengths[row]:
+            return False
+    return True
 
 
 class FileReader(Reader):
@@ -33,5 +52,4 @@ class FileReader(Reader):
         return self._at(location).stat(location)
 
     def _location(self, index: int) -> str:
-        name = (self._paths is not None and self._paths[index]) or self._keys[index]
-        return name if name.startswith(("/", S3)) else self._root + name
+        return _location(self._root, (self._paths is not None and self._paths[index]) or self._keys[index])

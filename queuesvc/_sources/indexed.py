@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import zlib
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ from queuesvc._text import unknown
 from queuesvc._types import Array, Plain
 
 CONTROL = "control"
+_MOST_NAMED = 10
+
+log = logging.getLogger("queuesvc")
 
 
 def _hashes(keys: Sequence[str] | Texts) -> Array:
@@ -76,6 +80,7 @@ class IndexedSource:
         self._anchor: str = table.meta.get("anchor") or index["anchor"]
         self._saved: str | None = plain["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
+        self._rewritten: set[int] = set()
         storage = self._storage = Storage()
         shards = [
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
@@ -134,7 +139,7 @@ class IndexedSource:
             self._examine(error)
             raise
         if self._whole_files and record.stamp and record.stamp[0] != length:
-            self._forget_saved()
+            self._note_rewritten(index, record.stamp[0])
         return record
 
     def stamp(self, index: int) -> Stamp | None:
@@ -157,6 +162,19 @@ class IndexedSource:
             self._forget_saved()
         elif not self._storage.at(self._anchor).present(self._anchor):
             raise StorageError(f"{self._anchor!r} is gone, empty or unreadable; is its storage mounted?") from None
+
+    def _note_rewritten(self, index: int, length: int) -> None:
+        self._forget_saved()
+        if index not in self._rewritten and len(self._rewritten) < _MOST_NAMED:
+            self._rewritten.add(index)
+            log.warning(
+                "%r in %r has changed since it was indexed, and now has %d bytes. Its new content is served; "
+                "the next start indexes again and gives the dataset a new fingerprint%s",
+                self._table.keys[index],
+                self._anchor,
+                length,
+                ". Further changed files are not named" if len(self._rewritten) == _MOST_NAMED else "",
+            )
 
     def _forget_saved(self) -> None:
         """A write in place leaves its folder's times alone, so the next start would not notice it otherwise."""

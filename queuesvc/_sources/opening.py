@@ -12,6 +12,8 @@ from queuesvc._errors import ConfigError
 from queuesvc._limits import Limits
 from queuesvc._sources import build, index_file
 from queuesvc._sources.base import Handle, Source
+from queuesvc._sources.files import seem_unchanged
+from queuesvc._sources.format import Table
 from queuesvc._sources.indexed import IndexedSource
 from queuesvc._sources.kept_copy import open_copy
 from queuesvc._sources.registry import FORMATS, LIVE
@@ -150,6 +152,9 @@ def _build(survey: Survey, classes: list[str] | None, cache: CacheFolder, name: 
     content = build.content(survey, classes)
     copies = survey.copies
     kept = copies is None or copies.keep(name)
+    if not kept:
+        advice = "give --cache-dir a folder with room, and --cache-dir-size if it needs over 20 GB"
+        content["warnings"].append(f"{survey.location!r} is unpacked anew at every start; to keep the result, {advice}")
     fds = {"index_fd": index_file.pack(content | {"copies": copies and _mark(copies.fd)})}
     if kept:
         index_file.save(fds["index_fd"], cache, name)
@@ -170,6 +175,8 @@ def _load(cache: CacheFolder, name: str, storage: Storage) -> dict[str, int] | N
         for location, version in zip(index["depends_on"], index["versions"].tolist(), strict=True):
             if version == UNSURE or storage.at(location).version(location) != version:
                 return None
+        if not all(seem_unchanged(Table(**split["table"]), storage) for split in index["splits"].values()):
+            return None
         if index["copies"]:
             try:
                 fds["copies_fd"] = os.open(cache.file(COPIES, name), os.O_RDONLY)

@@ -25,6 +25,9 @@ Unpack = Callable[[BinaryIO], Iterable[bytes]]
 """Turns a file into the bytes that are kept in its place."""
 
 COPIES = "inflated"
+MOST_UNASKED_BYTES = 256 * 2**20
+"""How much of one source a cache folder takes if the user did not name it."""
+_DISK_SCRATCH = "/var/tmp"
 _PIECE_BYTES = 2**20
 _ALIGNMENT = 64
 _REMOTE_CHECK_S = 5.0
@@ -154,6 +157,8 @@ class Copies:
         return self.fd, start, self._size - start
 
     def _write(self, piece: memoryview) -> None:
+        if self._draft is not None and not self._cache.named and self._size + len(piece) > MOST_UNASKED_BYTES:
+            self._leave_cache()
         while piece:
             try:
                 written = os.pwrite(self.fd, piece, self._size)
@@ -197,6 +202,10 @@ class Copies:
 
 
 def _scratch() -> IO[bytes]:
+    """Many systems hold /tmp in memory, which a whole dataset would exhaust."""
+    if not os.environ.get("TMPDIR"):
+        with contextlib.suppress(OSError):
+            return tempfile.TemporaryFile(prefix="queuesvc-", dir=_DISK_SCRATCH)
     try:
         return tempfile.TemporaryFile(prefix="queuesvc-")
     except OSError as error:
