@@ -6,7 +6,7 @@ from queuesvc._sources.columns import Texts
 from queuesvc._sources.files import PATHS, FileReader, whole_files
 from queuesvc._sources.format import Access, Format, Reader, Table
 from queuesvc._sources.labels import some
-from queuesvc._sources.manifest import labels_beside
+from queuesvc._sources.manifest import labels_beside, warn_of_unused
 from queuesvc._sources.survey import Survey, key_of
 from queuesvc._sources.tree import Branch, Tree
 from queuesvc._storage.base import MISSING
@@ -20,7 +20,10 @@ class FolderFormat(Format):
 
     def scan(self, survey: Survey, files: list[str]) -> dict[str, Table]:
         branches = Tree(survey.listing, survey).branches()
-        return {split: _table(split, branch, survey) for split, branch in branches.items()}
+        tables = {split: _table(split, branch, survey) for split, branch in branches.items()}
+        folders = {"", *(branch.prefix for branch in branches.values())}
+        warn_of_unused(survey, survey.files, folders, "give its path, and set label if its columns leave doubt")
+        return tables
 
     def reader(self, table: Table, access: Access) -> Reader:
         return FileReader(table, access)

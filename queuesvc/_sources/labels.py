@@ -1,5 +1,6 @@
 """Gives the splits of a source their final labels, under one class map."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -55,6 +56,11 @@ def _integers(labels: Array, own: list[str], imposed: list[str] | None, where: s
 
 def _renumber(labels: Named, classes: list[str], where: str) -> Array:
     places = {name: place for place, name in enumerate(classes)}
+    # macOS composes the accents of folder names differently from a spreadsheet.
+    composed = {unicodedata.normalize("NFC", name): place for name, place in places.items()}
+    for name in labels.names:
+        if (place := composed.get(unicodedata.normalize("NFC", name))) is not None:
+            places.setdefault(name, place)
     for name in sorted(_used(labels) - places.keys()):
         raise unknown("class", name, classes, f"{where!r}, whose classes come from classes_from")
     return np.array([*(places.get(name, -1) for name in labels.names), -1], np.int32)[labels.codes]

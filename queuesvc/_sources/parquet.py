@@ -75,6 +75,10 @@ def _table(survey: Survey, files: list[str], image: str, label: str | list[str] 
         if rows != file.size:
             raise damaged(shard.location, len(_MAGIC), f"a column has only {rows} of the file's {file.size} rows")
     table = builder.finish(label)
+    if len(table.keys) and not table.lengths.any():
+        raise ConfigError(
+            f"no row of {some(files)} has bytes in {image!r}; if it holds only paths, list them in a CSV manifest"
+        )
     table.classes = classes
     return table
 

@@ -19,6 +19,7 @@ from queuesvc._sources.base import Record
 from queuesvc._sources.cells import TableBuilder
 from queuesvc._sources.example_images import Features, ImageFeature, looks_encoded
 from queuesvc._sources.format import Access, Format, Reader, Table
+from queuesvc._sources.labels import some
 from queuesvc._sources.pixel_layout import Shape
 from queuesvc._sources.shards import Shard
 from queuesvc._sources.spans import NOWHERE, SpanReader
@@ -55,7 +56,7 @@ class TFRecordFormat(Format):
         return []
 
     def scan(self, survey: Survey, files: list[str]) -> dict[str, Table]:
-        splits = record_files.by_split(survey, files)
+        splits = record_files.by_split(survey, _of_one_dataset(survey, files))
         samples = [features for names in splits.values() for features in _first_records(survey, names)]
         if not samples:
             return {}
@@ -104,6 +105,20 @@ def _first_records(survey: Survey, files: list[str]) -> Iterator[Features]:
                 yield features
 
     return itertools.islice(everything(), _RECORDS_SAMPLED)
+
+
+def _of_one_dataset(survey: Survey, files: list[str]) -> list[str]:
+    """Files with no feature in common are different datasets. The option `image` picks one, or else the first is."""
+    features = {name: set(next(_first_records(survey, [name]), ())) for name in files}
+    image = survey.option("image", str)
+    chosen = next((names for names in features.values() if image in names), None)
+    chosen = chosen or next(filter(None, features.values()), set())
+    apart = [name for name, names in features.items() if names and names.isdisjoint(chosen)]
+    for name in apart:
+        survey.ignore(name, "records of another dataset")
+    if apart:
+        survey.warn(f"files with wholly other features are left out: {some(apart)}; a path of their own serves them")
+    return [name for name in files if name not in survey.ignored]
 
 
 class _Scan:

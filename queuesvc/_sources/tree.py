@@ -10,9 +10,12 @@ from queuesvc._errors import ConfigError
 from queuesvc._sources.columns import CHUNK, Named, Texts
 from queuesvc._sources.format import SPLITS, Table
 from queuesvc._sources.labels import some
+from queuesvc._sources.record_files import split_in, words
 from queuesvc._sources.survey import Listing, Survey, key_of
 from queuesvc._storage.base import raw
 from queuesvc._types import Array
+
+_HOLDERS = ("images", "imgs", "img")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Branch:
     rows: Array
     """Places in the listing's images."""
     labels: Named | None
+    holder: str = ""
+    """The one folder, with its slash, that holds all the images, if there is such a folder."""
 
     def names(self, listing: Listing) -> Iterator[str]:
         """The images' names from the split's folder."""
@@ -50,6 +55,8 @@ class Tree:
         """The splits under `top`, or else all of it as "train"."""
         filled = self.filled(top)
         splits = {_last(folder).lower(): folder for folder in filled if _last(folder).lower() in SPLITS}
+        if len(splits) < 2:
+            splits = _splits_with_affixes(filled) or splits
         others = [folder for folder in filled if folder not in splits.values()]
         # Trains are a class in many datasets, so one such name among others proves nothing.
         if not splits or (others and (len(splits) < 2 or len(others) > len(splits))):
@@ -64,7 +71,13 @@ class Tree:
             splits["train"] = splits.pop("training")
         if "testing" in splits and "test" not in splits:
             splits["test"] = splits.pop("testing")
-        return {split: self._branch(folder) for split, folder in splits.items()}
+        return {split: self._branch(self._unwrapped(folder), in_split=True) for split, folder in splits.items()}
+
+    def _unwrapped(self, folder: str) -> str:
+        """Unpacking train.zip into a folder of its own name gives train/train/."""
+        inner = folder + _last(folder) + "/"
+        alone = self._folders.get(folder) == [inner] and not self.loose(folder)
+        return inner if alone and self.filled(inner) else folder
 
     def filled(self, folder: str) -> list[str]:
         """The folders directly in `folder` that hold an image, at any depth."""
@@ -74,7 +87,7 @@ class Tree:
         """How many images lie directly in `folder`."""
         return len(self._span(folder)) - sum(len(self._span(child)) for child in self._folders.get(folder, ()))
 
-    def _branch(self, prefix: str) -> Branch:
+    def _branch(self, prefix: str, in_split: bool = False) -> Branch:
         whole, folders = self._span(prefix), self._folders.get(prefix, [])
         rows = np.arange(whole.start, whole.stop)
         if not self.filled(prefix):
@@ -87,9 +100,14 @@ class Tree:
             self._leave_out(rows[codes >= 0], "in a subfolder of a flat folder")
             return Branch(prefix, rows[codes < 0], None)
         self._leave_out(rows[codes < 0], "not in a class folder")
+        first, *more = self.filled(prefix)
+        holder = "" if more else first[len(prefix) :]
+        # As a class, the folder of val/images/1.jpg would move the labels of the other splits.
+        if in_split and holder[:-1].lower() in (*_HOLDERS, _last(prefix).lower()) and not self.filled(first):
+            return Branch(prefix, rows[codes >= 0], None, holder)
         self._warn_of_other_folders(prefix)
         self._warn_of_wrong_root(prefix)
-        return Branch(prefix, rows[codes >= 0], Named(codes[codes >= 0], [key_of(_last(f)) for f in folders]))
+        return Branch(prefix, rows[codes >= 0], Named(codes[codes >= 0], [key_of(_last(f)) for f in folders]), holder)
 
     def _warn_of_other_folders(self, prefix: str) -> None:
         empty = tuple(folder for folder in self._folders[prefix] if not self._span(folder))
@@ -135,6 +153,16 @@ class Tree:
             return range(len(self._images))
         start = bisect.bisect_left(self._images, raw(folder), key=raw)
         return range(start, bisect.bisect_left(self._images, raw(folder[:-1] + "0"), start, key=raw))
+
+
+def _splits_with_affixes(folders: list[str]) -> dict[str, str]:
+    """Such as train_images and test_images, or train2017 and val2017; but not bullet_train and test_tube."""
+    named = [(split, folder) for folder in folders if (split := split_in(_last(folder)))]
+    affixes = {
+        tuple(word for word in words(_last(folder)) if word not in SPLITS and not word.isdigit()) for _, folder in named
+    }
+    splits = dict(named)
+    return splits if "train" in splits and len(splits) == len(named) > 1 and len(affixes) == 1 else {}
 
 
 def _last(folder: str) -> str:

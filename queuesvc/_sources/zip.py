@@ -12,6 +12,7 @@ import numpy as np
 from queuesvc._errors import BadRecord, ConfigError, DataLoss
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import SPLITS, Access, Format, Reader, Table
+from queuesvc._sources.manifest import warn_of_unused
 from queuesvc._sources.shards import Shard
 from queuesvc._sources.survey import Listing, Survey, is_image
 from queuesvc._sources.tree import Tree
@@ -44,7 +45,11 @@ class ZipFormat(Format):
             survey.ignore(name, "not an image")
         folders = Tree(listing, survey)
         tables = {}
-        for split, branch in folders.branches(_top(folders, files)).items():
+        top = _top(folders, files)
+        branches = folders.branches(top)
+        near = {"", top, *(branch.prefix for branch in branches.values())}
+        warn_of_unused(survey, [*listing.others, *survey.files], near, "unpack the archive and give the table's path")
+        for split, branch in branches.items():
             table = tables[split] = branch.table(listing)
             rows = (_place(*members[branch.prefix + name]) for name in branch.names(listing))
             places = np.fromiter(rows, [*_PLACES.items(), ("crc", np.uint32)])

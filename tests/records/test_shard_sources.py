@@ -72,8 +72,20 @@ def test_real_tfrecords(opened):
     assert [image.shape[0] for image in all_pixels(raccoons)] == fields["image/height"].tolist()
     assert len(json.loads(fields["image/object/bbox/xmin"][11])) == 2
     assert opened.one(real_data("tfrecord/raccoon.record"), label="image/object/class/text").classes == ["raccoon"]
-    with pytest.raises(ConfigError, match=r"no record of .*raccoon\.record' has the feature 'image_floats'"):
-        opened(real_data("tfrecord"))
+
+
+def test_folder_of_unrelated_tfrecords_gives_one_of_them(opened):
+    assert opened.one(real_data("tfrecord")).size == 1000
+    assert "left out: 'raccoon.record'" in opened.warnings
+    assert opened.one(real_data("tfrecord"), image="image/encoded").size == 40
+    assert "left out: 'mnist.tfrecord'" in opened.warnings
+
+
+def test_related_tfrecord_without_the_image_is_refused(opened, tmp_path):
+    write(tmp_path / "a.tfrecord", tfrecord([{"image": PNGS[0], "label": 1}]))
+    write(tmp_path / "b.tfrecord", tfrecord([{"picture": PNGS[0], "label": 1}]))
+    with pytest.raises(ConfigError, match=r"no record of .*b\.tfrecord' has the feature 'image'"):
+        opened(tmp_path)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
@@ -307,3 +319,13 @@ def test_parquet_that_cannot_be_served(opened, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(ConfigError, match=r"queuesvc\[parquet\]"):
         opened(write(path, whole))
+
+
+def test_parquet_of_paths_alone_is_refused(opened, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    pq.write_table(pa.table({"image": pa.array([{"bytes": None, "path": "1.jpg"}], kind)}), tmp_path / "a.parquet")
+    with pytest.raises(ConfigError, match="has bytes in 'image'; if it holds only paths"):
+        opened(tmp_path / "a.parquet")

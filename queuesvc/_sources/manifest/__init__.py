@@ -4,6 +4,6 @@
 column is for, `values` types the cells, and `paths` finds the files.
 """
 
-from queuesvc._sources.manifest.reading import ManifestFormat, labels_beside
+from queuesvc._sources.manifest.reading import ManifestFormat, labels_beside, warn_of_unused
 
-__all__ = ["ManifestFormat", "labels_beside"]
+__all__ = ["ManifestFormat", "labels_beside", "warn_of_unused"]

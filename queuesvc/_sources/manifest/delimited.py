@@ -187,6 +187,8 @@ class _Top:
         columns = [[row[place] for row in below if place < len(row) and row[place]] for place in range(len(cells))]
         if self._count_files(cells[:1]) or (self._named and not sure):
             return True
+        if sure and cells == list(map(str, range(len(cells)))):  # pandas numbers the columns that have no names
+            return False
         pairs = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell and column]
         numeric = [cell for cell, column in pairs if all(map(is_number, column))]
         if not all(map(is_number, numeric)):

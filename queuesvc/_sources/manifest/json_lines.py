@@ -10,7 +10,7 @@ from queuesvc._errors import ConfigError
 from queuesvc._sources.columns import TextsBuilder
 from queuesvc._sources.manifest.roles import plain_name
 from queuesvc._sources.manifest.text import Sheet
-from queuesvc._sources.survey import Survey
+from queuesvc._sources.survey import Survey, is_image
 
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
 _MOST_COLUMNS = 10_000
@@ -22,7 +22,7 @@ def read_json(text: TextIO, where: str, survey: Survey) -> Sheet:
     sheet = Sheet(where, {}, lines)
     builders: dict[str, TextsBuilder] = {}
     spellings: dict[str, str] = {}
-    for line, row in survey.progress(_objects(text, where), "reading", "rows"):
+    for line, row in survey.progress(_rows(_objects(text, where)), "reading", "rows"):
         if not isinstance(row, dict):
             raise ConfigError(f'{where!r}, line {line}: expected an object, such as {{"path": "a.jpg", "label": 3}}')
         for key, value in row.items():
@@ -40,6 +40,16 @@ def read_json(text: TextIO, where: str, survey: Survey) -> Sheet:
         builder.extend([""] * (len(lines) - len(builder)))
         sheet.columns[name] = builder.finish()
     return sheet
+
+
+def _rows(objects: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """An object whose keys are files, as in {"a.jpg": 3, "b.jpg": 5}, holds a row for each."""
+    for line, value in objects:
+        if isinstance(value, dict) and all(map(is_image, value)):
+            for path, rest in value.items():
+                yield line, ({**rest, "path": path} if isinstance(rest, dict) else {"path": path, "label": rest})
+        else:
+            yield line, value
 
 
 def _new_column(key: str, row: dict[str, Any], spellings: dict[str, str], place: str) -> str:

@@ -139,8 +139,9 @@ class Finder:
     def _resolve(self, root: str, written: str) -> str | None:
         """The name of the file that is meant, from `root`, or None."""
         name = written.replace("\\", "/")
-        found = self._follow(root, name)
-        return self._follow(root, written) if found is None and name != written else found
+        # Some lists, such as those of Places365, start each path from the root with a slash.
+        forms = dict.fromkeys((name, written, name.lstrip("/")))
+        return next(filter(None, (self._follow(root, form) for form in forms)), None)
 
     def _follow(self, root: str, name: str) -> str | None:
         start = re.match(r"s3://[^/]*/|/|", name) if name.startswith(_ABSOLUTE) else None

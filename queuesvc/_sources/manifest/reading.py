@@ -1,7 +1,7 @@
 """From a manifest's file to a table of records."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from queuesvc._types import Array
 _TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson")
 _MAYBE_TABLES = (".txt", ".lst", ".list", ".json", ".manifest")
 _MOST_CANDIDATES = 16
+_NEVER_LABELS = ("submission", "predictions", "readme", "license")
 
 
 def _has_extension(name: str, extensions: tuple[str, ...]) -> bool:
@@ -111,10 +112,22 @@ class _Manifest:
             plain = roles.plain_name(name)
             column = values.controls(name) if plain == "control" else values.field(name)
             columns[plain if plain in roles.SPECIAL_NAMES else name] = column
+        _warn_of_split_column(sheet, survey)
         lengths, paths = self.finder.find_all(root, sheet, keys)
         _report_missing(sheet, keys[int((lengths == MISSING).argmax())], lengths, root, survey)
         places = {} if paths is None else {PATHS: paths}
         return Table(keys, lengths, labels, columns=columns, places={**places}, meta=whole_files(root))
+
+
+def _warn_of_split_column(sheet: Sheet, survey: Survey) -> None:
+    for name, cells in sheet.columns.items():
+        if roles.plain_name(name) in ("split", "set", "subset", "dataset", "partition"):
+            splits = sorted(cell for cell in Named.of(cells).names if cell.lower() in SPLITS)
+            if len(splits) > 1:
+                survey.warn(
+                    f"the column {name!r} of {sheet.where!r} is only a field, so the rows of {some(splits)} are all "
+                    "in one dataset; to keep them apart, save a manifest for each"
+                )
 
 
 def _report_missing(sheet: Sheet, first: str, lengths: Array, root: str, survey: Survey) -> None:
@@ -131,7 +144,7 @@ def _report_missing(sheet: Sheet, first: str, lengths: Array, root: str, survey:
 
 def labels_beside(survey: Survey, split: str, branch: Branch) -> Table | None:
     """For images that no class folders label: the table of the one manifest beside them that labels most of them."""
-    folders = [survey.root + branch.prefix + name + "/" for name in (branch.labels.names if branch.labels else ())]
+    folders = [survey.root + branch.prefix + branch.holder] if branch.holder else []
     found = {}
     for name in _candidates(survey, split, branch.prefix):
         warnings = list(survey.warnings)
@@ -155,6 +168,20 @@ def labels_beside(survey: Survey, split: str, branch: Branch) -> Table | None:
     return table
 
 
+def warn_of_unused(survey: Survey, files: Iterable[str], folders: set[str], advice: str) -> None:
+    """Names the tables directly in these folders that gave no labels, for the user may think that they did."""
+    unused = [
+        name
+        for name in files
+        if name[: name.rfind("/") + 1] in folders
+        and _has_extension(name, _TABLES)
+        and name not in survey.opened
+        and words_of(name).isdisjoint(_NEVER_LABELS)
+    ]
+    if unused and "format" not in survey.options:
+        survey.warn(f"no labels are taken from {some(unused)}; to use such a table, {advice}")
+
+
 def _candidates(survey: Survey, split: str, prefix: str) -> list[str]:
     near = [name for name in survey.files if name[: name.rfind("/") + 1] in ("", prefix)]
     names = [name for name in near if _has_extension(name, _TABLES + _MAYBE_TABLES)]
@@ -165,7 +192,7 @@ def _candidates(survey: Survey, split: str, prefix: str) -> list[str]:
         name
         for name in names
         if len(names) <= _MOST_CANDIDATES
-        and words_of(name).isdisjoint(("submission", "predictions", "readme", "license"))
+        and words_of(name).isdisjoint(_NEVER_LABELS)
         and (not prefix or "/" in name or _splits_in(name) in (set(), {split}))
     ]
 

@@ -29,6 +29,8 @@ _TO_PYTHON = {
     ",": str.maketrans("\u2212,", "-.", "." + _GROUP_MARKS),
 }
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_PLURALS = ("labels", "classes", "targets", "tags", "categories")
+_SEVERAL = "for several classes an image, give each a column of 0 and 1, and set label to the list of those columns"
 
 
 def is_number(cell: str) -> bool:
@@ -86,6 +88,8 @@ class Values:
                     f"{cells[vectors]}; for several classes an image, give each class a 0 or a 1"
                 )
             return vectors.astype(np.float32)
+        if name not in sheet.strings and cells[0].startswith("[") and not isinstance(lists := self._vectors(name), int):
+            return lists.astype(np.float32)
         empty = _empty(cells)
         if empty.any():
             self._warn(f"{empty.sum()} rows have no label, the first at {sheet.place(int(empty.argmax()))}")
@@ -99,7 +103,26 @@ class Values:
         numbers = None if whole else self._numbers(name)
         if numbers is not None and np.array_equal(numbers, np.round(numbers), equal_nan=True):
             self._warn(f"the labels of {sheet.where!r} are floats, such as {cells[0]}; write 3, not 3.0, for a class")
+        if numbers is not None and sheet.delimiter == "," and not self._decimal and name.lower() in _PLURALS:
+            self._refuse_lists(name)
         return self._names(name, distinct) if numbers is None else numbers
+
+    def _refuse_lists(self, name: str) -> None:
+        """Under a plural such as "labels", 1,2 is as likely to be two classes as one number."""
+        cells = self._sheet.columns[name]
+        if _first(cells, lambda cell: "." in cell) is None and (row := _first(cells, lambda c: "," in c)) is not None:
+            raise ConfigError(
+                f"{self._sheet.place(row)}: {cells[row]!r} in {name!r} may be one number or several classes; "
+                f'for a number, set decimal to ","; {_SEVERAL}'
+            )
+
+    def _warn_of_lists(self, name: str, classes: list[str]) -> None:
+        known = set(classes)
+        for cell in classes:
+            parts = re.findall(r"[^\s,;|\[\]'\"]+", cell)
+            if len(parts) > 1 and (known.issuperset(parts) or all(map(str.isdigit, parts))):
+                self._warn(f"{cell!r} in {name!r} of {self._sheet.where!r} is read as one class; {_SEVERAL}")
+                return
 
     def targets(self, names: list[str]) -> Array:
         """float32 (N, k), from k columns."""
@@ -122,6 +145,7 @@ class Values:
         sheet = self._sheet
         composed = Named.of(unicodedata.normalize("NFC", cell) for cell in written.names)
         labels = Named(np.append(composed.codes, np.int32(-1))[written.codes], composed.names)
+        self._warn_of_lists(name, labels.names)
         if 0 < 2 * sum(map(_is_word, labels.names)) < len(labels.names):
             self._warn_of_words(name, "all labels are read as class names")
         spellings: dict[str, str] = {}
