@@ -14,9 +14,10 @@ import numpy as np
 from queuesvc._core.arena import ALIGNMENT
 from queuesvc._core.block_queue import BLOCK_ROWS
 from queuesvc._core.chunks import Job, Workload
-from queuesvc._core.join import WORKER_DEPTH, Assign, Done, Join
+from queuesvc._core.join import Assign, Done, Join
 from queuesvc._core.lattice import Lattice
 from queuesvc._core.restart import Loss
+from queuesvc._core.sizing import WORKER_DEPTH
 
 
 def record_at(job, position):

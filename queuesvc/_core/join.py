@@ -13,19 +13,13 @@ from collections import deque
 from dataclasses import dataclass
 
 from queuesvc._core import restart
-from queuesvc._core.arena import ALIGNMENT, aligned
-from queuesvc._core.block_queue import BLOCK_ROWS, BlockQueue
+from queuesvc._core.block_queue import BlockQueue
 from queuesvc._core.chunks import Chunk, ChunkStore, Job, Lane
 from queuesvc._core.demand import Claim, Demand, Request
 from queuesvc._core.lattice import Lattice
+from queuesvc._core.sizing import CHUNK_S, WORKER_DEPTH, chunk_rows, has_credit, slot_size
 from queuesvc._types import Array
 
-CHUNK_BYTES = 4 << 20
-CHUNK_S = 0.05
-"""A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
-WORKER_DEPTH = 2
-"""A worker holds its next chunk too, so it never waits for the collector and can read ahead."""
-_FIRST_ROW_BYTES = 1 << 20
 _FORGETTING_S = 2.0
 
 
@@ -215,7 +209,9 @@ class Join:
         """Claim the stream's next rows from chunks that exist already."""
         while request := demand.unplanned():
             chunk = self.store.at_or_after(request.lane, request.planned)
-            if chunk is None or chunk.start > request.planned or not self._has_credit(demand, chunk.size):
+            if chunk is None or chunk.start > request.planned:
+                return
+            if not has_credit(demand, chunk.size, self.store, len(self.workers)):
                 return
             self._claim(demand, request, chunk)
             if chunk.read_at < demand.since and not chunk.busy:
@@ -269,34 +265,13 @@ class Join:
 
     def _next_records(self, demand: Demand, request: Request) -> tuple[Array | None, Array | None]:
         """The indices and controls of the request's next chunk. No indices means that it must wait."""
-        rows = self._rows_for(request)
-        if not rows or not self._has_credit(demand, self._slot_size(demand.job, rows)):
+        store, workers = self.store, len(self.workers)
+        rows = chunk_rows(request, store, workers)
+        if not rows or not has_credit(demand, slot_size(demand.job.workload, rows, store), store, workers):
             return None, None
         if request.indices is not None:
             return request.chosen(rows)
         return self.blocks.dequeue_many(request.lane, request.planned, rows), None
-
-    def _rows_for(self, request: Request) -> int:
-        """The size of the request's next chunk; 0 if another chunk holds its next row."""
-        workload = request.lane.job.workload
-        following = self.store.at_or_after(request.lane, request.planned)
-        rows = min(request.stop, following.start if following else request.stop) - request.planned
-        if workload.row_bytes is None or workload.row_s is None:
-            return max(0, min(rows, 1))
-        room = min(CHUNK_BYTES, self.store.slots.capacity // (4 * WORKER_DEPTH * max(len(self.workers), 1)))
-        most = max(1, int(min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), BLOCK_ROWS)))
-        # Equal parts, rather than full chunks and a scrap.
-        return -(-rows // -(-rows // most)) if rows > 0 else 0
-
-    def _slot_size(self, job: Job, rows: int) -> int:
-        wanted = int(rows * (job.workload.row_bytes or _FIRST_ROW_BYTES) + 0.5)
-        return max(min(aligned(wanted), aligned(self.store.slots.capacity // 4)), ALIGNMENT)
-
-    def _has_credit(self, demand: Demand, size: int) -> bool:
-        messages = len(demand.claims) + len(demand.unacknowledged)
-        if messages >= 2 * WORKER_DEPTH * len(self.workers) + 12:
-            return False
-        return not messages or demand.held_bytes + size <= self.store.available_bytes
 
     def _free_worker(self, job: Job) -> int | None:
         """An idle worker, or one that has room and is on the same job: another job's record may hang it."""
@@ -310,7 +285,7 @@ class Join:
 
     def _new_chunk(self, request: Request, indices: Array, controls: Array | None) -> Chunk | None:
         rows = len(indices)
-        while (offset := self.store.allocate(size := self._slot_size(request.lane.job, rows))) is None:
+        while (offset := self.store.allocate(size := slot_size(request.lane.job.workload, rows, self.store))) is None:
             if rows == 1:
                 return None
             rows //= 2

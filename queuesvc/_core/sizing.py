@@ -1,0 +1,39 @@
+"""How many rows make a chunk, how large its slot is, and how much one stream may hold."""
+
+from queuesvc._core.arena import ALIGNMENT, aligned
+from queuesvc._core.block_queue import BLOCK_ROWS
+from queuesvc._core.chunks import ChunkStore, Workload
+from queuesvc._core.demand import Demand, Request
+
+CHUNK_S = 0.05
+"""A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
+WORKER_DEPTH = 2
+"""A worker holds its next chunk too, so it never waits for the collector and can read ahead."""
+_CHUNK_BYTES = 4 << 20
+_FIRST_ROW_BYTES = 1 << 20
+
+
+def chunk_rows(request: Request, store: ChunkStore, workers: int) -> int:
+    """The size of the request's next chunk; 0 if another chunk holds its next row."""
+    workload = request.lane.job.workload
+    following = store.at_or_after(request.lane, request.planned)
+    rows = min(request.stop, following.start if following else request.stop) - request.planned
+    if workload.row_bytes is None or workload.row_s is None:
+        return max(0, min(rows, 1))
+    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * WORKER_DEPTH * max(workers, 1)))
+    most = max(1, int(min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), BLOCK_ROWS)))
+    # Equal parts, rather than full chunks and a scrap.
+    return -(-rows // -(-rows // most)) if rows > 0 else 0
+
+
+def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
+    wanted = int(rows * (workload.row_bytes or _FIRST_ROW_BYTES) + 0.5)
+    return max(min(aligned(wanted), aligned(store.slots.capacity // 4)), ALIGNMENT)
+
+
+def has_credit(demand: Demand, size: int, store: ChunkStore, workers: int) -> bool:
+    """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
+    messages = len(demand.claims) + len(demand.unacknowledged)
+    if messages >= 2 * WORKER_DEPTH * workers + 12:
+        return False
+    return not messages or demand.held_bytes + size <= store.available_bytes
