@@ -108,3 +108,12 @@ def is_stopped(pid: int) -> bool:
         return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
     except ChildProcessError:
         return False
+
+
+def cpu_and_wait_s(pid: int) -> tuple[float, float]:
+    """How long a process has run, and how long it could have but had no core. Zeros where the system does not say."""
+    try:
+        ran_ns, waited_ns, *_ = map(int, Path(f"/proc/{pid}/schedstat").read_bytes().split())
+    except (OSError, ValueError):
+        return 0.0, 0.0
+    return ran_ns / 1e9, waited_ns / 1e9

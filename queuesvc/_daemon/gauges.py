@@ -3,9 +3,9 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean
 
+from queuesvc import _system
 from queuesvc._core.join import Join
 from queuesvc._core.verdict import Signs, Trainer
 from queuesvc._core.window import Window
@@ -126,7 +126,7 @@ class Gauges:
         if not self._crew.seats[seat].ready:
             return
         if working_s != worker.working_s or worker.cpu_and_wait_s is None:
-            worker.working_s, worker.cpu_and_wait_s = working_s, _cpu_and_wait_s(worker.pid)
+            worker.working_s, worker.cpu_and_wait_s = working_s, _system.cpu_and_wait_s(worker.pid)
         totals = {
             "samples": ledger.samples[seat],
             "working_s": working_s,
@@ -148,12 +148,3 @@ class Gauges:
 def load_of(worker: Window) -> float:
     """A worker does not time its wait for a core between two chunks, but the system does."""
     return max(worker.share("working_s"), worker.share("runnable_s"))
-
-
-def _cpu_and_wait_s(pid: int) -> tuple[float, float]:
-    """How long a process has run, and how long it could have but had no core. Zeros where the system does not say."""
-    try:
-        ran_ns, waited_ns, *_ = map(int, Path(f"/proc/{pid}/schedstat").read_bytes().split())
-    except (OSError, ValueError):
-        return 0.0, 0.0
-    return ran_ns / 1e9, waited_ns / 1e9

@@ -41,3 +41,7 @@ def test_shared_file_without_memfd_leaves_no_name(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     with open(_system.shared_file("test", 4096), "rb") as file:
         assert (os.fstat(file.fileno()).st_nlink, file.read()) == (0, bytes(4096))
+
+
+def test_cpu_time_of_a_process_that_is_gone_is_zero():
+    assert _system.cpu_and_wait_s(2**31) == (0.0, 0.0)
