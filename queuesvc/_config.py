@@ -20,11 +20,13 @@ from queuesvc._recipes import check_named
 from queuesvc._sources import DATASET_OPTIONS
 from queuesvc._text import unknown
 from queuesvc._types import Plain
-from queuesvc._wire.transport import DEFAULT_ADDRESS, TOKEN_VARIABLE, Address
+from queuesvc._wire.transport import DEFAULT_ADDRESS, TOKEN_VARIABLE, Address, read_token
 
 log = logging.getLogger("queuesvc")
 
 _RECIPE_KEYS = ("recipe", "size")
+_RESETTABLE = ("bind", "http", "keys")
+"""A file or a variable may be that of a running daemon, whose ports and keys are its own."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,11 @@ class Config:
 
 
 def load_config(source: str | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a data path or a TOML file. `given` holds flags or keywords, of the daemon and of a bare path."""
+    """`source` is a data path or a TOML file. `given` holds flags or keywords, of the daemon and of a bare path.
+
+    None counts as not given, except for `bind`, `http` and `keys`: it puts those back to their defaults.
+    """
+    reset = {name for name in _RESETTABLE if name in given and given[name] is None}
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - OPTIONS.keys() - DATASET_OPTIONS.keys() - {"token"}):
         raise unknown("option", name, [*OPTIONS, *DATASET_OPTIONS])
@@ -77,13 +83,12 @@ def load_config(source: str | None, given: Mapping[str, Any], defaults: Mapping[
         base, document, settings = Path.cwd(), {}, overrides
         table |= {} if source is None else {"path": source}
         datasets = [DatasetConfig(None, table, settings.get("recipe"), settings.get("size"))]
-    settings = _checked(defaults or {}, "{}", base) | settings
+    settings = _checked(defaults or {}, "{}", base) | {name: settings[name] for name in settings.keys() - reset}
     limits = Limits(**{f.name: settings.pop(f.name) for f in dataclasses.fields(Limits) if f.name in settings})
     recipes = _tables(document, "recipes", source)
     for name, recipe in recipes.items():
         check_named(name, recipe, limits)
-    token = given.get("token") or os.environ.get(TOKEN_VARIABLE) or None
-    return Config(datasets, recipes, base, limits, **_with_defaults(settings), token=token)
+    return Config(datasets, recipes, base, limits, **_with_defaults(settings), token=read_token(given.get("token")))
 
 
 def _with_defaults(settings: Plain) -> Plain:

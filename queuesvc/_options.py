@@ -60,6 +60,13 @@ def _path(name: str, value: Any) -> Path:
     return Path(os.path.expanduser(value))
 
 
+def _bind(name: str, value: Any) -> Address:
+    address = Address.parse(value, name)
+    if address.scheme == "inproc":
+        raise ConfigError(f"no trainer could reach {name} {value!r}; use tcp://HOST:PORT or ipc://PATH")
+    return address
+
+
 def _http(name: str, value: Any) -> Address:
     """A bare port means loopback."""
     text = str(value).removeprefix("http://")
@@ -96,7 +103,7 @@ OPTIONS: dict[str, Option] = {
     "bind": Option(
         "ADDRESS",
         f"where to listen: tcp://HOST:PORT (port 0 picks one) or ipc://PATH (default: {DEFAULT_ADDRESS})",
-        lambda name, value: Address.parse(value, name),
+        _bind,
     ),
     "workers": Option("N", "worker processes (default: the CPUs that affinity and the cgroup allow)", _workers),
     "recipe": Option("NAME", "a preset, or a recipe of the TOML file (default: by the data's format)", _recipe),

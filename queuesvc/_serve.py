@@ -80,7 +80,8 @@ def serve(source: str | os.PathLike[str] | None = None, **options: Any) -> Daemo
     """Start a daemon on a data path or a TOML file, and return once it is ready.
 
     The options are those of `queuesvc serve`, and `token`. Unless `bind` is set, it listens on a socket file that
-    only this user can reach. It stops at the end of a `with` block, on `close()`, or when this process ends.
+    only this user can reach. None for `bind`, `http` or `keys` sets aside what the file or a variable says of it.
+    The daemon stops at the end of a `with` block, on `close()`, or when this process ends.
     """
     if source is not None and not isinstance(source, str | os.PathLike):
         raise ConfigError(

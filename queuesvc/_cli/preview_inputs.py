@@ -6,8 +6,6 @@ import io
 import json
 import os
 import re
-import secrets
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from queuesvc import _checks, _system
-from queuesvc._cli.options import config_from, options_from
+from queuesvc._cli.options import options_from
 from queuesvc._client.client import Client, connect
 from queuesvc._errors import ConfigError
 from queuesvc._options import OPTIONS, flag_of
 from queuesvc._serve import serve
 from queuesvc._types import Array, Plain
-from queuesvc._wire.transport import write_keys
 
 _ADDRESS = re.compile(r"(tcp|ipc)://.*|(\[[\w:.%]+\]|[\w.-]+):\d+")
 _WORKERS = 2
+_PRIVATE: Plain = {"bind": None, "http": None, "keys": None, "cache": 0, "log_level": "error"}
+"""The file and the variables may be those of a daemon that is running, whose ports and keys are its own."""
 
 
 def read_state(path: Path) -> Plain:
@@ -74,24 +73,13 @@ def client_for(args: argparse.Namespace, stream_options: Plain) -> Iterator[Clie
         if args.source and _ADDRESS.fullmatch(args.source) and not os.path.exists(args.source):
             for name in options:
                 raise ConfigError(f"{flag_of(name)} is for a data path; a running daemon has its own configuration")
-            address, access = args.source, {"keys": args.keys}
+            address, keys = args.source, args.keys
         else:
             if not isinstance(stream_options.get("recipe"), list):
                 options |= {name: stream_options.pop(name, None) for name in ("recipe", "size")}
-            address, access = _start_private(args, options, stack)
-        yield stack.enter_context(connect(address, timeout_s=args.timeout_s, **access))
-
-
-def _start_private(args: argparse.Namespace, options: Plain, stack: contextlib.ExitStack) -> tuple[str, Plain]:
-    """The file and the variables may be those of a daemon that is running, whose ports and keys are its own."""
-    config = config_from(args)
-    access: Plain = {"token": secrets.token_hex(16)}
-    if config.keys:
-        access["keys"] = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="queuesvc-")))
-        write_keys(access["keys"])
-    own = {"bind": "tcp://127.0.0.1:0", "http": config.http and "127.0.0.1:0", "cache": 0, "log_level": "error"}
-    own["workers"] = min(_WORKERS, _system.usable_cpus())
-    return stack.enter_context(serve(args.source, **own | options | access)).address, access
+            own = _PRIVATE | {"workers": min(_WORKERS, _system.usable_cpus())}
+            address, keys = stack.enter_context(serve(args.source, **own | options)).address, None
+        yield stack.enter_context(connect(address, timeout_s=args.timeout_s, keys=keys))
 
 
 def _bytes_of(path: Path) -> bytes:

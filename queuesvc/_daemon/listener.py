@@ -37,7 +37,7 @@ def check_access(config: Config) -> None:
 class Listener:
     def __init__(self, config: Config) -> None:
         check_access(config)
-        self._token = config.token.encode("utf-8", "backslashreplace") if config.token else None
+        self._token = config.token.encode() if config.token else None
         self._most_bytes = config.limits.max_request_bytes
         self._bind = config.bind
         self.gone: set[bytes] = set()

@@ -87,6 +87,16 @@ def receive(socket: Socket) -> list[memoryview] | None:
     return frames
 
 
+def read_token(given: object) -> str | None:
+    """The token that was given, or else the variable's. No error shows it."""
+    if not isinstance(given, str | None):
+        raise ConfigError(f"token must be text, not {type(given).__name__}")
+    token = given or os.environ.get(TOKEN_VARIABLE) or None
+    if token and re.search("[\ud800-\udfff]", token):
+        raise ConfigError(f"{'the token' if given else TOKEN_VARIABLE} must be UTF-8 text, not arbitrary bytes")
+    return token
+
+
 def read_key(folder: Path, name: str, secret: bool = False) -> bytes:
     """A key from one of ZeroMQ's certificate files, such as `server.key` or `client.key_secret`."""
     path = folder / f"{name}.key{'_secret' * secret}"

@@ -128,6 +128,31 @@ def test_private_daemon_raises_what_the_command_prints(folder, tmp_path):
         queuesvc.serve(tmp_path / "nowhere")
 
 
+def test_none_sets_aside_the_ports_and_keys_of_a_running_daemon(served, folder, tmp_path, monkeypatch):
+    file = tmp_path / "q.toml"
+    file.write_text(f'bind = "{served.address}"\nkeys = "lost"\nworkers = 1\n[datasets.train]\npath = "{folder}"\n')
+    monkeypatch.setenv("QUEUESVC_HTTP", served.address.removeprefix("tcp://"))
+    with (
+        queuesvc.serve(file, bind=None, http=None, keys=None, workers=None) as daemon,
+        queuesvc.connect(daemon.address) as client,
+    ):
+        assert daemon.address != served.address
+        assert len(client.status()["workers"]) == 1
+
+
+@pytest.mark.parametrize("token", [1234, b"secret", "secret\udcff"])
+def test_token_that_is_not_text_is_refused_and_not_shown(token):
+    for call in (lambda: load_config("data", {"token": token}), lambda: queuesvc.connect("ipc://unused", token=token)):
+        with pytest.raises(ConfigError, match=r"token must be (UTF-8 )?text") as caught:
+            call()
+        assert "secret" not in str(caught.value)
+
+
+def test_address_inside_the_daemons_process_is_refused():
+    with pytest.raises(ConfigError, match="no trainer could reach"):
+        load_config("data", {"bind": "inproc://x"})
+
+
 def test_front_door_is_pinned_and_light():
     assert sorted(queuesvc.__all__) == sorted(
         """FIXED_STANDARDIZATION FLIP RANDOM_CROP RANDOM_FLIP RANDOM_ROTATE AuthError Cancelled ConfigError DataLoss
