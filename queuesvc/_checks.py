@@ -50,17 +50,29 @@ def choice(name: str, value: object, choices: Sequence[str]) -> str:
     return value
 
 
+def array(name: str, values: Any, dtype: type | None = None) -> Array:
+    try:
+        return np.asarray(values, dtype)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name} must be an array, or a list with rows of one length: {error}") from None
+
+
 def record_indices(name: str, values: Any, size: int | None = None) -> Array:
     """A flat int64 copy of `values`, each of which must be below `size` if that is known."""
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"{name} must be a list of integers: {error}") from None
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise ConfigError(f"{name} must be a flat list of integers, not {array.dtype} of shape {array.shape}")
-    array = array.astype(np.int64)
-    outside = array[(array < 0) | (array >= (INT64_MAX if size is None else size))]
+    span = "" if size is None else f", which has records 0 to {size - 1}"
+    return _naturals(name, values, INT64_MAX if size is None else size, f"is outside the dataset{span}")
+
+
+def controls(values: Any) -> Array:
+    return _naturals("controls", values, INT64_MAX, "is not a combination of flags")
+
+
+def _naturals(name: str, values: Any, stop: int, complaint: str) -> Array:
+    given = array(name, values)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ConfigError(f"{name} must be a flat list of integers, not {given.dtype} of shape {given.shape}")
+    wide = given.astype(np.int64)
+    outside = given[(wide < 0) | (wide >= stop)]
     if outside.size:
-        span = "" if size is None else f", which has records 0 to {size - 1}"
-        raise ConfigError(f"{name} holds {outside[0]}, which is outside the dataset{span}")
-    return array
+        raise ConfigError(f"{name} holds {outside[0]}, which {complaint}")
+    return wide

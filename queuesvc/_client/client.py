@@ -27,7 +27,7 @@ from queuesvc._errors import ConfigError
 from queuesvc._text import unknown
 from queuesvc._types import Array, Plain
 from queuesvc._wire import messages as wire
-from queuesvc._wire.transport import DEFAULT_ADDRESS, TOKEN_VARIABLE, Address, read_key
+from queuesvc._wire.transport import DEFAULT_ADDRESS, Address, read_key, read_token
 
 RecipeArgument = str | Sequence[Mapping[str, Any]] | None
 SizeArgument = int | Sequence[int] | None
@@ -66,14 +66,14 @@ def connect(
     for each in addresses:
         if each.scheme == "tcp" and (each.host == "*" or not each.port):
             raise ConfigError(f"cannot connect to {each}: use the host and port that the daemon's ready line gives")
-    if token is not None and not isinstance(token, str):
-        raise ConfigError(f"token must be text, not {type(token).__name__}")
     curve = None
     if keys is not None:
+        if not isinstance(keys, str | os.PathLike):
+            raise ConfigError(f"keys must be the path of a folder, not {type(keys).__name__}")
         folder = Path(keys).expanduser()
         secret = read_key(folder, "client", secret=True)
         curve = read_key(folder, "server"), zmq.curve_public(secret), secret
-    credentials = Credentials(token or os.environ.get(TOKEN_VARIABLE) or None, curve)
+    credentials = Credentials(read_token(token), curve)
     return Client(Network(addresses, credentials, _checks.seconds("timeout_s", timeout_s)))
 
 
@@ -97,7 +97,7 @@ class Client:
         """The names of the records at `indices`, or of all."""
         if indices is None:
             indices = np.arange(self.describe(dataset).size)
-        wanted = _checks.record_indices("indices", np.atleast_1d(indices))
+        wanted = _checks.record_indices("indices", np.atleast_1d(_checks.array("indices", indices)))
         size = max(1, min(wire.MOST_KEYS, self._network.limits.max_request_bytes // 16))
         return [
             key for start in range(0, len(wanted), size) for key in self._keys(dataset, wanted[start : start + size])
@@ -300,7 +300,7 @@ def _plain(name: str, value: Any, most_bytes: int) -> Any:
 
 
 def _rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:
-    if rank == "auto":
+    if isinstance(rank, str) and rank == "auto":
         try:
             rank, found = int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
         except ValueError as error:

@@ -27,7 +27,7 @@ _STRAGGLING_S = 0.2
 
 
 class Feed:
-    def __init__(self, request: wire.Open, lattice: Lattice, prefetch: int | None, lock: threading.Lock) -> None:
+    def __init__(self, request: wire.Open, lattice: Lattice, prefetch: int | None, lock: threading.RLock) -> None:
         self.request = request
         self.pieces = Pieces(lattice)
         self.opened: wire.Opened | None = None

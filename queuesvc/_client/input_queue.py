@@ -13,6 +13,7 @@ from queuesvc import _checks
 from queuesvc._client.batch import Batch
 from queuesvc._client.pieces import Run
 from queuesvc._client.tap import Tap
+from queuesvc._core.lattice import Lattice
 from queuesvc._core.samples import Samples
 from queuesvc._errors import Cancelled, ConfigError, OutOfRange
 from queuesvc._types import Array
@@ -20,6 +21,7 @@ from queuesvc._wire.messages import MOST_HEADER_BYTES, MOST_KEYS, Find
 
 _LOOK_AGAIN_S = 0.25
 _FIRST_BATCH_ROWS = 64
+_IN_A_ROW = Lattice()
 
 
 class InputQueue:
@@ -33,13 +35,13 @@ class InputQueue:
         self._client = client  # A client that is dropped closes itself.
         self._tap, self._capacity = tap, capacity
         self._position = self._end = tap.feed.request.start
-        self._labels: deque[tuple[int, Array | None]] = deque()
-        """For each run of rows, its length and the labels that the trainer gave it."""
+        self._runs: deque[tuple[Run, Array | None]] = deque()
+        """Rows as they were enqueued, with the trainer's labels. Those before `_position` count for nothing."""
         self._changed = threading.Condition()
         self._producers: deque[object] = deque()
         self._consumers: deque[object] = deque()
-        self._claimed = 0
-        """Rows that the first waiting consumer has spoken for. They no longer count against the capacity."""
+        self._claimed_to = 0
+        """The first waiting consumer has spoken for the rows before it. They no longer count against the capacity."""
         self._closed = self._cancelled = False
         tap.feed.batch_rows = _FIRST_BATCH_ROWS
 
@@ -60,15 +62,13 @@ class InputQueue:
         have the same shape, or one value for each of the n, or are scalars. Labels default to the dataset's.
         """
         self._check_accepts(self._closed)
-        given = np.atleast_1d(np.asarray(keys, object if not isinstance(keys, np.ndarray) else None))
+        given = np.atleast_1d(_checks.array("keys", keys, None if isinstance(keys, np.ndarray) else object))
         if given.ndim > 2:
             raise ConfigError(f"keys must have the shape (n,), (n, 1) or (n, 3), not {given.shape}")
         labels = None if labels is None else _spread("labels", labels, given.shape, "iubf")
         if labels is not None:
             labels = _as_labels(labels)
-        controls = _checks.record_indices(
-            "controls", _spread("controls", 0 if controls is None else controls, given.shape, "iu")
-        )
+        controls = _checks.controls(_spread("controls", 0 if controls is None else controls, given.shape, "iu"))
         indices = self._indices_of(given.reshape(-1))
         with self._changed:
             self._check_accepts(self._closed)
@@ -93,8 +93,7 @@ class InputQueue:
         with self._changed:
             self._closed, self._cancelled = True, self._cancelled or cancel_pending_enqueues
             self._changed.notify_all()
-            if self._has_ended and not self.pending:
-                self._tap.close()
+            self._release_if_drained()
 
     def __enter__(self) -> Self:
         return self
@@ -105,11 +104,19 @@ class InputQueue:
 
     @property
     def _room(self) -> int:
-        return self._capacity + self._claimed - self.pending
+        return self._capacity + max(self._claimed_to, self._position) - self._end
 
     @property
     def _has_ended(self) -> bool:
         return self._closed and not self._producers
+
+    @property
+    def _is_drained(self) -> bool:
+        return self._has_ended and not self.pending
+
+    def _release_if_drained(self) -> None:
+        if self._is_drained:
+            self._tap.close()
 
     def _dequeue(self, n: int, or_fewer: bool) -> Batch:
         n = _checks.integer("n", n)
@@ -118,16 +125,17 @@ class InputQueue:
         if not or_fewer:
             self._tap.check_size(n)
         with self._changed, self._turn(self._consumers) as is_first:
-            self._wait(is_first)
+            self._wait(lambda: is_first() or self._is_drained)
             try:
-                self._claimed = n
+                self._claimed_to = self._position + n
                 self._changed.notify_all()
                 self._wait(lambda: self.pending >= n or self._has_ended)
                 if self.pending < (1 if or_fewer else n):
                     raise OutOfRange(f"the queue is closed, and has {self.pending} of the {n} rows that were asked for")
                 return self._take(min(n, self.pending))
             finally:
-                self._claimed = 0
+                self._claimed_to = 0
+                self._release_if_drained()
 
     def _take(self, count: int) -> Batch:
         """Lets go of the lock while rows are on their way, so that producers can go on."""
@@ -137,37 +145,36 @@ class InputQueue:
             batch = self._tap.assembler.batch(parts, np.arange(first, first + count), first + count)
             return Batch(batch.images, _relabelled(batch, given), **vars(batch))
 
-        consumed: list[bool] = []
-        self._changed.release()
+        def consumed() -> None:
+            self._position = first + count
+
+        if self._tap.is_torn:
+            self._tap.replan([run for run, _ in self._pending_runs()])
         try:
-            return self._tap.take(count, count, make, lambda: consumed.append(True))
+            self._changed.release()
+            return self._tap.take(count, count, make, consumed)
         finally:
             self._changed.acquire()
-            if consumed:
-                self._drop(count)
+            while self._runs and self._runs[0][0].first + self._runs[0][0].size <= self._position:
+                self._runs.popleft()
+
+    def _pending_runs(self) -> Iterator[tuple[Run, Array | None]]:
+        for run, labels in self._runs:
+            if (taken := max(self._position - run.first, 0)) < run.size:
+                yield run.cut(_IN_A_ROW, taken, run.size), None if labels is None else labels[taken:]
 
     def _given_labels(self, count: int) -> Iterator[tuple[slice, Array]]:
-        start = 0
-        for size, labels in self._labels:
-            if start >= count:
+        for run, labels in self._pending_runs():
+            if (start := run.first - self._position) >= count:
                 return
             if labels is not None:
-                yield slice(start, start + size), labels[: count - start]
-            start += size
+                yield slice(start, start + run.size), labels[: count - start]
 
     def _add(self, indices: Array, labels: Array | None, controls: Array) -> None:
-        self._tap.extend(Run(self._end, len(indices), indices, controls))
-        self._labels.append((len(indices), labels))
-        self._end += len(indices)
+        self._tap.extend(run := Run(self._end, len(indices), indices, controls))
+        self._end += run.size
+        self._runs.append((run, labels))
         self._changed.notify_all()
-
-    def _drop(self, count: int) -> None:
-        self._position += count
-        while count:
-            size, labels = self._labels.popleft()
-            if size > count:
-                self._labels.appendleft((size - count, None if labels is None else labels[count:]))
-            count -= min(size, count)
 
     @contextlib.contextmanager
     def _turn(self, line: deque[object]) -> Iterator[Any]:
@@ -218,7 +225,7 @@ def _pages(keys: list[str], most_bytes: int) -> Iterator[list[str]]:
 
 def _spread(name: str, values: Any, shape: tuple[int, ...], kinds: str) -> Array:
     """One value for each key, flat."""
-    array = np.asarray(values)
+    array = _checks.array(name, values)
     if array.size and array.dtype.kind not in kinds:
         raise ConfigError(f"{name} must be {'numbers' if 'f' in kinds else 'integers'}, not {array.dtype}")
     rows = (shape[0], *shape[1:2], 1)[:2]

@@ -19,6 +19,7 @@ from queuesvc._client.link import Credentials, Link
 from queuesvc._client.resolver import Resolver
 from queuesvc._errors import Cancelled, ConfigError, Error, Unavailable
 from queuesvc._limits import Limits
+from queuesvc._text import printable
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import Address
 
@@ -40,7 +41,8 @@ class _Call:
 
 class Network:
     def __init__(self, addresses: Sequence[Address], credentials: Credentials, timeout_s: float) -> None:
-        self.lock = threading.Lock()
+        # A wait on a plain lock can be interrupted while it takes the lock back, and then frees another thread's hold.
+        self.lock = threading.RLock()
         self.numbers = itertools.count(1)
         self.links: dict[Address, Link] = {}
         self.limits = Limits()
@@ -194,6 +196,8 @@ class Network:
                 self._changed.notify_all()
         if has_events:
             link.watch(now)
+        if link.refusal and not before[1] and len(self.links) > 1:
+            log.warning("leaving out a replica: %s", printable(str(link.refusal)))
         if (link.welcome, link.refusal, link.has_been_tried) != before:
             self._link_changed(link)
 

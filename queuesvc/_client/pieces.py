@@ -57,9 +57,10 @@ class Pieces:
         self._more: Iterator[Run] = iter(())
 
     def replan(self, runs: Iterable[Run]) -> None:
+        """An iterator may be endless. Only a list can be followed by `extend`."""
         self._pieces.clear()
-        self._plan.clear()
-        self.rows, self._more = 0, iter(runs)
+        self._plan = deque(runs if isinstance(runs, list) else ())
+        self.rows, self._more = 0, iter(() if isinstance(runs, list) else runs)
 
     def extend(self, run: Run) -> None:
         self._plan.append(run)

@@ -76,7 +76,7 @@ class Stream:
         step = self._schedule.step(self._position, rows)
         if step is None:
             raise OutOfRange(f"the stream has ended, at position {self._position}")
-        if not self._is_planned(step):
+        if self._tap.is_torn or not self._is_planned(step):
             self._tap.replan(Run(*run) for run in self._schedule.runs(self._position, rows))
             self._runs, self._run = self._schedule.runs(self._position, rows), (-1, 0)
             self._is_planned(step)
@@ -134,7 +134,7 @@ class Stream:
 
     def _check(self, rows: int) -> None:
         self._schedule.check(rows)
-        self._tap.check_size(min(rows, self._schedule.end) if self._schedule.tail != "pad" else rows)
+        self._tap.check_size(self._schedule.most_rows(rows))
 
     def _move_to(self, position: int, name: str) -> None:
         if position % (group := self._schedule.lattice.group):

@@ -51,6 +51,8 @@ class Tap:
         self._finisher: ThreadPoolExecutor | None = None
         self._early: _Early | None = None
         self._bad: set[str] = set()
+        self.is_torn = False
+        """Whether an exception, such as Ctrl-C's, came between two changes that belong together. `replan` mends it."""
         try:
             self.opened = network.open(self.feed)
             if assembler.dtype.kind == "u" and not self.opened.uint8:
@@ -68,12 +70,15 @@ class Tap:
         self.assembler.check_size(rows, math.prod(shape) if shape else (row_bytes or 4) / 4)
 
     def replan(self, runs: Iterable[Run]) -> None:
+        self.network.check_process()
         with self.network.lock:
-            self.feed.pieces.replan(runs)
+            self.is_torn = True
             self.feed.disown_requests()
-        self._early = None
+            self.feed.pieces.replan(runs)
+            self._early, self.is_torn = None, False
 
     def extend(self, run: Run) -> None:
+        self.network.check_process()
         with self.network.lock:
             self.feed.pieces.extend(run)
         self.network.wake(self.feed)
@@ -88,9 +93,11 @@ class Tap:
         outcome = self._failure(parts) or (early.batch.result() if early and early.key == key else make(parts))
         with self.network.lock:
             self.network.check_open(self.feed)
+            self.is_torn = True
             self.feed.pieces.drop(count)
             self.feed.rows_taken += count
             consumed()
+            self.is_torn = False
             if self.feed.needs_service:
                 self.network.wake(self.feed)
         if isinstance(outcome, SampleError):

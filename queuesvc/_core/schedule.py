@@ -53,6 +53,10 @@ class Schedule:
                 f"{rows * self.lattice.stride} (batch_size {rows} x world_size {self.lattice.stride})"
             )
 
+    def most_rows(self, rows: int) -> int:
+        """A bound on the batch that a step of `rows` gives."""
+        return rows if self._pads_in_full else min(rows, self._edge(0))
+
     def skip(self, position: int, rows: int) -> int:
         """Where a step of `rows` really starts: `drop` passes over a tail that is too short for it."""
         edge = self.epoch_end(position)
@@ -69,8 +73,7 @@ class Schedule:
             return Step(first, rows, 0, position + rows * ranks)
         groups_left = (edge - position) // group
         real = -((self.rank - groups_left) // ranks) * group
-        padded = self.tail == "pad" or (self.tail == "wrap" and ranks > 1)
-        size = rows if padded else -(-groups_left // ranks) * group
+        size = rows if self._pads_in_full else -(-groups_left // ranks) * group
         return Step(first if real else edge - 1, real, size - real, edge)
 
     def runs(self, position: int, rows: int) -> Iterator[tuple[int, int]]:
@@ -88,6 +91,10 @@ class Schedule:
             elif last := self.step(position, rows):
                 yield last.first, last.fetched
                 position = last.following
+
+    @property
+    def _pads_in_full(self) -> bool:
+        return self.tail == "pad" or (self.tail == "wrap" and self.lattice.stride > 1)
 
     def _edge(self, position: int) -> int:
         """The position that no step starting here may pass."""

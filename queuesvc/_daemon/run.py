@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import time
 from collections.abc import Callable
 from types import FrameType
@@ -15,6 +16,7 @@ from queuesvc._daemon.logs import start_logging
 from queuesvc._errors import Error
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_INSIST_S = 0.2
 
 
 class _Stopped(BaseException):
@@ -22,13 +24,20 @@ class _Stopped(BaseException):
 
 
 def _ignore_signals() -> None:
-    for number in _STOP_SIGNALS:
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    for number in (*_STOP_SIGNALS, signal.SIGALRM):
         signal.signal(number, signal.SIG_IGN)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    _ignore_signals()
-    raise _Stopped
+    # Inside a destructor, such as a ZeroMQ frame's, the exception is swallowed. So it comes again until it is handled.
+    signal.signal(signal.SIGALRM, _stop)
+    signal.setitimer(signal.ITIMER_REAL, _INSIST_S)
+    handled = sys.exception()
+    while handled is not None and not isinstance(handled, _Stopped):
+        handled = handled.__context__
+    if handled is None:
+        raise _Stopped
 
 
 def run_daemon(config: Config, announce: Callable[[str], None]) -> None:

@@ -89,7 +89,7 @@ class Streams:
         indices = controls = None
         if request.indices is not None:
             indices = _checks.record_indices("indices", request.indices, stream.dataset.source.size)
-            controls = None if request.controls is None else _checks.record_indices("controls", request.controls)
+            controls = None if request.controls is None else _checks.controls(request.controls)
             if len(indices) != count or (controls is not None and len(controls) != count):
                 raise ConfigError(f"a fetch of {count} rows needs as many indices and controls")
             queued = sum(other.indices.nbytes for other in demand.requests if other.indices is not None)

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -56,3 +57,11 @@ def test_ranks_together_take_what_the_tail_rule_says(groups, batch, ranks, group
 def test_steps_per_epoch_rounds_up_or_for_drop_down():
     counts = {tail: Schedule(100, None, tail, 0, Lattice(3)).steps_per_epoch(8) for tail in ("wrap", "pad", "drop")}
     assert counts == {"wrap": 5, "pad": 5, "drop": 4}
+
+
+@pytest.mark.parametrize("tail", ["wrap", "short", "pad", "even"])
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_bound_on_a_batch_counts_padding_and_no_rows_past_the_edge(tail, ranks):
+    schedule = Schedule(21, 2, tail, 0, Lattice(ranks))
+    step = schedule.step(0, 10**10)
+    assert step.real + step.padding <= schedule.most_rows(10**10) <= ranks * (step.real + step.padding)

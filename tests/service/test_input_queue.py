@@ -111,3 +111,27 @@ def test_ninety_thousand_rows_at_once_are_not_all_computed(client, queue):
     queue.enqueue_many(np.resize(client.keys("train"), 90_000), np.arange(90_000))
     assert queue.dequeue_many(90).labels.tolist() == list(range(90))
     assert (queue.pending, client.status()["samples_computed"] - before < 5000) == (89_910, True)
+
+
+def test_closed_queue_gives_up_its_stream_once_it_is_drained(client):
+    queue = client.input_queue()
+    queue.enqueue_many([0, 1, 2])
+    queue.close()
+    assert len(queue.dequeue_up_to(5).images) == 3
+    wait_for(lambda: not client.status()["streams"])
+    with pytest.raises(OutOfRange):
+        queue.dequeue_up_to(5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([0, 1], [[0], [1, 2]]), "labels must be an array"),
+        (([np.zeros((2, 2)), np.zeros((2, 3))],), "keys must be an array"),
+        (([0], None, -1), "controls holds -1, which is not a combination of flags"),
+        (([2**63],), f"keys holds {2**63}, which is outside"),
+    ],
+)
+def test_ragged_or_out_of_range_rows_are_named(client, arguments, message):
+    with pytest.raises(ConfigError, match=message):
+        client.input_queue().enqueue_many(*arguments)

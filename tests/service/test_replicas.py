@@ -90,3 +90,13 @@ def test_name_with_several_addresses_is_looked_up_again(replica, monkeypatch):
         first.stop()
         assert len(list(itertools.islice(stream, 100))) == 100
     assert sent_by(second)
+
+
+def test_replica_that_refuses_the_token_is_left_out_aloud(daemon, folder, caplog):
+    with (
+        queuesvc.serve(folder, workers=1, size=16, token="another") as guarded,
+        queuesvc.connect([guarded.address, daemon.address], token="mine") as client,
+    ):
+        assert len(next(client.stream(batch_size=5)).images) == 5
+        wait_for(lambda: caplog.messages)
+    assert caplog.messages == [f"leaving out a replica: {guarded.address}: the daemon refused the token"]

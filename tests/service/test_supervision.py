@@ -106,6 +106,21 @@ def test_signal_leaves_no_child_even_one_that_hangs_or_is_stopped(lab, number):
         assert "Traceback" not in daemon.log
 
 
+def test_signal_that_a_destructor_swallows_still_stops_the_daemon(folder):
+    program = """
+import signal, sys
+from queuesvc._config import load_config
+from queuesvc._daemon.run import run_daemon
+
+class Frame:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+run_daemon(load_config(sys.argv[1], {"bind": "tcp://127.0.0.1:0", "workers": 1}), lambda address: Frame())
+"""
+    assert subprocess.run([sys.executable, "-c", program, folder], capture_output=True, timeout=60).returncode == 0
+
+
 def test_private_daemon_ends_with_a_parent_that_is_killed(folder):
     program = "import queuesvc, sys; d = queuesvc.serve(sys.argv[1], workers=1); print(d.address, flush=True); input()"
     with subprocess.Popen(

@@ -132,6 +132,28 @@ print(sum(len(stream.next_batch(100).images) for _ in range(10)), stream.positio
     assert trainer.returncode == 0
 
 
+def test_child_forked_while_the_client_is_locked_gets_an_error_not_a_hang(daemon):
+    program = """
+import signal, threading
+client = queuesvc.connect(sys.argv[1])
+stream, queue, held = client.stream(batch_size=3), client.input_queue(), threading.Event()
+threading.Thread(target=lambda: (client._network.lock.acquire(), held.set(), signal.pause()), daemon=True).start()
+held.wait()
+for call in (stream.next_batch, lambda: queue.enqueue_many([0])):
+    if not (pid := os.fork()):
+        signal.alarm(20)
+        try:
+            call()
+        except queuesvc.Error as error:
+            os._exit("fork" not in str(error))
+        os._exit(1)
+    print(os.waitpid(pid, 0)[1], flush=True)
+os._exit(0)
+"""
+    with run_trainer(program, daemon.address) as trainer:
+        assert trainer.communicate(timeout=120)[0] == "0\n0\n"
+
+
 def test_leaving_a_loop_a_thousand_times_leaks_nothing(daemon, client):
     def usage():
         return threading.active_count(), psutil.Process().num_fds(), psutil.Process(daemon.pid).num_fds()
