@@ -1,5 +1,7 @@
 """A fast, reproducible data-loading service for training image models."""
 
+import importlib
+
 from queuesvc._client.batch import Batch
 from queuesvc._client.client import Client, Description, Evaluation, connect
 from queuesvc._client.input_queue import InputQueue
@@ -47,3 +49,10 @@ __all__ = [
     "connect",
     "serve",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`queuesvc.torch` and the like work without an import of their own, and cost nothing until they are used."""
+    if name in ("ray", "toolbox", "torch"):
+        return importlib.import_module(f"queuesvc.{name}")
+    raise AttributeError(f"module 'queuesvc' has no attribute {name!r}")

@@ -48,6 +48,10 @@ class Daemon:
     def pid(self) -> int:
         return self._process.pid
 
+    def wait(self) -> int:
+        """Block until the daemon has ended, and return its exit status."""
+        return self._process.wait()
+
     def close(self) -> None:
         """Stop the daemon and all its children."""
         if os.getpid() == self._owner:  # A forked child's exit leaves its parent's daemon alone.

@@ -256,4 +256,4 @@ class _Keeper:
             return news
         self._tried.set()
         with self._daemon as daemon:
-            return None if self._stopping.is_set() else f"the daemon {_launch.how_it_ended(daemon._process.wait())}"
+            return None if self._stopping.is_set() else f"the daemon {_launch.how_it_ended(daemon.wait())}"

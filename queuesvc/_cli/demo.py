@@ -70,13 +70,13 @@ def _draw(folder: Path) -> None:
 def _serve_and_train(source: str | None, options: Plain) -> int:
     config, token = load_config(source, options), secrets.token_urlsafe()
     with if_slow("for the daemon, which indexes the data and, on a first run only, compiles its kernels"):
-        daemon = serve(source, bind="tcp://127.0.0.1:0", token=token, **options)
+        daemon = serve(source, bind="tcp://127.0.0.1:0", token=token, http=None, keys=None, **options)
     with daemon:
         say(
             "daemon",
             f"process {daemon.pid} on {daemon.address}, with {config.workers} worker{'s' * (config.workers > 1)}",
         )
-        return _train([daemon.address], str(config.keys or ""), {TOKEN_VARIABLE: token})
+        return _train([daemon.address], "", {TOKEN_VARIABLE: token})
 
 
 def _train(addresses: Sequence[str], keys: str, variables: dict[str, str]) -> int:

@@ -3,8 +3,8 @@
 import argparse
 
 from queuesvc._cli.options import add_source_arguments, config_from
-from queuesvc._daemon.logs import start_logging
 from queuesvc._daemon.run import run_daemon
+from queuesvc._logs import start_logging
 from queuesvc._options import OPTIONS
 
 

@@ -1,5 +1,6 @@
 """`connect`, and what a connection offers."""
 
+import enum
 import functools
 import json
 import os
@@ -146,7 +147,7 @@ class Client:
         _refuse(misspelt, Client.stream)
         batch_size = _checks.integer("batch_size", batch_size, 1)
         epochs = None if epochs is None else _checks.integer("epochs", epochs, 1)
-        rank, world_size = _rank_of(rank, world_size)
+        rank, world_size = rank_of(rank, world_size)
         if _checks.choice("tail", tail, TAILS) == "short" and world_size > 1:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
         assembler = Assembler.checked(dtype, layout, dynamic_pad)
@@ -286,6 +287,8 @@ def _plain(name: str, value: Any, most_bytes: int) -> Any:
     def simpler(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
+        if isinstance(item, enum.Enum):
+            return item.value
         if isinstance(item, Mapping):
             return dict(item)
         raise TypeError(f"{item!r:.200} is not a number, text, list or dict")
@@ -299,7 +302,7 @@ def _plain(name: str, value: Any, most_bytes: int) -> Any:
         raise ConfigError(f"cannot send the {name}: {error}") from None
 
 
-def _rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:
+def rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:
     if isinstance(rank, str) and rank == "auto":
         try:
             rank, found = int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)

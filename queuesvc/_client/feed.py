@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 
 from queuesvc._client.link import Link
 from queuesvc._client.pieces import Piece, Pieces
-from queuesvc._client.suppliers import Ask, Supplier, difference
+from queuesvc._client.suppliers import MEMORY_S, Ask, Supplier, difference
 from queuesvc._core.lattice import Lattice
 from queuesvc._errors import Error
 from queuesvc._wire import messages as wire
 
 log = logging.getLogger("queuesvc")
 
-_AHEAD_S = 1.0
-_AHEAD_BYTES, _AHEAD_BYTES_A_WORKER, _MOST_AHEAD_BYTES = 64 << 20, 12 << 20, 2 << 30
+_AHEAD_S = 1.25
+_AHEAD_BYTES, _AHEAD_BYTES_A_WORKER, _MOST_AHEAD_BYTES = 64 << 20, 32 << 20, 2 << 30
 _FIRST_BATCHES = 16
 _PIECES_A_DAEMON = 4
 _MOST_UNFINISHED = 256
@@ -186,8 +186,8 @@ class Feed:
             rows = min(self._prefetch * self.batch_rows, _FIRST_BATCHES * self.batch_rows + self.rows_taken)
             room = _MOST_AHEAD_BYTES
         else:
-            rate = sum(supplier.rows / max(supplier.busy_s, _AHEAD_S / 8) for supplier in suppliers)
-            rows = max(min(int(rate * _AHEAD_S), 4 * self.rows_taken), 2 * self.batch_rows, 4 * workers)
+            lately = sum(supplier.rows for supplier in suppliers)
+            rows = max(int(lately * _AHEAD_S / MEMORY_S), 2 * self.batch_rows, 4 * workers)
             room = max(_AHEAD_BYTES + _AHEAD_BYTES_A_WORKER * workers, int(2 * self.batch_rows * (self.row_bytes or 0)))
         if self.row_bytes is not None:
             rows = min(rows, int(min(room, _MOST_AHEAD_BYTES) / self.row_bytes))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import zmq
 
 from queuesvc._errors import AuthError, Error
@@ -22,6 +23,7 @@ from queuesvc._wire.transport import Address
 _RETRY_S = 0.1
 _RETRY_REFUSED_S = 1.0
 _PROMPT_S = 3.0
+_LARGEST_REUSED_BYTES = 31 << 20
 _HELLO = 0  # The id of the greeting. Other requests count from 1.
 _EVENTS = (
     zmq.EVENT_CONNECTED
@@ -43,6 +45,9 @@ class Credentials:
 @functools.cache
 def _context(pid: int) -> zmq.Context[Any]:
     """One for all clients of a process, apart from the one that the user's own code may terminate."""
+    # glibc keeps freed blocks for reuse up to the largest size that it has seen freed. Until then, each message of
+    # rows would lie in fresh pages, which cost as much as receiving it. This block is never touched.
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
     context: zmq.Context[Any] = zmq.Context()
     context.max_sockets = 16384
     return context

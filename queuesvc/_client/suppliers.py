@@ -1,5 +1,6 @@
 """One stream's dealings with each daemon: what it has asked of it, and how fast it answers."""
 
+import math
 from dataclasses import dataclass, field
 
 from queuesvc._client.link import Link
@@ -7,7 +8,8 @@ from queuesvc._client.pieces import Piece
 from queuesvc._errors import ConfigError, Error
 from queuesvc._wire.messages import Opened
 
-_HALF_LIFE_S = 4.0
+MEMORY_S = 5.0
+"""At a steady rate, `Supplier.rows` is what arrives in this time."""
 _PRIOR_S = 0.05
 _SILENT_S = 2.5
 
@@ -37,7 +39,7 @@ class Supplier:
         return sum(ask.piece.run.size - ask.offset for ask in self.asks.values())
 
     def time_passed(self, elapsed_s: float) -> None:
-        fading = 0.5 ** (elapsed_s / _HALF_LIFE_S)
+        fading = math.exp(-elapsed_s / MEMORY_S)
         self.rows *= fading
         self.busy_s = self.busy_s * fading + (elapsed_s if self.asks else 0.0)
 

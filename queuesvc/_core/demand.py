@@ -56,6 +56,10 @@ class Demand:
     recent_worker_s: float = 0.0
     rows_sent: int = 0
 
+    @property
+    def rows_owed(self) -> int:
+        return sum(request.stop - request.sent for request in self.requests)
+
     def unplanned(self) -> Request | None:
         return next((request for request in self.requests if request.planned < request.stop), None)
 

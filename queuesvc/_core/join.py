@@ -183,7 +183,7 @@ class Join:
         for demand in self._active:
             self._share(demand)
         self._assign_again(actions)
-        if not self._again:
+        if not self._again and any(len(chunks) < WORKER_DEPTH for chunks in self.workers.values()):
             self._assign_new(actions)
         for demand in list(self._active):
             self._send(demand, actions)
@@ -266,7 +266,7 @@ class Join:
     def _next_records(self, demand: Demand, request: Request) -> tuple[Array | None, Array | None]:
         """The indices and controls of the request's next chunk. No indices means that it must wait."""
         store, workers = self.store, len(self.workers)
-        rows = chunk_rows(request, store, workers)
+        rows = chunk_rows(demand, request, store, workers)
         if not rows or not has_credit(demand, slot_size(demand.job.workload, rows, store), store, workers):
             return None, None
         if request.indices is not None:

@@ -5,15 +5,16 @@ from queuesvc._core.block_queue import BLOCK_ROWS
 from queuesvc._core.chunks import ChunkStore, Workload
 from queuesvc._core.demand import Demand, Request
 
-CHUNK_S = 0.05
+CHUNK_S = 0.1
 """A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
 WORKER_DEPTH = 2
 """A worker holds its next chunk too, so it never waits for the collector and can read ahead."""
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 16 << 20  # Each chunk costs the collector, a worker and the client about 2 ms of Python in all.
+_LEAST_SHARE_S = 0.005
 _FIRST_ROW_BYTES = 1 << 20
 
 
-def chunk_rows(request: Request, store: ChunkStore, workers: int) -> int:
+def chunk_rows(demand: Demand, request: Request, store: ChunkStore, workers: int) -> int:
     """The size of the request's next chunk; 0 if another chunk holds its next row."""
     workload = request.lane.job.workload
     following = store.at_or_after(request.lane, request.planned)
@@ -21,7 +22,9 @@ def chunk_rows(request: Request, store: ChunkStore, workers: int) -> int:
     if workload.row_bytes is None or workload.row_s is None:
         return max(0, min(rows, 1))
     room = min(_CHUNK_BYTES, store.slots.capacity // (4 * WORKER_DEPTH * max(workers, 1)))
-    most = max(1, int(min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), BLOCK_ROWS)))
+    # A stream that asks for little at a time should still keep every worker busy.
+    share = max(demand.rows_owed / max(workers, 1), _LEAST_SHARE_S / max(workload.row_s, 1e-9))
+    most = max(1, int(min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share, BLOCK_ROWS)))
     # Equal parts, rather than full chunks and a scrap.
     return -(-rows // -(-rows // most)) if rows > 0 else 0
 

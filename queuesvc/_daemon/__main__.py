@@ -9,9 +9,9 @@ import threading
 import time
 
 from queuesvc._config import load_config
-from queuesvc._daemon.logs import start_logging
 from queuesvc._daemon.run import run_daemon
 from queuesvc._errors import Error
+from queuesvc._logs import start_logging
 from queuesvc._text import printable
 
 

@@ -229,6 +229,8 @@ def _setup(config: Config, catalog: Catalog) -> children.Setup:
         path=[str(config.base)] if runs_user_code else [],
         datasets=[dataset.handle.plain for dataset in catalog.datasets.values()],
         limits=vars(config.limits),
+        log_format=config.log_format,
+        log_level=config.log_level,
         recipes=[recipe.steps for recipe in catalog.recipes.values()],
         arena_fd=_system.shared_file("arena", config.memory),
         cache_fd=_system.shared_file("cache", config.cache) if config.cache else None,

@@ -71,7 +71,7 @@ class Catalog:
     def log(self) -> None:
         for name, dataset in self.datasets.items():
             for warning in dataset.handle.warnings:
-                log.warning("%s", warning)
+                log.warning("dataset %r: %s", name, warning)
             source = dataset.source
             classes = f" in {len(source.classes)} classes" if source.classes else ""
             log.info("dataset %r: %d records%s; recipe: %s", name, source.size, classes, self.recipes[name].describe())

@@ -12,8 +12,8 @@ from queuesvc._config import Config
 from queuesvc._daemon.batch_join import Collector
 from queuesvc._daemon.datasets import Catalog, check_recipes
 from queuesvc._daemon.listener import Listener
-from queuesvc._daemon.logs import start_logging
 from queuesvc._errors import Error
+from queuesvc._logs import start_logging
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INSIST_S = 0.2

@@ -113,7 +113,7 @@ class Status:
             "id": stream.serial,
             "dataset": stream.dataset.name,
             "position": demand.cursor,
-            "rows_asked": sum(request.stop - request.sent for request in demand.requests),
+            "rows_asked": demand.rows_owed,
             "rows_sent": demand.rows_sent,
             "rows_taken": stream.rows_taken,
             "waited_s": stream.waited_s,

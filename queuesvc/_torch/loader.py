@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from queuesvc import _checks
-from queuesvc._client.client import Client, _rank_of
+from queuesvc._client.client import Client, rank_of
 from queuesvc._errors import Cancelled, ConfigError, Error
 from queuesvc._torch.batch import Batch
 from queuesvc._torch.dataset import Connection, Dataset
@@ -138,8 +138,8 @@ class Loader:
         """Looked up for each loop, since launchers often set up the process group after the loader is built."""
         if self._rank == "auto" and torch.distributed.is_available() and torch.distributed.is_initialized():
             world_size = torch.distributed.get_world_size() if self._world_size is None else self._world_size
-            return _rank_of(torch.distributed.get_rank(), world_size)
-        return _rank_of(self._rank, self._world_size)
+            return rank_of(torch.distributed.get_rank(), world_size)
+        return rank_of(self._rank, self._world_size)
 
     def _reader(self) -> Reader:
         rank, world_size = self._ranks()

@@ -20,6 +20,8 @@ class Setup:
     path: list[str]
     datasets: list[Plain]
     limits: dict[str, int]
+    log_format: str
+    log_level: str
     recipes: list[list[Plain]] = field(default_factory=list)
     """To be compiled before the child says that it is ready."""
     arena_fd: int = -1

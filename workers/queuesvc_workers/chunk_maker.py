@@ -99,6 +99,8 @@ class ChunkMaker:
         for row, record in enumerate(records):
             if reader.active and reads:
                 reader.expect(itertools.chain(reads[row:], self.tools.later_reads()))
+            elif reads and reader.is_empty:
+                reader.burst(reads[row:], lambda read: self.tools.board.show(wire.READING, read[1]))
             sample = self._attempt(plan, row, row, record, slot.free)
             if sample is None and self.job.spec.on_error == "substitute":
                 sample, records[row] = self._substitute(row, record, slot.free)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Protocol
 
 from queuesvc import _system
 from queuesvc._errors import Error
+from queuesvc._logs import start_logging
 from queuesvc._wire import children as wire
 from queuesvc._wire.channel import Channel
 
@@ -79,6 +80,7 @@ def run_program(make_role: Callable[[wire.Setup, Board, Inbox], Role]) -> NoRetu
         if os.getppid() != setup.parent:
             raise EOFError
         sys.path += setup.path
+        start_logging(setup.log_format, setup.log_level)
         board = Board(setup.board_fd)
         role = make_role(setup, board, inbox)
         channel.send(role.ready())

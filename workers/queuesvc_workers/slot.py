@@ -1,10 +1,14 @@
 """Lays a chunk's samples end to end in its slot, and describes what lies there."""
 
+from typing import Any
+
 import numpy as np
 
 from queuesvc._core.samples import finish
 from queuesvc._types import Array
 from queuesvc_workers.pipeline import Sample
+
+_NOTHING = np.zeros(1, np.float32)
 
 
 class Slot:
@@ -29,11 +33,12 @@ class Slot:
         else:
             sample = self._finished(sample) if self._floats else sample
             model = self._model = self._model or sample
-            self.is_full = self._used + sample.pixels.nbytes > len(self._memory) or _form(sample) != _form(model)
+            used = self._used + sample.pixels.nbytes
+            alike = sample.pixels.shape == model.pixels.shape and used - self._used == model.pixels.nbytes
+            self.is_full = used > len(self._memory) or not (alike or _form(sample) == _form(model))
             if self.is_full and sample is not model:
                 return False
-            self._alike = self._alike and sample.pixels.shape == model.pixels.shape
-            self._used += sample.pixels.nbytes
+            self._alike, self._used = self._alike and alike, used
         self.samples.append(sample)
         return True
 
@@ -52,11 +57,13 @@ class Slot:
         """The scales and offsets. They are zero for rows that have no sample."""
         if self._model is None or self._model.scale is None:
             return None, None
-        given = [(row, s.scale, s.offset) for row, s in enumerate(self.samples) if s and s.scale is not None]
-        numbers = np.zeros((2, len(self.samples), max(len(scale) for _, scale, _ in given)), np.float32)
-        for row, scale, offset in given:
-            numbers[0, row], numbers[1, row] = scale, offset
-        return numbers[0], numbers[1]
+        scales = [_NOTHING if sample is None else sample.scale for sample in self.samples]
+        offsets = [_NOTHING if sample is None else sample.offset for sample in self.samples]
+        numbers: list[Any] = scales + offsets
+        if len(widths := set(map(len, numbers))) > 1:
+            numbers = [np.broadcast_to(each, max(widths)) for each in numbers]
+        table = np.concatenate(numbers).reshape(2, len(self.samples), -1)
+        return table[0], table[1]
 
     def _finished(self, sample: Sample) -> Sample:
         if sample.scale is None or sample.offset is None:

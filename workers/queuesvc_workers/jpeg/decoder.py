@@ -39,6 +39,7 @@ class Decoder:
         self._streams, self._planes, self._pixels = (_Buffer(np.uint8) for _ in range(3))
         self._restart_lists, self._found, self._starts = (_Buffer(np.uint32) for _ in range(3))
         self._entries = _Buffer(ENTRY)
+        self._sized_for = (0, 0, 0)
         self.height = self.width = self.components = self.down = self.across = self.has_exif = 0
 
     def load(self, data: bytes, max_pixels: int) -> bool:
@@ -49,8 +50,18 @@ class Decoder:
         if not 0 < pixels <= max_pixels or not self._blocks // 4 <= len(data) <= _MAX_FILE_BYTES:
             return False
         self._stream = self._streams.at_least(len(data) + STREAM_PADDING)
-        self._restarts = self._restart_lists.at_least(self.down * self.across + 1)
+        if (self._blocks, self.down, self.across) != self._sized_for:
+            self._size_tables()
         return build_tables(work, array) and unstuff(work, array, self._stream, self._restarts) and self.reduce(1)
+
+    def _size_tables(self) -> None:
+        self._sized_for = self._blocks, self.down, self.across
+        self._restarts = self._restart_lists.at_least(self.down * self.across + 1)
+        self._scan_tables = (
+            self._found.at_least(SKIP_LANES * (self._blocks + SPARE_BLOCKS)),
+            self._starts.at_least(self._blocks + 1),
+            self._entries.at_least(self.down * self.across),
+        )
 
     def reduce(self, factor: int) -> bool:
         """Divide the sides by 1, 2, 4 or 8. False if the kernels cannot decode the file at that size."""
@@ -64,9 +75,7 @@ class Decoder:
 
     def find_entries(self, rows: int) -> Array | None:
         """The entry of every MCU in the first `rows` rows, until the next call. None if the stream is irregular."""
-        mcus = rows * self.across
-        found = self._found.at_least(SKIP_LANES * (self._blocks + SPARE_BLOCKS))
-        starts, entries = self._starts.at_least(self._blocks + 1), self._entries.at_least(mcus)
+        mcus, (found, starts, entries) = rows * self.across, self._scan_tables
         regular = find_entries(self._work, self._stream, self._restarts, found, starts, entries, mcus)
         return entries if regular else None
 
