@@ -51,6 +51,8 @@ class Config:
     workers: int
     memory: int
     cache: int
+    cache_fill_share: float
+    """A cache that nobody asked for must not make the first epoch slow, so it fills in a part of the workers' time."""
     http: Address | None = None
     keys: Path | None = None
     allow_anyone: bool = False
@@ -101,6 +103,7 @@ def _with_defaults(settings: Plain) -> Plain:
         "workers": _system.usable_cpus(),
         "memory": min(2**30, memory // 8),
         "cache": memory // 4,
+        "cache_fill_share": 1.0 if "cache" in settings else 0.2,
     } | {name: value for name, value in settings.items() if name not in ("cache_dir", "cache_dir_size", *_RECIPE_KEYS)}
 
 

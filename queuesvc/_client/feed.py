@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from queuesvc._client.link import Link
 from queuesvc._client.pieces import Piece, Pieces
-from queuesvc._client.suppliers import MEMORY_S, Ask, Supplier, difference
+from queuesvc._client.suppliers import Ask, Supplier, difference
 from queuesvc._core.lattice import Lattice
 from queuesvc._errors import Error
 from queuesvc._wire import messages as wire
@@ -186,8 +186,8 @@ class Feed:
             rows = min(self._prefetch * self.batch_rows, _FIRST_BATCHES * self.batch_rows + self.rows_taken)
             room = _MOST_AHEAD_BYTES
         else:
-            lately = sum(supplier.rows for supplier in suppliers)
-            rows = max(int(lately * _AHEAD_S / MEMORY_S), 2 * self.batch_rows, 4 * workers)
+            rate = sum(supplier.rate for supplier in suppliers)
+            rows = max(min(int(rate * _AHEAD_S), 2 * self.rows_taken), 2 * self.batch_rows, 4 * workers)
             room = max(_AHEAD_BYTES + _AHEAD_BYTES_A_WORKER * workers, int(2 * self.batch_rows * (self.row_bytes or 0)))
         if self.row_bytes is not None:
             rows = min(rows, int(min(room, _MOST_AHEAD_BYTES) / self.row_bytes))

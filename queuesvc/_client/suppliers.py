@@ -8,8 +8,7 @@ from queuesvc._client.pieces import Piece
 from queuesvc._errors import ConfigError, Error
 from queuesvc._wire.messages import Opened
 
-MEMORY_S = 5.0
-"""At a steady rate, `Supplier.rows` is what arrives in this time."""
+_MEMORY_S = 5.0
 _PRIOR_S = 0.05
 _SILENT_S = 2.5
 
@@ -32,14 +31,22 @@ class Supplier:
     reported: tuple[int, float] = (0, 0.0)
     rows: float = 0.0
     busy_s: float = 0.0
-    """Rows received, and the time for which some were owed. Both fade, so a slow daemon gets another chance."""
+    span_s: float = 0.0
+    """Rows received, the time for which some were owed, and all the time since the first. They fade, so that a slow
+    daemon gets another chance."""
+
+    @property
+    def rate(self) -> float:
+        """Rows a second lately, which is the trainer's own pace once the daemon keeps up."""
+        return self.rows / (self.span_s + _PRIOR_S)
 
     @property
     def owed(self) -> int:
         return sum(ask.piece.run.size - ask.offset for ask in self.asks.values())
 
     def time_passed(self, elapsed_s: float) -> None:
-        fading = math.exp(-elapsed_s / MEMORY_S)
+        fading = math.exp(-elapsed_s / _MEMORY_S)
+        self.span_s = self.span_s * fading + (elapsed_s if self.rows else 0.0)
         self.rows *= fading
         self.busy_s = self.busy_s * fading + (elapsed_s if self.asks else 0.0)
 

@@ -235,5 +235,6 @@ def _setup(config: Config, catalog: Catalog) -> children.Setup:
         arena_fd=_system.shared_file("arena", config.memory),
         cache_fd=_system.shared_file("cache", config.cache) if config.cache else None,
         cache_bytes=config.cache,
+        cache_fill_share=config.cache_fill_share,
         cache_folder=vars(folder) | {"path": str(folder.path)} if config.cache else None,
     )

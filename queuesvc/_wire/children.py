@@ -28,6 +28,7 @@ class Setup:
     board_fd: int = -1
     cache_fd: int | None = None
     cache_bytes: int = 0
+    cache_fill_share: float = 1.0
     cache_folder: Plain | None = None
 
 

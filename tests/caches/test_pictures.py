@@ -1,8 +1,10 @@
 """`Pictures` gives the plain path's pixels and verdicts by every path and in every state of its caches."""
 
+import itertools
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,3 +204,17 @@ def test_hard_links_do_not_profit(workers, first_file):
     pictures, _ = workers([folder_source(first_file.parent.parent)])
     np.testing.assert_array_equal(pixels_of(pictures, 0), pixels_of(pictures, 1))
     assert (pictures.counters["cache_hits"], pictures.counters["cache_misses"]) == (0, 2)
+
+
+def test_patient_cache_fills_only_in_its_share_of_the_time(monkeypatch):
+    ticks = itertools.count(1000, 0.01)
+    monkeypatch.setattr("queuesvc_workers.pictures.time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    data = saved(photo(24, 24), "JPEG")
+    with open(shared_file("test", ROOMY), "rb") as memory:
+        pictures = Pictures([Records([data] * 1000)], Limits(), memory.fileno(), ROOMY, None, fill_share=0.2)
+        hits = []
+        for _ in range(8):
+            assert all(np.array_equal(pixels_of(pictures, index), decode(data)) for index in range(1000))
+            hits.append(pictures.counters["cache_hits"] - sum(hits))
+    assert 200 < hits[1] < 300
+    assert hits[-1] > 850

@@ -97,7 +97,7 @@ class ChunkMaker:
         records = self.task.indices.tolist()
         reads = list(reads_of(self.job, self.task, self.pipeline))
         for row, record in enumerate(records):
-            if reader.active and reads:
+            if reads and reader.active and reader.runs_low:
                 reader.expect(itertools.chain(reads[row:], self.tools.later_reads()))
             elif reads and reader.is_empty:
                 reader.burst(reads[row:], lambda read: self.tools.board.show(wire.READING, read[1]))

@@ -1,7 +1,10 @@
 """How a worker gets from a record's index to its picture, by the cheapest path that gives the plain path's bytes."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from queuesvc._cache_folder import CacheFolder
 from queuesvc._decoders import DecodeOptions, Picture, Pixels, open_picture, whole
@@ -14,6 +17,8 @@ from queuesvc._types import Array
 from queuesvc_workers import png
 from queuesvc_workers.decoded_cache import DecodedCache
 from queuesvc_workers.jpeg import JpegPictures
+
+_SAVED_UP_S = 1.0
 
 
 class Fetched(NamedTuple):
@@ -38,7 +43,10 @@ class Pictures:
         memory_fd: int | None,
         memory_bytes: int,
         folder: CacheFolder | None,
+        fill_share: float = 1.0,
     ) -> None:
+        """`fill_share` is the most of its time that the worker may spend on decoding whole JPEGs for the cache."""
+        self._fill_share, self._may_fill_at = fill_share, 0.0
         self._sources = sources
         self._limits = limits
         self._jpeg = JpegPictures(limits, folder, [(source.identity, source.size) for source in sources])
@@ -70,7 +78,7 @@ class Pictures:
 
     def open(self, fetched: Fetched) -> Picture:
         """The picture is valid until the next call. Raises `BadRecord`."""
-        dataset, index, options, data, stamp, label = fetched
+        _, _, options, data, stamp, label = fetched
         if isinstance(data, Pixels):
             self._hits += 1
             return data
@@ -82,8 +90,7 @@ class Pictures:
             picture = self._through_cache(self._cache, fetched, data, name, stamp)
             if picture:
                 return picture
-        cropping = self._jpeg.open(data, options, dataset, index, stamp) if name == "JPEG" else None
-        return cropping or self._decoded(data, name, options)
+        return self._picture(fetched, data, name, stamp)
 
     def flush(self) -> None:
         """Write out what the caches on disk still hold in memory."""
@@ -92,25 +99,32 @@ class Pictures:
     def _through_cache(
         self, cache: DecodedCache, fetched: Fetched, data: bytes, name: str, stamp: Stamp
     ) -> Picture | None:
-        """None for a JPEG that will not fit, as there is then no reason to decode more than its crop."""
+        """None for a JPEG that is not stored now, as there is then no reason to decode more than its crop."""
         key = fetched.dataset, fetched.record, fetched.options
         entry = cache.find(*key)  # It may have been stored since it was fetched.
         if entry and entry.stamp == stamp:
             self._hits += 1
             return Pixels(entry.pixels)
         self._misses += 1
-        if name == "JPEG" and not cache.has_room(self._jpeg_pixel_bytes(data, fetched.options)):
+        began = time.monotonic()
+        if name == "JPEG" and (
+            began < self._may_fill_at or not cache.has_room(self._jpeg_pixel_bytes(data, fetched.options))
+        ):
             return None
-        picture = self._decoded(data, name, fetched.options)
-        self._stored_bytes += cache.store(*key, stamp, whole(picture))
-        return picture
+        # Without a stamp no note is written, and a picture that is kept whole needs none.
+        pixels = np.ascontiguousarray(whole(self._picture(fetched, data, name, None)))
+        self._stored_bytes += cache.store(*key, stamp, pixels)
+        self._may_fill_at = max(self._may_fill_at, began - _SAVED_UP_S) + (time.monotonic() - began) / self._fill_share
+        return Pixels(pixels)
 
     def _jpeg_pixel_bytes(self, data: bytes, options: DecodeOptions) -> int:
         header = read_header(data, self._limits)
         height, width = header.reduced(header.reduction(options.min_side))
         return height * width * (options.channels or 3)
 
-    def _decoded(self, data: bytes, name: str, options: DecodeOptions) -> Picture:
+    def _picture(self, fetched: Fetched, data: bytes, name: str, stamp: Stamp | None) -> Picture:
+        options = fetched.options
         if name == "PNG":
             return Pixels(png.quick_pixels(read_png(data, self._limits), options))
-        return open_picture(data, options, self._limits)
+        cropping = self._jpeg.open(data, options, fetched.dataset, fetched.record, stamp) if name == "JPEG" else None
+        return cropping or open_picture(data, options, self._limits)

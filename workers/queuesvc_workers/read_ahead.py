@@ -6,10 +6,11 @@ records are read in short bursts, which keeps the reading code in the CPU's cach
 
 import contextlib
 import itertools
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from queuesvc._errors import StorageError
@@ -20,30 +21,52 @@ Value = TypeVar("Value")
 _SLOW_S = 0.0005
 _ON_ABOVE, _OFF_BELOW = 0.15, 0.03  # The share of recent reads that were slow.
 _MEMORY = 15 / 16
-_LEAST_AHEAD, _MOST_AHEAD = 4, 64
+_LEAST_THREADS, _MOST_THREADS = 4, 64
+_REFILL = 32
 _RETRY_AFTER_S = (0.05, 0.25, 1.0)
+
+
+class _Started(Generic[Key, Value]):
+    """A read that a thread has been asked for. A `Future` would cost as much as the read itself."""
+
+    value: Value
+    error: Exception | None = None
+    is_wanted = True
+
+    def __init__(self, key: Key) -> None:
+        self.key, self.pending = key, threading.Lock()
+        self.pending.acquire()
 
 
 class ReadAhead(Generic[Key, Value]):
     def __init__(self, read: Callable[[Key], Value]) -> None:
         self._read = read
-        self._pool = ThreadPoolExecutor(_MOST_AHEAD, "read")
-        self._started: deque[tuple[Key, Future[Value]]] = deque()
+        self._orders: SimpleQueue[_Started[Key, Value]] = SimpleQueue()
+        self._started: deque[_Started[Key, Value]] = deque()
         self._in_hand: deque[tuple[Key, Value]] = deque()
-        self._ahead = _LEAST_AHEAD
+        self._threads = 0
         self._slow_share = 0.0
         self.active = False
         self.waited_s = 0.0
         """The total time for which `take` has waited on storage."""
 
+    @property
+    def runs_low(self) -> bool:
+        return len(self._started) <= self._threads + _REFILL // 2
+
     def expect(self, keys: Iterable[Key]) -> None:
-        """Start on what `take` will be asked for next, in this order, as far as there is room."""
-        keys = itertools.islice(keys, len(self._in_hand), None)
-        for place, key in zip(range(self._ahead), keys, strict=False):
-            if place < len(self._started) and self._started[place][0] != key:
+        """Start on what `take` will be asked for next, in this order, as far as there is room.
+
+        Many are ordered at once, so that a thread goes from one read to the next without sleeping in between.
+        """
+        self._add_threads(_LEAST_THREADS - self._threads)
+        first = len(self._in_hand)
+        for place, key in enumerate(itertools.islice(keys, first, first + self._threads + 2 * _REFILL)):
+            if place < len(self._started) and self._started[place].key != key:
                 self._drop(keep=place)
             if place == len(self._started):
-                self._started.append((key, self._pool.submit(self._timed, key)))
+                self._started.append(_Started(key))
+                self._orders.put(self._started[-1])
 
     def burst(self, keys: Iterable[Key], announce: Callable[[Key], None]) -> None:
         """Read the next few keys here and now. One that fails is left for `take`, which will meet the same error."""
@@ -63,21 +86,39 @@ class ReadAhead(Generic[Key, Value]):
     def take(self, key: Key) -> Value:
         if self._in_hand and self._in_hand[0][0] == key:
             return self._in_hand.popleft()[1]
-        if not self._started or self._started[0][0] != key:
+        if not self._started or self._started[0].key != key:
             return self._timed(key, waiting=True)
-        future = self._started.popleft()[1]
-        if future.done():
-            return future.result()
-        self._ahead = min(self._ahead + 2, _MOST_AHEAD)
-        began = time.perf_counter()
-        try:
-            return future.result()
-        finally:
+        read = self._started.popleft()
+        if read.pending.locked():
+            self._add_threads(min(2, _MOST_THREADS - self._threads))
+            began = time.perf_counter()
+            read.pending.acquire()
             self.waited_s += time.perf_counter() - began
+        if read.error is not None:
+            raise read.error
+        return read.value
+
+    def _add_threads(self, count: int) -> None:
+        for _ in range(count):
+            threading.Thread(target=self._serve, name="read", daemon=True).start()
+            self._threads += 1
+
+    def _serve(self) -> None:
+        while True:
+            self._carry_out(self._orders.get())
+
+    def _carry_out(self, read: _Started[Key, Value]) -> None:
+        try:
+            if read.is_wanted:
+                read.value = self._timed(read.key)
+        except Exception as error:
+            read.error = error
+        finally:
+            read.pending.release()
 
     def _drop(self, keep: int = 0) -> None:
         while len(self._started) > keep:
-            self._started.pop()[1].cancel()
+            self._started.pop().is_wanted = False
 
     def rest(self) -> None:
         """Forget what was read but never taken, so that it cannot go stale."""

@@ -30,7 +30,9 @@ class Worker:
         self._arena = np.frombuffer(mmap.mmap(setup.arena_fd, 0), np.uint8)
         kept = setup.cache_folder
         folder = CacheFolder(Path(kept["path"]), kept["limit_bytes"], kept["named"]) if kept else None
-        pictures = Pictures(self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder)
+        pictures = Pictures(
+            self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder, setup.cache_fill_share
+        )
         reader: ReadAhead[Read, Fetched] = ReadAhead(lambda read: pictures.fetch(*read))
         self._tools = Tools(board, pictures, reader, self._later_reads)
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)

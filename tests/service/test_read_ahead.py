@@ -1,0 +1,40 @@
+import threading
+
+import pytest
+
+from queuesvc._errors import BadRecord
+from queuesvc_workers.read_ahead import ReadAhead
+
+
+def square(key):
+    if key == 7:
+        raise BadRecord("seven")
+    return key * key
+
+
+def test_reads_overlap_and_come_back_in_order():
+    together = threading.Barrier(4)
+    reader = ReadAhead(lambda key: (together.wait(30), square(key))[1])
+    reader.expect(range(8))
+    assert [reader.take(key) for key in range(7)] == [key * key for key in range(7)]
+    with pytest.raises(BadRecord, match="seven"):
+        reader.take(7)
+
+
+def test_reads_out_of_turn_and_changed_plans_give_the_right_record():
+    reader, announced = ReadAhead(square), []
+    reader.burst([1, 2, 7, 3], announced.append)
+    reader.expect([1, 2, 4, 5])
+    reader.expect([1, 2, 4, 6])
+    assert [reader.take(key) for key in (1, 9, 2, 4, 6)] == [1, 81, 4, 16, 36]
+    assert reader.is_empty
+    assert announced == [1, 2, 7][: len(announced)]
+
+
+def test_what_was_read_but_not_taken_is_forgotten_at_rest():
+    version = [1]
+    reader = ReadAhead(lambda key: version[0])
+    reader.burst(["a"], lambda key: None)
+    version[0] = 2
+    reader.rest()
+    assert reader.take("a") == 2
