@@ -1,4 +1,5 @@
 import os
+import signal
 
 import psutil
 import pytest
@@ -32,3 +33,9 @@ def no_process_left_behind():
     before = children()
     yield
     assert children() <= before
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and the programs that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

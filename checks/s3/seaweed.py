@@ -59,7 +59,7 @@ def server():
 
 def _bucket(weed, log):
     settings = {"endpoint": f"http://127.0.0.1:{PORT}", "access_key_id": KEY, "secret_access_key": SECRET}
-    store = S3Store(BUCKET, config=settings, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+    store = S3Store(BUCKET, config=settings, client_options={"allow_http": True}, retry_config={"max_retries": 3})
     deadline = time.monotonic() + 120
     while True:
         with contextlib.suppress(OSError):
