@@ -22,7 +22,7 @@ class Producer:
         return wire.Block(self._jobs[message.job].order.records(positions))
 
     def rest(self) -> None:
-        """It holds nothing that needs writing."""
+        """It holds nothing that could go stale."""
 
 
 if __name__ == "__main__":

@@ -92,10 +92,6 @@ class Pictures:
                 return picture
         return self._picture(fetched, data, name, stamp)
 
-    def flush(self) -> None:
-        """Write out what the caches on disk still hold in memory."""
-        self._jpeg.flush()
-
     def _through_cache(
         self, cache: DecodedCache, fetched: Fetched, data: bytes, name: str, stamp: Stamp
     ) -> Picture | None:

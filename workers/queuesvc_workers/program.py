@@ -58,7 +58,7 @@ class Role(Protocol):
         """The reply to a message of the daemon, or None."""
 
     def rest(self) -> None:
-        """Called when there is nothing to do, and before a clean exit."""
+        """Called when there is nothing to do."""
 
 
 def describe(error: BaseException) -> str:
@@ -86,8 +86,7 @@ def run_program(make_role: Callable[[wire.Setup, Board, Inbox], Role]) -> NoRetu
         channel.send(role.ready())
         _serve(role, board, inbox, channel)
     except EOFError:
-        if role is not None:
-            role.rest()
+        pass  # The daemon has gone, and a child holds nothing worth saving.
     except Exception as error:
         if role is not None:
             raise

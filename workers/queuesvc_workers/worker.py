@@ -58,7 +58,6 @@ class Worker:
 
     def rest(self) -> None:
         self._tools.reader.rest()
-        self._tools.pictures.flush()
 
     def _prepare(self, steps: str) -> Pipeline:
         self._tools.board.show(wire.PREPARING)

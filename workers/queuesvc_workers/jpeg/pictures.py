@@ -45,9 +45,6 @@ class JpegPictures:
         if picture := self.open(_GRAY_PIXEL, DecodeOptions(), 0, 0, None):
             picture.patch(0, 0, 1, 1)
 
-    def flush(self) -> None:
-        """Notes are written as they are made, so there is nothing to do."""
-
     def open(
         self, data: bytes, options: DecodeOptions, dataset: int, index: int, stamp: Stamp | None
     ) -> Picture | None:
