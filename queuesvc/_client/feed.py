@@ -24,6 +24,7 @@ _PIECES_A_DAEMON = 4
 _MOST_UNFINISHED = 256
 _MOST_PIECE_ROWS = 16384
 _STRAGGLING_S = 0.2
+_REPORT_EVERY_S = 0.2
 
 
 class Feed:
@@ -97,10 +98,13 @@ class Feed:
         suppliers = [supplier for supplier in self.suppliers.values() if supplier.is_open]
         for supplier in suppliers:
             supplier.time_passed(elapsed_s)
-            self._settle_with(supplier)
+            self._cancel_needless(supplier)
         self._stale = False
         if suppliers:
             self._ask([supplier for supplier in suppliers if not supplier.is_silent(now)] or suppliers, numbers, now)
+        for supplier in suppliers:
+            if supplier.credit_due or now - supplier.reported_at >= _REPORT_EVERY_S:
+                self._return_credit(supplier, now)
 
     def hang_up(self) -> None:
         for link in self.suppliers:
@@ -116,6 +120,7 @@ class Feed:
 
     def _receive(self, supplier: Supplier, rows: wire.Rows) -> None:
         supplier.unacknowledged += 1
+        supplier.credit_due |= rows.credit_due
         ask, samples = supplier.asks.get(rows.id), rows.samples
         if ask is None or self._stale or not len(samples):
             return
@@ -127,16 +132,17 @@ class Feed:
         if ask.offset >= ask.piece.run.size:
             del supplier.asks[rows.id]
 
-    def _settle_with(self, supplier: Supplier) -> None:
-        """Cancel what is no longer needed, and return credit."""
+    def _cancel_needless(self, supplier: Supplier) -> None:
         if needless := [number for number, ask in supplier.asks.items() if self._stale or not ask.piece.missing]:
             supplier.link.send(wire.Cancel(self.request.id, needless))
             for number in needless:
                 del supplier.asks[number]
-        report = self.rows_taken, self.waited_s
+
+    def _return_credit(self, supplier: Supplier, now: float) -> None:
+        report, supplier.credit_due = (self.rows_taken, self.waited_s), False
         if supplier.unacknowledged or report != supplier.reported:
             supplier.link.send(wire.Credit(self.request.id, supplier.unacknowledged, *report))
-            supplier.unacknowledged, supplier.reported = 0, report
+            supplier.unacknowledged, supplier.reported, supplier.reported_at = 0, report, now
 
     def _ask(self, suppliers: list[Supplier], numbers: Iterator[int], now: float) -> None:
         rates = [supplier.rows / supplier.busy_s for supplier in suppliers if supplier.rows and supplier.busy_s]
@@ -148,6 +154,8 @@ class Feed:
             )
             number, rest = next(numbers), piece.run.cut(self.pieces.lattice, piece.received, piece.run.size)
             supplier.asks[number] = Ask(piece, piece.received, now)
+            # The fetch wakes the daemon anyway.
+            supplier.credit_due |= supplier.unacknowledged > 0
             supplier.link.send(wire.Fetch(number, self.request.id, *rest))
 
         asked = {ask.piece for supplier in self.suppliers.values() for ask in supplier.asks.values()}

@@ -28,7 +28,9 @@ class Supplier:
     refusal: Error | None = None
     asks: dict[int, Ask] = field(default_factory=dict)
     unacknowledged: int = 0
+    credit_due: bool = False
     reported: tuple[int, float] = (0, 0.0)
+    reported_at: float = float("-inf")
     rows: float = 0.0
     busy_s: float = 0.0
     span_s: float = 0.0

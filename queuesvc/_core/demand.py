@@ -51,6 +51,8 @@ class Demand:
     requests: deque[Request] = field(default_factory=deque)
     claims: deque[Claim] = field(default_factory=deque)
     unacknowledged: deque[int] = field(default_factory=deque)
+    credit_due: bool = True
+    """Whether the client has been told to acknowledge at once."""
     held_bytes: int = 0
     """The cost of every claim, and of every message that the client has not acknowledged."""
     recent_worker_s: float = 0.0
@@ -59,6 +61,11 @@ class Demand:
     @property
     def rows_owed(self) -> int:
         return sum(request.stop - request.sent for request in self.requests)
+
+    @property
+    def in_transit(self) -> list[int]:
+        """The cost of each message whose acknowledgement is awaited."""
+        return list(self.unacknowledged) if self.credit_due else []
 
     def unplanned(self) -> Request | None:
         return next((request for request in self.requests if request.planned < request.stop), None)

@@ -17,7 +17,7 @@ from queuesvc._core.block_queue import BlockQueue
 from queuesvc._core.chunks import Chunk, ChunkStore, Job, Lane
 from queuesvc._core.demand import Claim, Demand, Request
 from queuesvc._core.lattice import Lattice
-from queuesvc._core.sizing import CHUNK_S, WORKER_DEPTH, chunk_rows, has_credit, slot_size
+from queuesvc._core.sizing import CHUNK_S, WORKER_DEPTH, chunk_rows, credit_is_due, has_credit, slot_size
 from queuesvc._types import Array
 
 _FORGETTING_S = 2.0
@@ -199,6 +199,7 @@ class Join:
             demand.rows_sent += claim.stop - claim.start
             demand.cursor = demand.lattice.position(claim.request.lane.phase, claim.stop)
             claim.request.sent = claim.stop
+            demand.credit_due = credit_is_due(demand, self.store, len(self.workers))
             actions.append(Send(demand, claim))
             if claim.stop == claim.request.stop:
                 demand.requests.popleft()

@@ -37,6 +37,16 @@ def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
 def has_credit(demand: Demand, size: int, store: ChunkStore, workers: int) -> bool:
     """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
     messages = len(demand.claims) + len(demand.unacknowledged)
-    if messages >= 2 * WORKER_DEPTH * workers + 12:
+    if messages >= _most_messages(workers):
         return False
     return not messages or demand.held_bytes + size <= store.available_bytes
+
+
+def credit_is_due(demand: Demand, store: ChunkStore, workers: int) -> bool:
+    """Every credit wakes the collector, so none is asked for while the stream is being served and has room to spare."""
+    messages = len(demand.claims) + len(demand.unacknowledged)
+    return not demand.claims or 2 * messages > _most_messages(workers) or 3 * demand.held_bytes > store.available_bytes
+
+
+def _most_messages(workers: int) -> int:
+    return 2 * WORKER_DEPTH * workers + 12

@@ -202,8 +202,8 @@ class Collector:
         samples = claim.chunk.result.cut(claim.start - claim.chunk.start, claim.stop - claim.chunk.start)
         self._ledger.samples_sent += len(samples)
         self._ledger.bytes_sent += samples.pixels.nbytes
-        trackers = self._listener.send(stream.peer, Rows(claim.request.number, stream.number, samples))
-        self._lent.append((claim.chunk, trackers))
+        rows = Rows(claim.request.number, stream.number, samples, action.demand.credit_due)
+        self._lent.append((claim.chunk, self._listener.send(stream.peer, rows)))
 
     def _dataset_of(self, job: Job) -> Dataset:
         return self._datasets[self._streams.definitions[job].dataset]

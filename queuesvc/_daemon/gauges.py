@@ -87,7 +87,7 @@ class Gauges:
     def _look(self) -> None:
         """Count the ticks at which a state holds that has no running total."""
         demands, store = self._streams.by_demand, self._join.store
-        sent = sum(sum(demand.unacknowledged) for demand in demands)
+        sent = sum(sum(demand.in_transit) for demand in demands)
         is_tight = store.available_bytes <= (1 - _TIGHT) * store.slots.capacity and self._join.is_starved
         self._looks["looks"] += 1
         self._looks["at_work"] += sent > 0 or any(self._join.workers.values())

@@ -59,7 +59,7 @@ class Status:
                 "index_blocks": len(self.join.blocks),
                 "rows_asked": sum(stream["rows_asked"] for stream in streams),
                 "chunks_at_workers": sum(map(len, self.join.workers.values())),
-                "chunks_in_transit": sum(len(demand.unacknowledged) for demand in self.streams.by_demand),
+                "chunks_in_transit": sum(len(demand.in_transit) for demand in self.streams.by_demand),
             },
             "producer": {"pid": self.crew.seats[PRODUCER].process.pid, "blocks": len(self.join.blocks)},
             "workers": [self._worker(seat) for seat in self.crew.seats if seat != PRODUCER],

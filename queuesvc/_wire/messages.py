@@ -167,6 +167,8 @@ class Rows:
     id: int
     stream: int
     samples: Samples
+    credit_due: bool = True
+    """False if the daemon can go on for a while without the credit, which may then go with the next fetch."""
 
 
 @dataclass(frozen=True)
