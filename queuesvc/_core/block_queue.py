@@ -1,6 +1,6 @@
 """The bounded queue between the index producer and the workers."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from queuesvc._core.chunks import Job, Lane
 from queuesvc._core.restart import Budget, Loss
@@ -9,8 +9,7 @@ from queuesvc._types import Array
 BLOCK_ROWS = 4096
 
 
-@dataclass(frozen=True)
-class Produce:
+class Produce(NamedTuple):
     """Ask the producer for the record indices of one block of a lane."""
 
     lane: Lane

@@ -7,7 +7,7 @@ gives way as soon as its memory is wanted.
 
 import bisect
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from queuesvc._core.arena import Slots, aligned
 from queuesvc._core.lattice import Lattice
@@ -40,8 +40,7 @@ class Job:
     workload: Workload
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(NamedTuple):
     """One rank's positions in a job. Rows that the trainer chose have a lane to themselves, told by `private`."""
 
     job: Job

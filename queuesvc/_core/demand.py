@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from queuesvc._core.chunks import Chunk, Job, Lane
 from queuesvc._core.lattice import Lattice
@@ -29,8 +30,7 @@ class Request:
         return self.indices[some], None if self.controls is None else self.controls[some]
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """A request's share of a chunk, which keeps the chunk pinned."""
 
     request: Request

@@ -10,7 +10,7 @@ Events come in through methods, and `advance` returns the actions that follow. T
 
 import itertools
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from queuesvc._core import restart
 from queuesvc._core.block_queue import BlockQueue
@@ -23,24 +23,21 @@ from queuesvc._types import Array
 _FORGETTING_S = 2.0
 
 
-@dataclass(frozen=True)
-class Assign:
+class Assign(NamedTuple):
     """Have a worker make a chunk. If it has a result already, the worker only checks its stamp."""
 
     worker: int
     chunk: Chunk
 
 
-@dataclass(frozen=True)
-class Send:
+class Send(NamedTuple):
     """Send rows to a stream's client, and call `frames_released` when the socket has let go of them."""
 
     demand: Demand
     claim: Claim
 
 
-@dataclass(frozen=True)
-class Done:
+class Done(NamedTuple):
     """A worker's report on a chunk. It makes fewer rows than asked when the slot fills."""
 
     result: object

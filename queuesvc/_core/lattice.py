@@ -1,6 +1,6 @@
 """Which positions belong to one rank."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from queuesvc._types import Array
 MAX_POSITION = 2**62
 
 
-@dataclass(frozen=True)
-class Lattice:
+class Lattice(NamedTuple):
     """`stride` ranks take turns, `group` positions at a time.
 
     A rank's positions form a lane. Its `phase` is the lane's first position, and an `ordinal` counts along it.

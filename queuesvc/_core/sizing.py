@@ -5,7 +5,7 @@ from queuesvc._core.block_queue import BLOCK_ROWS
 from queuesvc._core.chunks import ChunkStore, Workload
 from queuesvc._core.demand import Demand, Request
 
-CHUNK_S = 0.1
+CHUNK_S = 0.15
 """A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
 WORKER_DEPTH = 2
 """A worker holds its next chunk too, so it never waits for the collector and can read ahead."""

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import zmq
 import zmq.utils.z85
@@ -17,6 +17,7 @@ DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 TOKEN_VARIABLE = "QUEUESVC_TOKEN"
 HEARTBEAT_MS = 2_000
 HEARTBEAT_TIMEOUT_MS = 10_000
+_READABLE = int(zmq.POLLIN)
 
 Socket = zmq.Socket[bytes]
 
@@ -76,10 +77,9 @@ def new_socket(context: zmq.Context[Any], kind: int, address: Address) -> Socket
 
 def receive(socket: Socket) -> list[memoryview] | None:
     """The frames of the next message, uncopied, or None if there is none."""
-    try:
-        frame = socket.recv(zmq.DONTWAIT, copy=False)
-    except zmq.Again:
+    if not cast(int, socket.get(zmq.EVENTS)) & _READABLE:
         return None
+    frame = socket.recv(zmq.DONTWAIT, copy=False)
     frames = [frame.buffer]
     while frame.more:
         frame = socket.recv(copy=False)
