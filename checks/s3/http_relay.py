@@ -1,4 +1,4 @@
-"""An HTTP relay that makes a good S3 server look like a distant or a failing one."""
+"""An HTTP relay that makes a good S3 server look like a failing one."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,10 @@ _BUSY = b"<Error><Code>SlowDown</Code></Error>"
 
 
 class HttpRelay:
-    """Adds `delay_s` to each request. `faults` gives the share of requests that are "busy", "cut" or "stall"."""
+    """`faults` gives the share of requests that are "busy", "cut" or "stall"."""
 
-    def __init__(self, target_port, delay_s=0.0, faults=None):
-        self._target_port, self._delay_s, self._faults = target_port, delay_s, faults or {}
+    def __init__(self, target_port, faults):
+        self._target_port, self._faults = target_port, faults
         self._random = random.Random(0)
         self.counts = Counter()
         self._ready = threading.Event()
@@ -53,7 +53,6 @@ class HttpRelay:
             [*self._faults, "passed"], [*self._faults.values(), 1 - sum(self._faults.values())]
         )
         self.counts[fate] += 1
-        await asyncio.sleep(self._delay_s)
         if fate == "busy":
             client.write(b"HTTP/1.1 503 Slow Down\r\nContent-Length: %d\r\n\r\n%s" % (len(_BUSY), _BUSY * has_body))
             return True

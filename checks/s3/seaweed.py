@@ -49,6 +49,7 @@ def server():
         Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
         command = ["weed", "server", "-s3", "-ip=127.0.0.1", f"-s3.port={PORT}", "-s3.config=s3.json", "-dir=."]
         command += ["-master.volumeSizeLimitMB=512", "-volume.max=20", "-volume.minFreeSpace=0"]
+        command += ["-master.telemetry=false"]
         variables = os.environ | {"HOME": folder, "TMPDIR": folder}
         with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as weed:
             try:

@@ -1,33 +1,63 @@
 """The speed of `imagenet` from S3, with a delay added to each request, against its speed from disk.
 
-The server and the relay would be other machines, but here they take CPU from the daemon. With few cores, `--workers`
-below the number of cores leaves them some; the CPU that the daemon itself spends on an image is printed too.
+The server and the delay line would be other machines, but here they take CPU from the daemon. With few cores,
+`--workers` below the number of cores leaves them some; what each spends on an image is printed too.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
-import statistics
+import socket
 from pathlib import Path
+from statistics import median
+
+import psutil
 
 import queuesvc
 from benchmarks.meter import family, measure
 from benchmarks.processes import REPO, daemon
-from checks.s3 import seaweed
-from checks.s3.http_relay import HttpRelay
+from checks.s3 import delay_line, seaweed
 
 
-def _relay(delay_s, channel):
-    """In its own process, so that it does not wait for the trainer's interpreter."""
-    with HttpRelay(seaweed.PORT, delay_s) as relay:
-        channel.send(relay.port)
-        channel.recv()
+@contextlib.contextmanager
+def _delayed_port(delay_s):
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        line = multiprocessing.get_context("spawn").Process(
+            target=delay_line.run, args=(listener, seaweed.PORT, delay_s), daemon=True
+        )
+        line.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            line.kill()
+            line.join()
 
 
-def _figures(source, env, args):
+@contextlib.contextmanager
+def _meter(source, env, args, stand_ins):
+    """Gives a function that measures one round. Each round has a stream of its own, so none works out of turn."""
     with daemon(source, env=env, workers=args.workers, cache=0) as served, queuesvc.connect(served.address) as client:
-        sizes = (len(batch.labels) for batch in client.stream(batch_size=64))
-        return measure(sizes, args.seconds, lambda: {"daemon": family(served.pid)})
+
+        def one_round(seed):
+            with client.stream(batch_size=64, seed=seed) as stream:
+                sizes = (len(batch.labels) for batch in stream)
+                return measure(sizes, args.seconds, lambda: {"daemon": family(served.pid), "stand_ins": stand_ins})
+
+        yield one_round
+
+
+def _rounds(args):
+    with seaweed.server() as store, _delayed_port(args.delay_ms / 1000) as port:
+        seaweed.upload(store, args.data, "set")
+        stand_ins = psutil.Process().children()
+        with (
+            _meter(args.data.absolute(), None, args, stand_ins) as disk,
+            _meter(f"s3://{seaweed.BUCKET}/set", seaweed.environment(port), args, stand_ins) as remote,
+        ):
+            for number in range(args.rounds):
+                figures = {take: take(number) for take in ((remote, disk) if number % 2 else (disk, remote))}
+                yield figures[disk], figures[remote]
 
 
 def main():
@@ -36,28 +66,19 @@ def main():
     parser.add_argument("--data", type=Path, default=usual, help="a folder of photographs")
     parser.add_argument("--delay-ms", type=float, default=30)
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
-    parser.add_argument("--seconds", type=float, default=6)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     if not args.data.is_dir():
         parser.error(f"{args.data} is not a folder; give DATA=folder")
-    with seaweed.server() as store:
-        seaweed.upload(store, args.data, "set")
-        context = multiprocessing.get_context("spawn")
-        here, there = context.Pipe()
-        relay = context.Process(target=_relay, args=(args.delay_ms / 1000, there), daemon=True)
-        relay.start()
-        remote = f"s3://{seaweed.BUCKET}/set", seaweed.environment(here.recv())
-        sources = {"disk": (args.data.absolute(), None), f"S3, {args.delay_ms:g} ms a request": remote}
-        rounds = [{name: _figures(*source, args) for name, source in sources.items()} for _ in range(args.rounds)]
-        here.send("stop")
-        relay.join()
-    print(f"| Source, {args.workers} workers | Images a second | Daemon's CPU an image | Of the speed from disk |")
+    rounds = list(_rounds(args))
+    print(f"| Source, `--workers {args.workers}` | Images/s | CPU µs an image: the daemon | Server and delay line |")
     print("|---|--:|--:|--:|")
-    rates = {name: statistics.median(one[name]["images_per_s"] for one in rounds) for name in sources}
-    for name, rate in rates.items():
-        cpu_us = statistics.median(one[name]["cpu_us"] for one in rounds)
-        print(f"| {name} | {rate:.0f} | {cpu_us:.0f} µs | {rate / rates['disk']:.0%} |")
+    for name, figures in zip(("disk", f"S3, {args.delay_ms:g} ms a request"), zip(*rounds, strict=True), strict=True):
+        medians = (median(one[key] for one in figures) for key in ("images_per_s", "daemon_cpu_us", "stand_ins_cpu_us"))
+        print(f"| {name} |", *(f"{value:,.0f} |" for value in medians))
+    kept = [remote["images_per_s"] / disk["images_per_s"] for disk, remote in rounds]
+    print(f"\nS3 keeps {median(kept):.1%} of the speed from disk (rounds from {min(kept):.0%} to {max(kept):.0%}).")
 
 
 if __name__ == "__main__":
