@@ -15,14 +15,21 @@ class MockS3(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.address = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
         self.objects = {}
         self.key = "the-key"
+        """None makes the bucket public."""
+        self.takes_signed_urls = self.keeps_alive = True
         self.page = 1000
         self.faults = iter(())
-        """Gives None, "busy", "cut", "drop" or "stall" for each request."""
+        """Gives None, "busy", "cut", "drop", "stall", or "whole" in place of a range, for each request."""
         self.requests = []
+        self.signed_urls = []
+        """The client's port for each request that was signed in its URL."""
         self.stopping = threading.Event()
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
         self._thread.start()
@@ -32,8 +39,7 @@ class MockS3(ThreadingHTTPServer):
         for name in os.environ:
             if name.upper().startswith("AWS_") or name.upper().endswith("_PROXY"):
                 monkeypatch.delenv(name)
-        address = f"http://127.0.0.1:{self.server_port}"
-        settings = {"ENDPOINT_URL": address, "METADATA_ENDPOINT": address, "ACCESS_KEY_ID": self.key}
+        settings = {"ENDPOINT_URL": self.address, "METADATA_ENDPOINT": self.address, "ACCESS_KEY_ID": self.key}
         settings |= {"SECRET_ACCESS_KEY": "secret", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
@@ -64,6 +70,8 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         bucket, _, key = unquote(url.path[1:]).partition("/")
         self.server.requests.append((self.command, key, self.headers["Range"]))
+        if "X-Amz-Signature" in url.query:
+            self.server.signed_urls.append(self.client_address[1])
         self.fault = next(self.server.faults, None)
         if self.fault == "drop":
             self.close_connection = True
@@ -73,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
             # As a container's credentials service answers. They expire at once, so clients keep asking.
             role = {"AccessKeyId": self.server.key, "SecretAccessKey": "secret", "Token": "token"}
             self.reply(200, json.dumps(role | {"Expiration": "2020-01-01T00:00:00Z"}).encode(), {})
-        elif f"Credential={self.server.key}/" not in self.headers.get("Authorization", ""):
+        elif not self.is_admitted(unquote(url.query)):
             self.refuse(403, "InvalidAccessKeyId")
         elif bucket != BUCKET:
             self.refuse(404, "NoSuchBucket")
@@ -86,9 +94,16 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_PUT = do_GET
 
+    def is_admitted(self, query):
+        signatures = self.headers.get("Authorization", "") + query * self.server.takes_signed_urls
+        if self.server.key is None:
+            return "Credential=" not in signatures
+        return f"Credential={self.server.key}/" in signatures
+
     def get(self, data):
         headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
-        if not self.headers["Range"]:
+        if not self.headers["Range"] or self.fault == "whole":
+            self.fault = None if self.fault == "whole" else self.fault
             return self.reply(200, data, headers)
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         if first >= len(data):
@@ -128,9 +143,11 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
+        if not self.server.keeps_alive:
+            self.send_header("Connection", "close")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body[: len(body) // 2] if self.fault else body)
-            self.close_connection = bool(self.fault)
+            self.close_connection |= bool(self.fault)
             if self.fault == "stall":
                 self.server.stopping.wait(30)

@@ -62,6 +62,10 @@ class Source(Protocol):
     def runs_user_code(self) -> bool:
         """Whether `read` calls the user's Python. If so it runs on the main thread, seeded for the position."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether its records lie in object storage. For a manifest that mixes places, the first row decides."""
+
     def prepare(self) -> None:
         """Do whatever slow work must come before the first `read`. Only workers call it."""
 

@@ -22,13 +22,18 @@ def _location(root: str, name: str) -> str:
     return name if name.startswith(("/", S3)) else root + name
 
 
+def location_of(table: Table, row: int) -> str:
+    paths = table.places.get(PATHS)
+    return _location(table.meta["anchor"], (isinstance(paths, Texts) and paths[row]) or table.keys[row])
+
+
 def seem_unchanged(table: Table, storage: Storage) -> bool:
     """Whether files from all along a table still have their lengths. Asking for every one would cost a whole scan."""
     if not table.meta.get("whole_files"):
         return True
-    size, paths = len(table.keys), table.places.get(PATHS)
+    size = len(table.keys)
     for row in np.linspace(0, size - 1, min(size, _SPOT_CHECKS)).round().astype(np.int64).tolist():
-        location = _location(table.meta["anchor"], (isinstance(paths, Texts) and paths[row]) or table.keys[row])
+        location = location_of(table, row)
         if storage.at(location).lengths("", [location])[0] != table.lengths[row]:
             return False
     return True

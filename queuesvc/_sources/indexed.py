@@ -16,10 +16,11 @@ from queuesvc._limits import Limits
 from queuesvc._sources import index_file
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.columns import Column, Texts
+from queuesvc._sources.files import location_of
 from queuesvc._sources.format import Access, Format, Table
 from queuesvc._sources.kept_copy import CopyingReader
 from queuesvc._sources.shards import Changed, Shard
-from queuesvc._storage import Storage
+from queuesvc._storage import Storage, is_remote
 from queuesvc._storage.base import too_large
 from queuesvc._text import unknown
 from queuesvc._types import Array, Plain
@@ -86,6 +87,8 @@ class IndexedSource:
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
+        first = [location_of(table, 0)] if self._whole_files and self.size else [shard.location for shard in shards[:1]]
+        self.is_remote = any(map(is_remote, first))
         self._reader = form.reader(table, Access(shards, storage, limits))
         if "kept_fd" in plain:
             self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])

@@ -141,6 +141,7 @@ def _renumbered(labels: Array, places: list[int]) -> Array:
 class PythonSource:
     default_recipe = "raw"
     runs_user_code = True
+    is_remote = False
     controls = None
 
     def __init__(self, plain: Plain) -> None:

@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from queuesvc._errors import ConfigError
 from queuesvc._storage.base import MISSING, Missing, Notes, Stamp, too_large, tree
+from queuesvc._storage.errands import running
 from queuesvc._storage.s3_client import Client, PastTheEnd, Refused
+from queuesvc._storage.s3_direct import Direct, Reply
 
 _EVERYTHING = "**"
 _PAGE = 1000
@@ -22,6 +24,10 @@ def _stamp(meta: Any) -> Stamp:
     """Times are in whole seconds and differ between listings and reads, so the entity tag stands in for them."""
     tag = (meta["e_tag"] or "").strip('"') or str(int(meta["last_modified"].timestamp()))
     return meta["size"], _number(tag.encode())
+
+
+def _stamped(reply: Reply) -> tuple[bytes, Stamp]:
+    return reply[0], (reply[1], _number(reply[2].encode()))
 
 
 def _number(data: bytes) -> int:
@@ -40,6 +46,7 @@ class S3Objects:
 
     def __init__(self) -> None:
         self._client = Client()
+        self._direct = Direct(self._client)
         self._folders: dict[str, _Folder] = {}
         self._whole: dict[str, int] = {}
         """The versions of the folders that have been listed with all that is under them."""
@@ -151,9 +158,14 @@ class S3Objects:
             yield from objects
 
     def stat(self, location: str) -> Stamp:
+        if errand := running.errand:
+            return _stamped(self._direct.ask(errand, "HEAD", _normal(location), 0))[1]
         return self._client.call(_normal(location), lambda store, key: _stamp(store.head(key)))
 
     def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]:
+        if errand := running.errand:
+            return _stamped(self._direct.ask(errand, "GET", _normal(location), most_bytes))
+
         def request(store: Any, key: str) -> tuple[bytes, Stamp]:
             result = store.get(key)
             stamp = _stamp(result.meta)
@@ -164,6 +176,9 @@ class S3Objects:
         return self._client.call(_normal(location), request)
 
     def read_range(self, location: str, offset: int, length: int) -> tuple[bytes, Stamp]:
+        if errand := running.errand:
+            return _stamped(self._direct.ask(errand, "GET", _normal(location), length, offset))
+
         def request(store: Any, key: str) -> tuple[bytes, Stamp]:
             result = store.get(key, options={"range": (offset, offset + length)})
             stamp = _stamp(result.meta)

@@ -26,6 +26,9 @@ _RETRIES = {
     "backoff": {"init_backoff": timedelta(milliseconds=20), "max_backoff": timedelta(seconds=1), "base": 2},
 }
 _OTHER_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_YES = ("1", "true", "on", "yes", "y")
+_URL_LASTS = timedelta(minutes=15)  # As long as S3 takes a signed header, so a clock may be as far out.
+_NO_KEYS = {"access_key_id": "none", "secret_access_key": "none"}
 _REFUSALS = re.compile(r"\b40[13] (?:Forbidden|Unauthorized)|<Code>(?:ExpiredToken|InvalidToken|TokenRefreshRequired)")
 _WRONG_REGION = re.compile(r"PermanentRedirect|redirect without LOCATION|AuthorizationHeaderMalformed")
 
@@ -43,10 +46,14 @@ class Client:
 
     def __init__(self) -> None:
         try:
+            from obstore import sign
             from obstore.store import S3Store
         except ImportError:
             raise ConfigError("s3:// needs obstore: pip install 'queuesvc[s3]'") from None
         self._connect: Any = S3Store
+        self._sign: Any = sign
+        self._is_anonymous = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _YES
+        self._namers: dict[str, Any] = {}
         self._stores: dict[str, tuple[Any, dict[str, str]]] = {}
         self._lock = threading.Lock()
 
@@ -69,6 +76,17 @@ class Client:
             # Not the global generator: a Python step's draws must not depend on retries.
             time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    def url(self, method: str, location: str) -> str:
+        """Where this one request may be sent with no other credentials."""
+        bucket, _, key = location.removeprefix("s3://").partition("/")
+        store, profile = self._stores.get(bucket) or self._open(bucket, None)
+        if not self._is_anonymous:
+            return self._sign(store, method, key, _URL_LASTS)
+        # obstore names an object's URL only by signing it, and would look for keys to do that.
+        if bucket not in self._namers:
+            self._namers[bucket] = self._new_store(bucket, profile | _NO_KEYS)
+        return self._sign(self._namers[bucket], method, key, _URL_LASTS).partition("?")[0]
 
     def _open(self, bucket: str, refused: dict[str, str] | None) -> tuple[Any, dict[str, str]]:
         """Connects anew if the profile's files now hold other keys. obstore itself renews those of roles."""

@@ -1,7 +1,8 @@
 """Overlaps slow storage with decoding.
 
 Threads cost more than a read from the page cache, so they are used only while reads are seen to wait. Otherwise
-records are read in short bursts, which keeps the reading code in the CPU's caches.
+records are read in short bursts, which keeps the reading code in the CPU's caches. Remote records are read as
+errands, which need no thread, and one that does not simply succeed is handed to a thread.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from queuesvc._errors import StorageError
+from queuesvc._storage.errands import Errand, Errands
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -21,16 +23,18 @@ Value = TypeVar("Value")
 _SLOW_S = 0.0005
 _ON_ABOVE, _OFF_BELOW = 0.15, 0.03  # The share of recent reads that were slow.
 _MEMORY = 15 / 16
-_LEAST_THREADS, _MOST_THREADS = 4, 64
+_LEAST_DEPTH, _MOST_DEPTH = 4, 64
 _REFILL = 32
+_LOOK_AGAIN_S = 0.05
 _RETRY_AFTER_S = (0.05, 0.25, 1.0)
 
 
 class _Started(Generic[Key, Value]):
-    """A read that a thread has been asked for. A `Future` would cost as much as the read itself."""
+    """A read that is under way. A `Future` would cost as much as the read itself."""
 
     value: Value
     error: Exception | None = None
+    errand: Errand | None = None
     is_wanted = True
 
     def __init__(self, key: Key) -> None:
@@ -39,12 +43,13 @@ class _Started(Generic[Key, Value]):
 
 
 class ReadAhead(Generic[Key, Value]):
-    def __init__(self, read: Callable[[Key], Value]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[Key], Value], is_remote: Callable[[Key], bool] = lambda key: False) -> None:
+        self._read, self._is_remote = read, is_remote
+        self._errands: Errands | None = None
         self._orders: SimpleQueue[_Started[Key, Value]] = SimpleQueue()
         self._started: deque[_Started[Key, Value]] = deque()
         self._in_hand: deque[tuple[Key, Value]] = deque()
-        self._threads = 0
+        self._threads, self._depth = 0, _LEAST_DEPTH
         self._slow_share = 0.0
         self.active = False
         self.waited_s = 0.0
@@ -52,21 +57,22 @@ class ReadAhead(Generic[Key, Value]):
 
     @property
     def runs_low(self) -> bool:
-        return len(self._started) <= self._threads + _REFILL // 2
+        return len(self._started) <= self._depth + _REFILL // 2
 
     def expect(self, keys: Iterable[Key]) -> None:
         """Start on what `take` will be asked for next, in this order, as far as there is room.
 
         Many are ordered at once, so that a thread goes from one read to the next without sleeping in between.
         """
-        self._add_threads(_LEAST_THREADS - self._threads)
+        if self._errands:
+            self._errands.advance()
         first = len(self._in_hand)
-        for place, key in enumerate(itertools.islice(keys, first, first + self._threads + 2 * _REFILL)):
+        for place, key in enumerate(itertools.islice(keys, first, first + self._depth + 2 * _REFILL)):
             if place < len(self._started) and self._started[place].key != key:
                 self._drop(keep=place)
             if place == len(self._started):
                 self._started.append(_Started(key))
-                self._orders.put(self._started[-1])
+                (self._run_as_errand if self._is_remote(key) else self._hand_to_thread)(self._started[-1])
 
     def burst(self, keys: Iterable[Key], announce: Callable[[Key], None]) -> None:
         """Read the next few keys here and now. One that fails is left for `take`, which will meet the same error."""
@@ -89,17 +95,46 @@ class ReadAhead(Generic[Key, Value]):
         if not self._started or self._started[0].key != key:
             return self._timed(key, waiting=True)
         read = self._started.popleft()
+        if self._errands and read.errand:
+            self._errands.advance()
         if read.pending.locked():
-            self._add_threads(min(2, _MOST_THREADS - self._threads))
-            began = time.perf_counter()
-            read.pending.acquire()
-            self.waited_s += time.perf_counter() - began
+            self._wait_for(read)
         if read.error is not None:
             raise read.error
         return read.value
 
-    def _add_threads(self, count: int) -> None:
-        for _ in range(count):
+    def _wait_for(self, read: _Started[Key, Value]) -> None:
+        self._depth = min(self._depth + 2, _MOST_DEPTH)
+        began, cpu_began = time.perf_counter(), time.thread_time()
+        while self._errands and read.errand:
+            self._errands.advance(_LOOK_AGAIN_S)
+        if read.pending.locked():
+            self._add_threads()
+            read.pending.acquire()
+        self.waited_s += max(time.perf_counter() - began - (time.thread_time() - cpu_began), 0.0)
+
+    def _run_as_errand(self, read: _Started[Key, Value]) -> None:
+        def carry_out() -> None:
+            read.value, read.errand = self._read(read.key), None
+            read.pending.release()
+
+        def give_up() -> None:
+            read.errand = None
+            self._hand_to_thread(read)
+
+        self._errands = self._errands or Errands()
+        errand = self._errands.begin(carry_out, give_up)
+        if errand.awaited:
+            read.errand = errand
+        if errand.awaited or not read.pending.locked():  # A thread learns from its own reads.
+            self._learn(1, slow=errand.awaited is not None)
+
+    def _hand_to_thread(self, read: _Started[Key, Value]) -> None:
+        self._add_threads()
+        self._orders.put(read)
+
+    def _add_threads(self) -> None:
+        while self._threads < self._depth:
             threading.Thread(target=self._serve, name="read", daemon=True).start()
             self._threads += 1
 
@@ -118,7 +153,11 @@ class ReadAhead(Generic[Key, Value]):
 
     def _drop(self, keep: int = 0) -> None:
         while len(self._started) > keep:
-            self._started.pop().is_wanted = False
+            read = self._started.pop()
+            read.is_wanted = False
+            if read.errand:
+                read.errand.cancel()
+                read.errand = None
 
     def rest(self) -> None:
         """Forget what was read but never taken, so that it cannot go stale."""
@@ -136,10 +175,13 @@ class ReadAhead(Generic[Key, Value]):
         """Learn from some reads, of which at most the last was slow."""
         idle_s = time.perf_counter() - began - (time.thread_time() - cpu_began)
         slow = idle_s > _SLOW_S
-        self._slow_share = self._slow_share * _MEMORY**reads + slow * (1 - _MEMORY)
-        self.active = self._slow_share > (_OFF_BELOW if self.active else _ON_ABOVE)
+        self._learn(reads, slow)
         if slow and waiting:
             self.waited_s += idle_s
+
+    def _learn(self, reads: int, slow: bool) -> None:
+        self._slow_share = self._slow_share * _MEMORY**reads + slow * (1 - _MEMORY)
+        self.active = self._slow_share > (_OFF_BELOW if self.active else _ON_ABOVE)
 
 
 def patiently(read: Callable[[Any], Value], key: object) -> Value:

@@ -1,0 +1,70 @@
+"""An errand's requests to S3. obstore signs them, and they go over the errand's own connections."""
+
+import logging
+import os
+import time
+
+from queuesvc._storage.errands import Declined, Errand
+from queuesvc._storage.exchanges import Exchange
+from queuesvc._storage.s3_client import Client
+
+log = logging.getLogger("queuesvc")
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "AWS_PROXY_URL")
+_MOST_FAILURES = 16  # In a row.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 30.0, 3600.0
+
+Reply = tuple[bytes, int, str]
+"""The bytes that were asked for, the object's length, and its entity tag."""
+
+
+class Direct:
+    """Declines all but a plain success, and pauses while there is none, as under a policy against signed URLs."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        proxied = any(value and name.upper() in _PROXY_VARIABLES for name, value in os.environ.items())
+        self._paused_until = float("inf") if proxied else 0.0
+        self._pause_s, self._failures = _FIRST_PAUSE_S, 0
+
+    def ask(self, errand: Errand, method: str, location: str, most_bytes: int, offset: int | None = None) -> Reply:
+        """With an `offset`, for up to `most_bytes` from there."""
+        request = method, location, most_bytes, offset
+        exchange = errand.reply(request, lambda: self._exchange(*request))
+        reply = None if exchange.problem else _understood(exchange, most_bytes, offset)
+        if reply is None:
+            self._failures += 1
+            if self._failures >= _MOST_FAILURES:
+                self._pause(location, exchange.problem or "the reply is not what was asked for")
+            raise Declined
+        self._pause_s, self._failures = _FIRST_PAUSE_S, 0
+        return reply
+
+    def _exchange(self, method: str, location: str, most_bytes: int, offset: int | None) -> Exchange:
+        if time.monotonic() < self._paused_until:
+            raise Declined
+        try:
+            url = self._client.url(method, location)
+        except Exception:
+            # A service that gives credentials may take seconds to fail, and would do so for every record.
+            self._pause(location, "it cannot be signed")
+            raise
+        span = "" if offset is None else f"Range: bytes={offset}-{offset + most_bytes - 1}\r\n"
+        return Exchange(method, url, span, most_bytes)
+
+    def _pause(self, location: str, problem: str) -> None:
+        if (now := time.monotonic()) >= self._paused_until:
+            log.info("using threads for %g s, as a direct request for %r failed: %s", self._pause_s, location, problem)
+            self._paused_until, self._pause_s = now + self._pause_s, min(2 * self._pause_s, _LONGEST_PAUSE_S)
+
+
+def _understood(exchange: Exchange, most_bytes: int, offset: int | None) -> Reply | None:
+    headers, body = exchange.headers, exchange.body
+    if not (tag := headers.get("etag", "").strip('"')):
+        return None
+    if offset is None:
+        return (body, int(headers["content-length"]), tag) if exchange.status == 200 else None
+    span, _, length = headers.get("content-range", "").partition("/")
+    if exchange.status != 206 or span != f"bytes {offset}-{offset + len(body) - 1}" or not length.isdecimal():
+        return None
+    return (body, int(length), tag) if len(body) == min(most_bytes, int(length) - offset) else None
