@@ -111,6 +111,25 @@ def test_stream_that_does_not_read_soon_stops_taking_workers_and_memory(join):
     assert greedy.held_bytes <= join.store.slots.capacity // 2
 
 
+@pytest.mark.parametrize(("memory", "most_credits"), [(1 << 24, 30), (1 << 18, 400), (ROW, 3000)])
+def test_stream_that_acknowledges_only_when_asked_never_leaves_the_worker_idle(memory, most_credits):
+    join = Join(memory)
+    join.worker_ready(1)
+    demand, credits = stream(join, new_job(), 3000), 0
+    while demand.requests:
+        for action in advance(join):
+            if isinstance(action, Send):
+                join.frames_released(action.claim.chunk)
+        if demand.in_transit:
+            join.rows_acknowledged(demand, len(demand.in_transit))
+            credits += 1
+        elif demand.requests:
+            assert join.workers[1] or (advance(join) and join.workers[1])
+            finish(join, 1)
+    assert not demand.unacknowledged
+    assert 0 < credits <= most_credits
+
+
 def test_streams_on_the_same_positions_cost_one(join):
     job = new_job()
     demands = [stream(join, job, 500) for _ in range(4)]

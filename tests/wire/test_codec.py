@@ -67,6 +67,12 @@ def test_unknown_keys_are_passed_over_and_defaults_filled_in():
     assert REQUESTS.decode([header]) == messages.Open(5)
 
 
+def test_credit_is_due_at_once_unless_the_daemon_says_otherwise():
+    header, *arrays = as_bytes(REPLIES.encode(ROWS))
+    silent = {key: value for key, value in msgpack.unpackb(header).items() if key != "credit_due"}
+    assert REPLIES.decode([msgpack.packb(silent), *arrays]).credit_due
+
+
 @pytest.mark.parametrize(
     ("header", "message"),
     [
