@@ -62,10 +62,6 @@ class Source(Protocol):
     def runs_user_code(self) -> bool:
         """Whether `read` calls the user's Python. If so it runs on the main thread, seeded for the position."""
 
-    @property
-    def is_remote(self) -> bool:
-        """Whether its records lie in object storage. For a manifest that mixes places, the first row decides."""
-
     def prepare(self) -> None:
         """Do whatever slow work must come before the first `read`. Only workers call it."""
 
@@ -82,6 +78,9 @@ class Source(Protocol):
 
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
         """The other columns, for these records."""
+
+    def is_remote(self, index: int) -> bool:
+        """Whether reading the record waits for object storage alone, and never for a local file or copy."""
 
     def read(self, index: int) -> Record:
         """Raises `BadRecord` if the record is missing, damaged or too large, and `StorageError` if storage fails."""

@@ -87,11 +87,11 @@ class IndexedSource:
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
-        first = [location_of(table, 0)] if self._whole_files and self.size else [shard.location for shard in shards[:1]]
-        self.is_remote = any(map(is_remote, first))
+        self._all_shards_remote = all(is_remote(shard.location) and not shard.copy for shard in shards)
         self._reader = form.reader(table, Access(shards, storage, limits))
+        self._kept: CopyingReader | None = None
         if "kept_fd" in plain:
-            self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
+            self._reader = self._kept = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
     def prepare(self) -> None:
         """Nothing is slow here."""
@@ -131,6 +131,11 @@ class IndexedSource:
             for name, column in self._table.columns.items()
             if name != CONTROL
         }
+
+    def is_remote(self, index: int) -> bool:
+        if self._kept and self._kept.has_slot(index):
+            return False
+        return is_remote(location_of(self._table, index)) if self._whole_files else self._all_shards_remote
 
     def read(self, index: int) -> Record:
         length = self._lengths[index]

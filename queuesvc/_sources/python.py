@@ -141,7 +141,6 @@ def _renumbered(labels: Array, places: list[int]) -> Array:
 class PythonSource:
     default_recipe = "raw"
     runs_user_code = True
-    is_remote = False
     controls = None
 
     def __init__(self, plain: Plain) -> None:
@@ -194,6 +193,9 @@ class PythonSource:
 
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
         return {}
+
+    def is_remote(self, index: int) -> bool:
+        return False
 
     def stamp(self, index: int) -> None:
         return None

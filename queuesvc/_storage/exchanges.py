@@ -1,22 +1,21 @@
 """Many HTTP requests in flight from one thread. Replies wait in the kernel until it has time for them.
 
-Only the plainest success is understood: 200 or 206, with a length. Anything else fails the exchange, and is left to a
-full client. That needs a thread for each request, at several times the cost: see docs/performance.md.
+Only the plainest success is understood: 200 or 206, with a length. Anything else fails the exchange, and the caller
+turns to a full client.
 """
 
 import errno
 import functools
-import random
+import os
 import selectors
 import socket
 import ssl
 import time
-from typing import Any
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-STALL_S = 1.0
-"""An exchange fails after this long without a byte."""
-_ADDRESSES_LAST_S = 5.0
+from queuesvc._storage.addresses import Addresses
+
 _IDLE_LASTS_S = 15.0  # S3 hangs up after 20, and a gateway may forget a connection without a word.
 _MOST_HEAD_BYTES = 1 << 14
 _READ_BYTES = 1 << 20
@@ -27,8 +26,9 @@ _PORTS = {"http": 80, "https": 443}
 class Exchange:
     """A request and, once `is_over`, its reply or else a `problem`. The problem never shows the signed URL."""
 
-    def __init__(self, method: str, url: str, headers: str, most_bytes: int) -> None:
-        """`headers` are whole lines."""
+    def __init__(self, method: str, url: str, headers: str, most_bytes: int, patience_s: float) -> None:
+        """`headers` are whole lines. It fails after `patience_s` without a byte."""
+        self.began_at, self.patience_s = time.monotonic(), patience_s
         scheme, _, host, target = url.split("/", 3)
         self.origin = f"{scheme}//{host}"
         self.request = f"{method} /{target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode()
@@ -42,7 +42,7 @@ class Exchange:
         self._pieces: list[bytes] = []
 
     def fail(self, problem: str) -> None:
-        self.is_over, self.problem, self._pieces = True, problem or "the connection has failed", []
+        self.is_over, self.problem, self._pieces = True, problem or "the connection was closed", []
 
     def take_in(self, data: memoryview) -> None:
         if not self.status:
@@ -77,21 +77,43 @@ class Exchange:
             raise ConnectionError("the reply is too large")
 
 
+@dataclass
+class _Server:
+    addresses: Addresses
+    certified_name: str | None
+    """None without TLS."""
+    session: ssl.SSLSession | None = None
+    """Resuming one saves most of a handshake's CPU."""
+    idle: list["_Connection"] = field(default_factory=list)
+
+    @classmethod
+    def at(cls, origin: str) -> "_Server":
+        url = urlsplit(origin)
+        addresses = Addresses(url.hostname or "", url.port or _PORTS[url.scheme])
+        return cls(addresses, url.hostname if url.scheme == "https" else None)
+
+
 class _Connection:
-    def __init__(self, origin: str, family: int, address: Any) -> None:
-        self.origin, self.address = origin, address
-        self.socket = socket.socket(family)
-        self.fd = self.socket.fileno()
+    def __init__(self, server: _Server) -> None:
+        self.server, self.address = server, server.addresses.pick()
         self.events = selectors.EVENT_WRITE
-        self.is_connected = False
+        self.is_connected = self._has_served = False
         self.exchange: Exchange | None = None
         self.unsent, self.heard_at = b"", 0.0
-
-    def connect(self) -> None:
+        self.socket = socket.socket(self.address[0])
+        self.fd = self.socket.fileno()
         self.socket.setblocking(False)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if (code := self.socket.connect_ex(self.address)) not in (0, errno.EINPROGRESS):
-            raise ConnectionError(f"cannot connect ({errno.errorcode.get(code, code)})")
+        if (code := self.socket.connect_ex(self.address[1])) not in (0, errno.EINPROGRESS):
+            self.socket.close()
+            server.addresses.unreachable.add(self.address)
+            raise OSError(code, os.strerror(code))
+
+    def become_idle(self) -> None:
+        if not self._has_served and isinstance(self.socket, ssl.SSLSocket):
+            self.server.session = self.socket.session
+        self.exchange, self._has_served = None, True
+        self.server.idle.append(self)
 
     def advance(self, buffer: memoryview) -> int:
         """Go as far as the socket allows, and return the event to wait for. Raises `OSError` if it is broken."""
@@ -116,10 +138,13 @@ class _Connection:
 
     def _secure(self) -> None:
         """The first write shakes hands, and checks the certificate, before it sends anything."""
-        self.socket.getpeername()  # Raises if the connection was not made.
+        if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(code, os.strerror(code))
         self.is_connected = True
-        if (url := urlsplit(self.origin)).scheme == "https":
-            self.socket = _tls().wrap_socket(self.socket, server_hostname=url.hostname, do_handshake_on_connect=False)
+        if name := self.server.certified_name:
+            self.socket = _tls().wrap_socket(
+                self.socket, server_hostname=name, do_handshake_on_connect=False, session=self.server.session
+            )
 
 
 @functools.cache
@@ -134,24 +159,25 @@ class Connections:
         self._selector = selectors.DefaultSelector()
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._busy: dict[Exchange, _Connection] = {}
-        self._idle: dict[str, list[_Connection]] = {}
-        self._addresses: dict[str, tuple[float, list[Any]]] = {}
-        self._unreachable: set[Any] = set()
+        self._servers: dict[str, _Server] = {}
 
     def start(self, exchange: Exchange) -> None:
-        idle, now = self._idle.setdefault(exchange.origin, []), time.monotonic()
-        while idle and now - idle[0].heard_at > _IDLE_LASTS_S:
-            self._close(idle[0], "")
+        if (server := self._servers.get(exchange.origin)) is None:
+            server = self._servers[exchange.origin] = _Server.at(exchange.origin)
+        now = time.monotonic()
+        while server.idle and now - server.idle[0].heard_at > _IDLE_LASTS_S:
+            self._close(server.idle[0])
         try:
-            connection = idle.pop() if idle else self._connect(exchange.origin)
+            connection = server.idle.pop() if server.idle else _Connection(server)
         except OSError as error:
             exchange.fail(str(error))
             return
         self._busy[exchange] = connection
-        connection.exchange, connection.unsent = exchange, exchange.request
-        connection.heard_at = time.monotonic()
+        connection.exchange, connection.unsent, connection.heard_at = exchange, exchange.request, now
         if connection.is_connected:
             self._advance(connection)
+        else:
+            self._selector.register(connection.fd, connection.events, connection)
 
     def advance(self, timeout_s: float) -> None:
         """Move on every exchange that can be, waiting up to `timeout_s` for one."""
@@ -160,12 +186,12 @@ class Connections:
         for key, _ in ready:
             key.data.heard_at = now
             self._advance(key.data)
-        for connection in [each for each in self._busy.values() if now - each.heard_at > STALL_S]:
+        for connection in [each for its, each in self._busy.items() if now - each.heard_at > its.patience_s]:
             self._close(connection, "the server is silent")
 
     def cancel(self, exchange: Exchange) -> None:
         if exchange in self._busy:
-            self._close(self._busy[exchange], "it was cancelled")
+            self._close(self._busy[exchange])
 
     def _advance(self, connection: _Connection) -> None:
         try:
@@ -178,37 +204,17 @@ class Connections:
             self._selector.modify(connection.fd, events, connection)
         if (exchange := connection.exchange) and exchange.is_over:
             del self._busy[exchange]
-            connection.exchange = None
-            self._idle[connection.origin].append(connection)
+            connection.become_idle()
             if "close" in exchange.headers.get("connection", "").lower():
-                self._close(connection, "")
+                self._close(connection)
 
-    def _close(self, connection: _Connection, problem: str) -> None:
+    def _close(self, connection: _Connection, problem: str = "") -> None:
         self._selector.unregister(connection.fd)
         connection.socket.close()
-        if not connection.is_connected:
-            self._unreachable.add(connection.address)
+        if problem and not connection.is_connected:
+            connection.server.addresses.unreachable.add(connection.address)
         if exchange := connection.exchange:
             del self._busy[exchange]
             exchange.fail(problem)
         else:
-            self._idle[connection.origin].remove(connection)
-
-    def _connect(self, origin: str) -> _Connection:
-        until, found = self._addresses.get(origin, (0.0, []))
-        if time.monotonic() > until:
-            url = urlsplit(origin)
-            found = socket.getaddrinfo(url.hostname, url.port or _PORTS[url.scheme], type=socket.SOCK_STREAM)
-            self._addresses[origin] = time.monotonic() + _ADDRESSES_LAST_S, found
-        # The system lists first the family that it has a route for. S3 asks clients to spread over its addresses.
-        usable = [entry for entry in found if entry[4] not in self._unreachable] or found
-        family, *_, address = random.SystemRandom().choice([entry for entry in usable if entry[0] == usable[0][0]])
-        connection = _Connection(origin, family, address)
-        try:
-            connection.connect()
-        except OSError:
-            connection.socket.close()
-            self._unreachable.add(address)
-            raise
-        self._selector.register(connection.fd, connection.events, connection)
-        return connection
+            connection.server.idle.remove(connection)

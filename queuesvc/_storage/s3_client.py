@@ -26,6 +26,7 @@ _RETRIES = {
     "backoff": {"init_backoff": timedelta(milliseconds=20), "max_backoff": timedelta(seconds=1), "base": 2},
 }
 _OTHER_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_UNITS_S = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _YES = ("1", "true", "on", "yes", "y")
 _URL_LASTS = timedelta(minutes=15)  # As long as S3 takes a signed header, so a clock may be as far out.
 _NO_KEYS = {"access_key_id": "none", "secret_access_key": "none"}
@@ -109,6 +110,14 @@ class Client:
             return self._connect(bucket, config=profile, client_options=options, retry_config=_RETRIES)
         except Exception as error:
             raise ConfigError(f"cannot use the bucket {bucket!r}: {_gist(error)}; check the AWS_ variables") from None
+
+
+def read_timeout_s() -> float:
+    """obstore reads the same variable, and refuses one that is not a duration."""
+    parts = re.findall(
+        r"(\d+(?:\.\d+)?) *(ms|milli|s|m|h)", os.environ.get("AWS_READ_TIMEOUT", _TIMEOUTS["read_timeout"])
+    )
+    return sum(float(number) * _UNITS_S[unit] for number, unit in parts) or _UNITS_S["h"]
 
 
 def _endpoint() -> str:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import shutil
+import socket
 import ssl
 import threading
 
@@ -18,6 +19,7 @@ from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 from queuesvc._storage import exchanges
 from queuesvc._storage.exchanges import Connections, Exchange
+from queuesvc._storage.s3_client import read_timeout_s
 from queuesvc_workers.read_ahead import ReadAhead
 from source_support import make_files
 from support import wait_for
@@ -27,8 +29,6 @@ NAMES = ["a/1.jpg", "a/50% #1+[x]?.jpg", "a/a%20b.jpg", *(f"b/{number:02}.jpg" f
 
 @pytest.fixture
 def start_s3(monkeypatch, root):
-    """A busy machine must not look like a stall, so only the tests of stalls have a short patience."""
-    monkeypatch.setattr(exchanges, "STALL_S", 60)
     make_files(root, *NAMES)
     (root / NAMES[0]).write_bytes(bytes(range(256)) * 20_000)
     servers = []
@@ -60,7 +60,7 @@ class Reads(ReadAhead):
                 self.by_threads.add(index)
             return getattr(source, method)(index)
 
-        super().__init__(read, lambda index: source.is_remote)
+        super().__init__(read, source.is_remote)
 
     def all(self):
         self.expect(range(self.size))
@@ -85,8 +85,17 @@ def test_same_records_and_stamps_with_no_thread(opener, s3, root, tmp_path, path
     assert not reads.by_threads | stamps.by_threads
 
 
-def test_local_files_are_not_remote(opener, root):
-    assert not opener(make_files(root, *NAMES)).is_remote
+def test_whatever_may_wait_for_a_local_disk_is_left_to_threads(opener, s3, root, tmp_path):
+    def remote(path, **options):
+        source = opener(path, **options)
+        return [source.is_remote(index) for index in range(source.size)]
+
+    shutil.make_archive(tmp_path / "up/shard", "gztar", root / "b")
+    s3.upload(tmp_path / "up", "")
+    (tmp_path / "mixed.txt").write_text(f"s3://bucket/set/b/00.jpg\n{root}/b/01.jpg\ns3://bucket/set/b/02.jpg\n")
+    assert not any(remote(root) + remote("s3://bucket/shard.tar.gz"))
+    assert remote("mixed.txt") == [True, False, True]
+    assert remote("s3://bucket/set/b", keep_copy=100) == [False] * 2 + [True] * 34
 
 
 def test_requests_are_in_flight_together(opener, s3):
@@ -101,14 +110,10 @@ def test_requests_are_in_flight_together(opener, s3):
 
 
 def test_read_that_needs_a_second_request_gets_it(opener, s3):
-    source = opener("s3://bucket/set", keep_copy="10MB")
-    reads = Reads(source)
-    reads.all()
-    s3.objects["set/" + NAMES[1]] = b"different"
-    s3.requests.clear()
-    assert [record.data for record in reads.all()] == [s3.objects["set/" + name] for name in NAMES]
-    assert [key for method, key, _ in s3.requests if method == "GET"] == ["set/" + NAMES[1]]
-    assert not reads.by_threads
+    source = opener("s3://bucket/set")
+    source.checked_read = lambda index: source.stamp(index) and source.read(index)
+    expected, reads = plainly(source), Reads(source, "checked_read")
+    assert (reads.all(), reads.by_threads, len(s3.signed_urls)) == (expected, set(), 2 * source.size)
 
 
 def test_reply_that_was_never_taken_is_not_served_later(opener, s3):
@@ -125,12 +130,58 @@ def test_reply_that_was_never_taken_is_not_served_later(opener, s3):
 @pytest.mark.parametrize("fault", ["busy", "cut", "drop", "stall"])
 def test_thread_takes_over_a_request_that_fails(opener, s3, monkeypatch, fault):
     if fault == "stall":
-        monkeypatch.setattr(exchanges, "STALL_S", 0.5)
+        monkeypatch.setenv("AWS_READ_TIMEOUT", "500ms")
     source = opener("s3://bucket/set")
     expected, reads = plainly(source), Reads(source)
     s3.faults = iter([None, fault, fault, None, fault])
     assert reads.all() == expected
     assert len(reads.by_threads) >= 2
+
+
+def test_one_outage_of_many_requests_starts_no_pause(opener, s3):
+    source = opener("s3://bucket/set")
+    s3.takes_signed_urls, reads = False, Reads(source)
+    expected = reads.all()
+    s3.takes_signed_urls, reads.by_threads = True, set()
+    assert (reads.all(), reads.by_threads) == (expected, set())
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("5s", 5), ("100ms", 0.1), ("1m 30s", 90), ("2 minutes", 120)])
+def test_patience_is_the_read_timeout(monkeypatch, text, seconds):
+    monkeypatch.setenv("AWS_READ_TIMEOUT", text)
+    assert read_timeout_s() == seconds
+
+
+def test_name_that_is_slow_to_fail_is_looked_up_once_while_threads_read(opener, s3, monkeypatch):
+    source, lookups, over = opener("s3://bucket/set"), [], threading.Event()
+
+    def look_up(*arguments, **options):
+        lookups.append(arguments)
+        over.wait(60)
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    assert Reads(source).all() == plainly(source)
+    over.set()
+    assert len(lookups) == 1
+
+
+def test_address_is_passed_over_once_it_has_refused_and_not_after_a_cancel(s3, monkeypatch):
+    def problem(cancel=False):
+        connections.start(exchange := Exchange("GET", "http://store.invalid/bucket/set/a/1.jpg", "", 10**7, 30))
+        if cancel:
+            connections.cancel(exchange)
+        wait_for(lambda: connections.advance(0.1) or exchange.is_over)
+        return exchange.problem
+
+    s3.key, s3.keeps_alive, connections = None, False, Connections()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        found = [(socket.AF_INET, 0, 0, "", address) for address in (deaf.getsockname(), s3.server_address)]
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **options: found)
+        assert "refused" in wait_for(problem)
+        assert problem(cancel=True)
+        assert not any(problem() for _ in range(12))
 
 
 def test_server_that_hangs_up_after_each_reply_needs_no_thread(opener, s3):
@@ -166,8 +217,9 @@ def test_bucket_that_refuses_signed_urls_is_not_asked_again_and_again(opener, s3
     caplog.set_level(logging.INFO, "queuesvc")
     source = opener("s3://bucket/set")
     s3.takes_signed_urls, reads = False, Reads(source)
-    assert reads.all() == reads.all() == plainly(source)
-    assert len(s3.signed_urls) == source.size
+    expected = plainly(source)
+    assert all(reads.all() == expected for _ in range(6))
+    assert len(s3.signed_urls) == 4 * source.size
     assert caplog.text.count("403") == 1
     assert "Signature" not in caplog.text
 
@@ -224,8 +276,9 @@ def secure_s3(start_s3, monkeypatch, tmp_path):
     exchanges._tls.cache_clear()
 
 
-def test_https(opener, secure_s3):
-    secure_s3()
+@pytest.mark.parametrize("keeps_alive", [True, False])
+def test_https(opener, secure_s3, keeps_alive):
+    secure_s3().keeps_alive = keeps_alive
     source = opener("s3://bucket/set")
     reads = Reads(source)
     assert reads.all() == reads.all() == plainly(source)
@@ -235,7 +288,7 @@ def test_https(opener, secure_s3):
 @pytest.mark.parametrize("certificate", [{"name": "other.invalid"}, {"trusted": False}])
 def test_nothing_is_sent_to_a_server_with_the_wrong_certificate(secure_s3, certificate):
     s3, connections = secure_s3(**certificate), Connections()
-    connections.start(exchange := Exchange("GET", f"{s3.address}/bucket/set/a/1.jpg", "", 100))
+    connections.start(exchange := Exchange("GET", f"{s3.address}/bucket/set/a/1.jpg", "", 100, 30))
     wait_for(lambda: connections.advance(0.1) or exchange.is_over)
     assert "CERTIFICATE_VERIFY_FAILED" in exchange.problem
     assert not s3.requests
@@ -255,7 +308,7 @@ def test_daemon_gives_the_same_bytes_as_from_disk_through_faults(s3, tmp_path):
 
 
 def fed(reply, cuts=(), method="GET"):
-    exchange = Exchange(method, "http://store.invalid/key", "", 100)
+    exchange = Exchange(method, "http://store.invalid/key", "", 100, 30)
     for start, stop in itertools.pairwise([0, *sorted(cuts), len(reply)]):
         exchange.take_in(memoryview(reply)[start:stop])
     return exchange

@@ -98,6 +98,7 @@ class ChunkMaker:
         reads = list(reads_of(self.job, self.task, self.pipeline))
         for row, record in enumerate(records):
             if reads and reader.active and reader.runs_low:
+                self.tools.board.show(wire.READING)
                 reader.expect(itertools.chain(reads[row:], self.tools.later_reads()))
             elif reads and reader.is_empty:
                 reader.burst(reads[row:], lambda read: self.tools.board.show(wire.READING, read[1]))

@@ -62,7 +62,7 @@ class ReadAhead(Generic[Key, Value]):
     def expect(self, keys: Iterable[Key]) -> None:
         """Start on what `take` will be asked for next, in this order, as far as there is room.
 
-        Many are ordered at once, so that a thread goes from one read to the next without sleeping in between.
+        Many are ordered at once, so that requests go out in a burst, and a thread need not sleep between reads.
         """
         if self._errands:
             self._errands.advance()
@@ -95,10 +95,11 @@ class ReadAhead(Generic[Key, Value]):
         if not self._started or self._started[0].key != key:
             return self._timed(key, waiting=True)
         read = self._started.popleft()
-        if self._errands and read.errand:
+        if self._errands and read.errand and read.errand.awaited:
             self._errands.advance()
         if read.pending.locked():
             self._wait_for(read)
+        read.errand = None  # Each refers to the other.
         if read.error is not None:
             raise read.error
         return read.value
@@ -106,7 +107,7 @@ class ReadAhead(Generic[Key, Value]):
     def _wait_for(self, read: _Started[Key, Value]) -> None:
         self._depth = min(self._depth + 2, _MOST_DEPTH)
         began, cpu_began = time.perf_counter(), time.thread_time()
-        while self._errands and read.errand:
+        while self._errands and read.errand and read.errand.awaited:
             self._errands.advance(_LOOK_AGAIN_S)
         if read.pending.locked():
             self._add_threads()
@@ -115,19 +116,12 @@ class ReadAhead(Generic[Key, Value]):
 
     def _run_as_errand(self, read: _Started[Key, Value]) -> None:
         def carry_out() -> None:
-            read.value, read.errand = self._read(read.key), None
+            read.value = self._read(read.key)
             read.pending.release()
 
-        def give_up() -> None:
-            read.errand = None
-            self._hand_to_thread(read)
-
         self._errands = self._errands or Errands()
-        errand = self._errands.begin(carry_out, give_up)
-        if errand.awaited:
-            read.errand = errand
-        if errand.awaited or not read.pending.locked():  # A thread learns from its own reads.
-            self._learn(1, slow=errand.awaited is not None)
+        read.errand = self._errands.begin(carry_out, lambda: self._hand_to_thread(read))
+        self._learn(1, slow=True)
 
     def _hand_to_thread(self, read: _Started[Key, Value]) -> None:
         self._add_threads()
