@@ -13,10 +13,11 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import trustme
 from obstore.store import S3Store
 
 BUCKET = "pictures"
-PORT = 8333
+PORT, HTTPS_PORT = 8333, 8334
 KEY, SECRET = "check-key", "check-secret"
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
@@ -26,6 +27,16 @@ def environment(port=PORT, **changes):
     settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
     settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull, **changes}
     return {f"AWS_{name}": value for name, value in settings.items()}
+
+
+def https(folder):
+    """Flags that make the server speak TLS too, at `HTTPS_PORT`, and the variable that makes a daemon trust it."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(Path(folder, "authority.pem"))
+    both = Path(folder, "server.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both)
+    flags = [f"-s3.port.https={HTTPS_PORT}", f"-s3.cert.file={both}", f"-s3.key.file={both}"]
+    return flags, {"SSL_CERT_FILE": str(Path(folder, "authority.pem"))}
 
 
 def _isolate():
@@ -41,7 +52,7 @@ def _isolate():
 
 
 @contextlib.contextmanager
-def server():
+def server(more_flags=()):
     """Gives the store of one empty bucket."""
     _isolate()
     with tempfile.TemporaryDirectory(prefix="queuesvc-s3-") as folder, open(Path(folder, "log"), "w+") as log:
@@ -49,7 +60,7 @@ def server():
         Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
         command = ["weed", "server", "-s3", "-ip=127.0.0.1", f"-s3.port={PORT}", "-s3.config=s3.json", "-dir=."]
         command += ["-master.volumeSizeLimitMB=512", "-volume.max=20", "-volume.minFreeSpace=0"]
-        command += ["-master.telemetry=false"]
+        command += ["-master.telemetry=false", *more_flags]
         variables = os.environ | {"HOME": folder, "TMPDIR": folder}
         with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as weed:
             try:

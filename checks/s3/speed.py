@@ -9,6 +9,7 @@ import contextlib
 import multiprocessing
 import os
 import socket
+import tempfile
 from pathlib import Path
 from statistics import median
 
@@ -21,10 +22,10 @@ from checks.s3 import delay_line, seaweed
 
 
 @contextlib.contextmanager
-def _delayed_port(delay_s):
+def _delayed_port(target_port, delay_s):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         line = multiprocessing.get_context("spawn").Process(
-            target=delay_line.run, args=(listener, seaweed.PORT, delay_s), daemon=True
+            target=delay_line.run, args=(listener, target_port, delay_s), daemon=True
         )
         line.start()
         try:
@@ -47,13 +48,19 @@ def _meter(source, env, args, stand_ins):
         yield one_round
 
 
-def _rounds(args):
-    with seaweed.server() as store, _delayed_port(args.delay_ms / 1000) as port:
+def _rounds(args, scratch):
+    flags, env = seaweed.https(scratch) if args.https else ((), {})
+    scheme, target_port = ("https", seaweed.HTTPS_PORT) if args.https else ("http", seaweed.PORT)
+    with seaweed.server(flags) as store, _delayed_port(target_port, args.delay_ms / 1000) as port:
         seaweed.upload(store, args.data, "set")
+        env |= seaweed.environment(ENDPOINT_URL=f"{scheme}://127.0.0.1:{port}")
+        if args.threads:
+            # A proxy turns direct requests off, and this one applies to no address that is used.
+            env |= {"ALL_PROXY": f"http://127.0.0.1:{port}", "NO_PROXY": "127.0.0.1"}
         stand_ins = psutil.Process().children()
         with (
             _meter(args.data.absolute(), None, args, stand_ins) as disk,
-            _meter(f"s3://{seaweed.BUCKET}/set", seaweed.environment(port), args, stand_ins) as remote,
+            _meter(f"s3://{seaweed.BUCKET}/set", env, args, stand_ins) as remote,
         ):
             for number in range(args.rounds):
                 figures = {take: take(number) for take in ((remote, disk) if number % 2 else (disk, remote))}
@@ -65,13 +72,16 @@ def main():
     usual = Path(os.environ.get("QUEUESVC_TEST_DATA") or REPO.parent / "shared/data") / "imagenet"
     parser.add_argument("--data", type=Path, default=usual, help="a folder of photographs")
     parser.add_argument("--delay-ms", type=float, default=30)
+    parser.add_argument("--https", action="store_true")
+    parser.add_argument("--threads", action="store_true", help="read by threads, as behind a proxy")
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     if not args.data.is_dir():
         parser.error(f"{args.data} is not a folder; give DATA=folder")
-    rounds = list(_rounds(args))
+    with tempfile.TemporaryDirectory(prefix="queuesvc-s3-") as scratch:
+        rounds = list(_rounds(args, scratch))
     print(f"| Source, `--workers {args.workers}` | Images/s | CPU µs an image: the daemon | Server and delay line |")
     print("|---|--:|--:|--:|")
     for name, figures in zip(("disk", f"S3, {args.delay_ms:g} ms a request"), zip(*rounds, strict=True), strict=True):

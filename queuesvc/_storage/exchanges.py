@@ -37,6 +37,8 @@ class Exchange:
         self.headers: dict[str, str] = {}
         """By their names in lower case."""
         self.body = b""
+        self.cost_a_handshake = False
+        """Whether a TLS connection served it alone. That takes milliseconds of CPU, even if a session is resumed."""
         self._has_body, self._most_bytes = method != "HEAD", most_bytes
         self._head, self._missing = b"", 0
         self._pieces: list[bytes] = []
@@ -82,8 +84,6 @@ class _Server:
     addresses: Addresses
     certified_name: str | None
     """None without TLS."""
-    session: ssl.SSLSession | None = None
-    """Resuming one saves most of a handshake's CPU."""
     idle: list["_Connection"] = field(default_factory=list)
 
     @classmethod
@@ -97,7 +97,7 @@ class _Connection:
     def __init__(self, server: _Server) -> None:
         self.server, self.address = server, server.addresses.pick()
         self.events = selectors.EVENT_WRITE
-        self.is_connected = self._has_served = False
+        self.is_connected = self.has_served = False
         self.exchange: Exchange | None = None
         self.unsent, self.heard_at = b"", 0.0
         self.socket = socket.socket(self.address[0])
@@ -108,12 +108,6 @@ class _Connection:
             self.socket.close()
             server.addresses.unreachable.add(self.address)
             raise OSError(code, os.strerror(code))
-
-    def become_idle(self) -> None:
-        if not self._has_served and isinstance(self.socket, ssl.SSLSocket):
-            self.server.session = self.socket.session
-        self.exchange, self._has_served = None, True
-        self.server.idle.append(self)
 
     def advance(self, buffer: memoryview) -> int:
         """Go as far as the socket allows, and return the event to wait for. Raises `OSError` if it is broken."""
@@ -142,9 +136,7 @@ class _Connection:
             raise OSError(code, os.strerror(code))
         self.is_connected = True
         if name := self.server.certified_name:
-            self.socket = _tls().wrap_socket(
-                self.socket, server_hostname=name, do_handshake_on_connect=False, session=self.server.session
-            )
+            self.socket = _tls().wrap_socket(self.socket, server_hostname=name, do_handshake_on_connect=False)
 
 
 @functools.cache
@@ -203,10 +195,16 @@ class Connections:
             connection.events = events
             self._selector.modify(connection.fd, events, connection)
         if (exchange := connection.exchange) and exchange.is_over:
-            del self._busy[exchange]
-            connection.become_idle()
-            if "close" in exchange.headers.get("connection", "").lower():
-                self._close(connection)
+            self._finish(exchange, connection)
+
+    def _finish(self, exchange: Exchange, connection: _Connection) -> None:
+        del self._busy[exchange]
+        connection.exchange = None
+        connection.server.idle.append(connection)
+        if "close" in exchange.headers.get("connection", "").lower():
+            exchange.cost_a_handshake = bool(connection.server.certified_name) and not connection.has_served
+            self._close(connection)
+        connection.has_served = True
 
     def _close(self, connection: _Connection, problem: str = "") -> None:
         self._selector.unregister(connection.fd)

@@ -34,13 +34,19 @@ class Direct:
         exchange = errand.reply(request, lambda: self._exchange(*request))
         reply = None if exchange.problem else _understood(exchange, most_bytes, offset)
         if reply is None:
-            if exchange.began_at > self._failed_at:
-                self._failures, self._failed_at = self._failures + 1, time.monotonic()
-            if self._failures >= _MOST_FAILURES:
-                self._pause(location, exchange.problem or "the reply is not what was asked for")
+            self._note_failure(exchange, location, exchange.problem or "the reply is not what was asked for")
             raise Declined
-        self._pause_s, self._failures = _FIRST_PAUSE_S, 0
+        if exchange.cost_a_handshake:
+            self._note_failure(exchange, location, "the server hangs up after each reply")
+        else:
+            self._pause_s, self._failures = _FIRST_PAUSE_S, 0
         return reply
+
+    def _note_failure(self, exchange: Exchange, location: str, problem: str) -> None:
+        if exchange.began_at > self._failed_at:
+            self._failures, self._failed_at = self._failures + 1, time.monotonic()
+        if self._failures >= _MOST_FAILURES:
+            self._pause(location, problem)
 
     def _exchange(self, method: str, location: str, most_bytes: int, offset: int | None) -> Exchange:
         if time.monotonic() < self._paused_until:

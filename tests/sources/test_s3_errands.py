@@ -276,9 +276,18 @@ def secure_s3(start_s3, monkeypatch, tmp_path):
     exchanges._tls.cache_clear()
 
 
-@pytest.mark.parametrize("keeps_alive", [True, False])
-def test_https(opener, secure_s3, keeps_alive):
-    secure_s3().keeps_alive = keeps_alive
+def test_server_that_wants_a_handshake_for_each_request_is_left_to_threads(opener, secure_s3):
+    s3 = secure_s3()
+    source = opener("s3://bucket/set")
+    s3.keeps_alive, reads = False, Reads(source)
+    for index in range(1, 8):
+        reads.expect([index])
+        assert reads.take(index) == source.read(index)
+    assert reads.by_threads == {5, 6, 7}
+
+
+def test_https(opener, secure_s3):
+    secure_s3()
     source = opener("s3://bucket/set")
     reads = Reads(source)
     assert reads.all() == reads.all() == plainly(source)
