@@ -22,11 +22,12 @@ def run(listener, target_port, delay_s):
     line.poll.register(listener, select.EPOLLIN)
     while True:
         time.sleep(_STEP_S)
-        for fd, _ in line.poll.poll(line.send_due()):
-            if fd == listener.fileno():
-                line.join(listener.accept()[0])
-            else:
-                line.move(fd)
+        ready = [fd for fd, _ in line.poll.poll(line.send_due())]
+        for fd in ready:
+            line.move(fd)
+        # Last, as a new socket may get the number of one that has just been closed.
+        if listener.fileno() in ready:
+            line.join(listener.accept()[0])
 
 
 class _Line:

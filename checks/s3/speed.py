@@ -20,6 +20,8 @@ from benchmarks.meter import family, measure
 from benchmarks.processes import REPO, daemon
 from checks.s3 import delay_line, seaweed
 
+_COLUMNS = ("images_per_s", "daemon_cpu_us", "server_cpu_us", "line_cpu_us")
+
 
 @contextlib.contextmanager
 def _delayed_port(target_port, delay_s):
@@ -43,7 +45,7 @@ def _meter(source, env, args, stand_ins):
         def one_round(seed):
             with client.stream(batch_size=64, seed=seed) as stream:
                 sizes = (len(batch.labels) for batch in stream)
-                return measure(sizes, args.seconds, lambda: {"daemon": family(served.pid), "stand_ins": stand_ins})
+                return measure(sizes, args.seconds, lambda: {"daemon": family(served.pid), **stand_ins})
 
         yield one_round
 
@@ -57,7 +59,9 @@ def _rounds(args, scratch):
         if args.threads:
             # A proxy turns direct requests off, and this one applies to no address that is used.
             env |= {"ALL_PROXY": f"http://127.0.0.1:{port}", "NO_PROXY": "127.0.0.1"}
-        stand_ins = psutil.Process().children()
+        stand_ins = {"server": [], "line": []}
+        for child in psutil.Process().children():
+            stand_ins["server" if child.name() == "weed" else "line"].append(child)
         with (
             _meter(args.data.absolute(), None, args, stand_ins) as disk,
             _meter(f"s3://{seaweed.BUCKET}/set", env, args, stand_ins) as remote,
@@ -82,10 +86,10 @@ def main():
         parser.error(f"{args.data} is not a folder; give DATA=folder")
     with tempfile.TemporaryDirectory(prefix="queuesvc-s3-") as scratch:
         rounds = list(_rounds(args, scratch))
-    print(f"| Source, `--workers {args.workers}` | Images/s | CPU µs an image: the daemon | Server and delay line |")
-    print("|---|--:|--:|--:|")
+    print(f"| Source, `--workers {args.workers}` | Images/s | CPU µs an image: daemon | Server | Delay line |")
+    print("|---|--:|--:|--:|--:|")
     for name, figures in zip(("disk", f"S3, {args.delay_ms:g} ms a request"), zip(*rounds, strict=True), strict=True):
-        medians = (median(one[key] for one in figures) for key in ("images_per_s", "daemon_cpu_us", "stand_ins_cpu_us"))
+        medians = (median(one[key] for one in figures) for key in _COLUMNS)
         print(f"| {name} |", *(f"{value:,.0f} |" for value in medians))
     kept = [remote["images_per_s"] / disk["images_per_s"] for disk, remote in rounds]
     print(f"\nS3 keeps {median(kept):.1%} of the speed from disk (rounds from {min(kept):.0%} to {max(kept):.0%}).")

@@ -18,9 +18,9 @@ from queuesvc._wire import messages as wire
 log = logging.getLogger("queuesvc")
 
 _AHEAD_S = 1.25
-_AHEAD_BYTES, _AHEAD_BYTES_A_WORKER, _MOST_AHEAD_BYTES = 64 << 20, 32 << 20, 2 << 30
+_AHEAD_BYTES, _AHEAD_BYTES_A_WORKER, _MOST_AHEAD_BYTES = 56 << 20, 60 << 20, 2 << 30  # A worker holds two chunks.
 _FIRST_BATCHES = 16
-_PIECES_A_DAEMON = 4
+_PIECES_A_DAEMON = 3
 _MOST_UNFINISHED = 256
 _MOST_PIECE_ROWS = 16384
 _STRAGGLING_S = 0.2

@@ -5,11 +5,13 @@ from queuesvc._core.block_queue import BLOCK_ROWS
 from queuesvc._core.chunks import ChunkStore, Workload
 from queuesvc._core.demand import Demand, Request
 
-CHUNK_S = 0.15
+CHUNK_S = 0.25
 """A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
 WORKER_DEPTH = 2
 """A worker holds its next chunk too, so it never waits for the collector and can read ahead."""
-_CHUNK_BYTES = 16 << 20  # Each chunk costs the collector, a worker and the client about 2 ms of Python in all.
+# Each chunk costs the collector, a worker and the client about 2 ms of Python in all. Beyond 32 MiB, glibc would give
+# the client fresh pages for every one.
+_CHUNK_BYTES = 30 << 20
 _LEAST_SHARE_S = 0.005
 _FIRST_ROW_BYTES = 1 << 20
 

@@ -57,6 +57,7 @@ class Collector:
         self._desk = Desk(catalog, self._streams, self._join, self._crew, config.limits, self._status.report)
         self._lent: list[tuple[Chunk, list[zmq.MessageTracker]]] = []
         self._next_tick, self._ticks = 0.0, 0
+        self._just_served: set[bytes] = set()
 
     def run(self, announce: Callable[[], None]) -> None:
         """Serve until an exception, such as a signal's, ends it. `announce` is called once the children are ready."""
@@ -159,8 +160,10 @@ class Collector:
         self._crew.forget_all_but(self._streams.forget_unused_jobs())
         for peer, streams in self._streams.by_peer.items():
             # Idle clients are told too, though seldom: a failed send is how the daemon learns that one has gone.
-            if self._ticks % 4 == 0 or any(stream.demand.requests for stream in streams.values()):
+            is_owed = any(stream.demand.requests for stream in streams.values())
+            if self._ticks % 4 == 0 or (is_owed and peer not in self._just_served):
                 self._listener.send(peer, Progress())
+        self._just_served.clear()
         if self._arena_touched and not self._streams.by_peer and not self._join.store.used_bytes:
             self._arena_touched = False
             _system.release_pages(self._arena)
@@ -202,6 +205,7 @@ class Collector:
         samples = claim.chunk.result.cut(claim.start - claim.chunk.start, claim.stop - claim.chunk.start)
         self._ledger.samples_sent += len(samples)
         self._ledger.bytes_sent += samples.pixels.nbytes
+        self._just_served.add(stream.peer)
         rows = Rows(claim.request.number, stream.number, samples, action.demand.credit_due)
         self._lent.append((claim.chunk, self._listener.send(stream.peer, rows)))
 
