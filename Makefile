@@ -3,13 +3,17 @@ VENV ?= .venv
 # PyTorch is needed only by the tests of the torch loader. Where pip knows a CPU build of this release, it takes that.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint wheel soak clean
+.PHONY: demo bytecode test lint wheel soak clean
 
 ## Train a small model through a daemon, on drawn pictures or on DATA=folder.
 demo: $(VENV)/.installed
 	$(VENV)/bin/queuesvc demo $(if $(DATA),"$$DATA")
 
-test: $(VENV)/.test
+## As an installed wheel has it. Under PYTHONDONTWRITEBYTECODE, each daemon would otherwise take a second longer to start.
+bytecode: $(VENV)/.test
+	$(VENV)/bin/python -m compileall -q queuesvc workers
+
+test: bytecode
 	$(VENV)/bin/python -m queuesvc_workers.precompile
 	$(VENV)/bin/python -m pytest -q $(TESTS)
 

@@ -1,8 +1,8 @@
 # make bench DATA=folder [BENCH_FLAGS="--rows imagenet --rounds 1"]: see `python -m benchmarks --help`.
 .PHONY: bench bench-service
 
-bench: $(VENV)/.test
+bench: bytecode
 	$(VENV)/bin/python -m benchmarks $(if $(DATA),--data "$$DATA") $(BENCH_FLAGS)
 
-bench-service: $(VENV)/.test
+bench-service: bytecode
 	$(VENV)/bin/python -m benchmarks.service $(if $(DATA),--data "$$DATA") $(or $(BENCH_FLAGS),all)
