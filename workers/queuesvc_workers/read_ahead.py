@@ -24,7 +24,7 @@ _SLOW_S = 0.0005
 _ON_ABOVE, _OFF_BELOW = 0.15, 0.03  # The share of recent reads that were slow.
 _MEMORY = 15 / 16
 _LEAST_DEPTH, _MOST_DEPTH = 4, 64
-_REFILL = 32
+_REFILL = 64
 _LOOK_AGAIN_S = 0.05
 _RETRY_AFTER_S = (0.05, 0.25, 1.0)
 
