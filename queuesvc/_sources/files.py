@@ -18,13 +18,10 @@ def whole_files(root: str) -> Plain:
     return {"whole_files": True, "anchor": root}
 
 
-def _location(root: str, name: str) -> str:
-    return name if name.startswith(("/", S3)) else root + name
-
-
 def location_of(table: Table, row: int) -> str:
     paths = table.places.get(PATHS)
-    return _location(table.meta["anchor"], (isinstance(paths, Texts) and paths[row]) or table.keys[row])
+    name = (isinstance(paths, Texts) and paths[row]) or table.keys[row]
+    return name if name.startswith(("/", S3)) else table.meta["anchor"] + name
 
 
 def seem_unchanged(table: Table, storage: Storage) -> bool:
@@ -41,20 +38,14 @@ def seem_unchanged(table: Table, storage: Storage) -> bool:
 
 class FileReader(Reader):
     def __init__(self, table: Table, access: Access) -> None:
-        paths = table.places.get(PATHS)
-        self._keys = table.keys
-        self._paths = paths if isinstance(paths, Texts) else None
-        self._root: str = table.meta["anchor"]
+        self._table = table
         self._at = access.storage.at
         self._most_bytes = access.limits.max_image_bytes
 
     def read(self, index: int) -> Record:
-        location = self._location(index)
+        location = location_of(self._table, index)
         return Record(*self._at(location).read(location, self._most_bytes))
 
     def stamp(self, index: int) -> Stamp:
-        location = self._location(index)
+        location = location_of(self._table, index)
         return self._at(location).stat(location)
-
-    def _location(self, index: int) -> str:
-        return _location(self._root, (self._paths is not None and self._paths[index]) or self._keys[index])
