@@ -44,6 +44,14 @@ class MockS3(ThreadingHTTPServer):
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
 
+    def issue_key(self, key, monkeypatch, path, profile="default"):
+        """Make `key` the only valid one, and leave it in a credentials file and not in the environment."""
+        self.key = key
+        path.write_text(f"[{profile}]\naws_access_key_id = {key}\naws_secret_access_key = s%\n")
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY", raising=False)
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(path))
+
     def upload(self, folder, prefix):
         for path in folder.rglob("*"):
             if path.is_file():

@@ -163,18 +163,11 @@ def test_missing_extra_is_named(opener, s3, monkeypatch):
 
 
 def test_profile_is_read_again_when_its_key_is_replaced(opener, s3, monkeypatch, tmp_path):
-    def issue(key):
-        s3.key = key
-        (tmp_path / "credentials").write_text(f"[lab]\naws_access_key_id = {key}\naws_secret_access_key = s%\n")
-
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
     monkeypatch.setenv("AWS_PROFILE", "lab")
-    issue("first")
+    s3.issue_key("first", monkeypatch, tmp_path / "credentials", "lab")
     source = opener("s3://bucket/set")
     assert contents(source) == NAMES
-    issue("second")
+    s3.issue_key("second", monkeypatch, tmp_path / "credentials", "lab")
     assert contents(source) == NAMES
     monkeypatch.setenv("AWS_PROFILE", "other")
     with pytest.raises(ConfigError, match="profile 'other' has no access key"):

@@ -244,17 +244,10 @@ def test_public_bucket_is_read_with_no_credentials(opener, s3, monkeypatch):
 
 
 def test_renewed_credentials_sign_the_next_request(opener, s3, monkeypatch, tmp_path):
-    def issue(key):
-        s3.key = key
-        (tmp_path / "credentials").write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = s\n")
-
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
-    issue("first")
+    s3.issue_key("first", monkeypatch, tmp_path / "credentials")
     source = opener("s3://bucket/set")
     expected, reads = plainly(source), Reads(source)
-    issue("second")
+    s3.issue_key("second", monkeypatch, tmp_path / "credentials")
     reads.expect([0])
     assert (reads.take(0), reads.by_threads) == (expected[0], {0})
     assert (reads.all(), reads.by_threads) == (expected, {0})
