@@ -13,6 +13,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import trustme
 from obstore.store import S3Store
 
@@ -20,6 +21,7 @@ BUCKET = "pictures"
 PORT, HTTPS_PORT = 8333, 8334
 KEY, SECRET = "check-key", "check-secret"
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
+_MOST_STARTS = 4
 
 
 def environment(port=PORT, **changes):
@@ -53,8 +55,21 @@ def _isolate():
 
 @contextlib.contextmanager
 def server(more_flags=()):
-    """Gives the store of one empty bucket."""
+    """Gives the store of one empty bucket.
+
+    About one start in ten, SeaweedFS 4.18 spins for good in its master's `KeepConnected`, and takes two cores.
+    """
     _isolate()
+    for _ in range(_MOST_STARTS):
+        with _started(more_flags) as (pid, store):
+            if psutil.Process(pid).cpu_percent(interval=1) < 50:
+                yield store
+                return
+    raise RuntimeError(f"SeaweedFS was busy with no requests after each of {_MOST_STARTS} starts")
+
+
+@contextlib.contextmanager
+def _started(more_flags):
     with tempfile.TemporaryDirectory(prefix="queuesvc-s3-") as folder, open(Path(folder, "log"), "w+") as log:
         user = {"name": "check", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
@@ -64,7 +79,7 @@ def server(more_flags=()):
         variables = os.environ | {"HOME": folder, "TMPDIR": folder}
         with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as weed:
             try:
-                yield _bucket(weed, log)
+                yield weed.pid, _bucket(weed, log)
             finally:
                 weed.kill()
 
