@@ -1,6 +1,7 @@
 """What the producer and the workers have in common: how they start, listen and end."""
 
 import faulthandler
+import gc
 import mmap
 import os
 import signal
@@ -83,6 +84,7 @@ def run_program(make_role: Callable[[wire.Setup, Board, Inbox], Role]) -> NoRetu
         start_logging(setup.log_format, setup.log_level)
         board = Board(setup.board_fd)
         role = make_role(setup, board, inbox)
+        gc.freeze()  # Or every full collection would walk all of Numba.
         channel.send(role.ready())
         _serve(role, board, inbox, channel)
     except EOFError:
