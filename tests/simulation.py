@@ -17,7 +17,6 @@ from queuesvc._core.chunks import Job, Workload
 from queuesvc._core.join import Assign, Done, Join
 from queuesvc._core.lattice import Lattice
 from queuesvc._core.restart import Loss
-from queuesvc._core.sizing import WORKER_DEPTH
 
 
 def record_at(job, position):
@@ -49,6 +48,7 @@ class World:
         self.arena = [None] * (self.capacity // ALIGNMENT)
         self.ragged = rng.random() < 0.4
         self.stamped = rng.random() < 0.7
+        self.remote = rng.random() < 0.4
         self.version = 0
         """Goes up whenever the files change."""
         self.now = 0.0
@@ -102,7 +102,7 @@ class World:
         store = self.join.store
         assert 0 <= store.kept_bytes <= store.slots.used <= self.capacity
         assert len(self.join.blocks) <= 64 + 4 * len(self.clients)
-        assert all(len(chunks) <= WORKER_DEPTH for chunks in self.join.workers.values())
+        assert all(len(chunks) <= (4 if self.remote else 2) for chunks in self.join.workers.values())
         # Only rows too large for their slot lie outside the arena, and each is pinned by a slot-sized claim.
         assert store.used_bytes == store.slots.used or self.ragged
 
@@ -211,7 +211,8 @@ class World:
             self.arena[chunk.offset // ALIGNMENT : chunk.offset // ALIGNMENT + len(cells)] = cells
         result = {"spilled": cells if len(cells) > room else None}
         stamp, busy_s = bytes([version]) if self.stamped else None, rows * self.rng.choice([0.001, 0.01])
-        return Done(result, rows, len(cells) * ALIGNMENT, busy_s, stamp, shareable=self.rng.random() < 0.95)
+        shareable, is_remote = self.rng.random() < 0.95, self.remote and self.rng.random() < 0.9
+        return Done(result, rows, len(cells) * ALIGNMENT, busy_s, stamp, shareable, is_remote)
 
     def kill(self):
         if (seat := self.rng.choice(list(self.workers))) not in self.starting:

@@ -22,6 +22,8 @@ class Workload:
 
     row_bytes: float | None = None
     row_s: float | None = None
+    is_remote: bool = False
+    """Whether its records come over a network."""
     poisoned: dict[int, tuple[str, str]] = field(default_factory=dict)
     """Records that workers must not touch again, each with the kind of fault and the reason."""
 

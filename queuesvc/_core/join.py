@@ -17,7 +17,7 @@ from queuesvc._core.block_queue import BlockQueue
 from queuesvc._core.chunks import Chunk, ChunkStore, Job, Lane
 from queuesvc._core.demand import Claim, Demand, Request
 from queuesvc._core.lattice import Lattice
-from queuesvc._core.sizing import CHUNK_S, WORKER_DEPTH, chunk_rows, credit_is_due, has_credit, slot_size
+from queuesvc._core.sizing import CHUNK_S, chunk_rows, credit_is_due, has_credit, slot_size, worker_depth
 from queuesvc._types import Array
 
 _FORGETTING_S = 2.0
@@ -46,6 +46,11 @@ class Done(NamedTuple):
     busy_s: float
     stamp: bytes | None = None
     shareable: bool = True
+    is_remote: bool = False
+
+
+def _has_room(chunks: deque[Chunk]) -> bool:
+    return not chunks or len(chunks) < worker_depth(chunks[0].lane.job.workload)
 
 
 class Join:
@@ -119,6 +124,7 @@ class Join:
         chunk.result, chunk.stamp, chunk.busy = done.result, done.stamp, False
         self.store.fill(chunk, done.rows, done.nbytes)
         chunk.lane.job.workload.learn(done.rows, done.nbytes, done.busy_s)
+        chunk.lane.job.workload.is_remote = done.is_remote
         self.samples_computed += done.rows
         if cut_short:
             for demand in self._claimants(chunk):
@@ -180,7 +186,7 @@ class Join:
         for demand in self._active:
             self._share(demand)
         self._assign_again(actions)
-        if not self._again and any(len(chunks) < WORKER_DEPTH for chunks in self.workers.values()):
+        if not self._again and any(map(_has_room, self.workers.values())):
             self._assign_new(actions)
         for demand in list(self._active):
             self._send(demand, actions)
@@ -272,13 +278,13 @@ class Join:
         return self.blocks.dequeue_many(request.lane, request.planned, rows), None
 
     def _free_worker(self, job: Job) -> int | None:
-        """An idle worker, or one that has room and is on the same job: another job's record may hang it."""
-        found = None
+        """An idle worker, or the least busy with room on the same job: another job's record may hang it."""
+        found, least = None, worker_depth(job.workload)
         for worker, chunks in self.workers.items():
             if not chunks:
                 return worker
-            if found is None and len(chunks) < WORKER_DEPTH and chunks[0].lane.job is job:
-                found = worker
+            if len(chunks) < least and chunks[0].lane.job is job:
+                found, least = worker, len(chunks)
         return found
 
     def _new_chunk(self, request: Request, indices: Array, controls: Array | None) -> Chunk | None:

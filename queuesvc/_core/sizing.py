@@ -7,13 +7,21 @@ from queuesvc._core.demand import Demand, Request
 
 CHUNK_S = 0.25
 """A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
-WORKER_DEPTH = 2
-"""A worker holds its next chunk too, so it never waits for the collector and can read ahead."""
+_DEPTH, _REMOTE_DEPTH = 2, 4
 # Each chunk costs the collector, a worker and the client about 2 ms of Python in all. Beyond 32 MiB, glibc would give
 # the client fresh pages for every one.
 _CHUNK_BYTES = 30 << 20
 _LEAST_SHARE_S = 0.005
 _FIRST_ROW_BYTES = 1 << 20
+
+
+def worker_depth(workload: Workload) -> int:
+    """How many chunks a worker holds. It has its next one too, so it never waits for the collector and can read ahead.
+
+    At a chunk's end it knows only the records of the others. Remote ones must be asked for long before they are
+    needed, so the same amount of work is then cut into more chunks.
+    """
+    return _REMOTE_DEPTH if workload.is_remote else _DEPTH
 
 
 def chunk_rows(demand: Demand, request: Request, store: ChunkStore, workers: int) -> int:
@@ -23,10 +31,11 @@ def chunk_rows(demand: Demand, request: Request, store: ChunkStore, workers: int
     rows = min(request.stop, following.start if following else request.stop) - request.planned
     if workload.row_bytes is None or workload.row_s is None:
         return max(0, min(rows, 1))
-    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * WORKER_DEPTH * max(workers, 1)))
+    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * _DEPTH * max(workers, 1)))
     # A stream that asks for little at a time should still keep every worker busy.
     share = max(demand.rows_owed / max(workers, 1), _LEAST_SHARE_S / max(workload.row_s, 1e-9))
-    most = max(1, int(min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share, BLOCK_ROWS)))
+    whole = min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share)
+    most = max(1, int(min(whole * _DEPTH / worker_depth(workload), BLOCK_ROWS)))
     # Equal parts, rather than full chunks and a scrap.
     return -(-rows // -(-rows // most)) if rows > 0 else 0
 
@@ -39,7 +48,7 @@ def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
 def has_credit(demand: Demand, size: int, store: ChunkStore, workers: int) -> bool:
     """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
     messages = len(demand.claims) + len(demand.unacknowledged)
-    if messages >= _most_messages(workers):
+    if messages >= _most_messages(demand, workers):
         return False
     return not messages or demand.held_bytes + size <= store.available_bytes
 
@@ -47,8 +56,9 @@ def has_credit(demand: Demand, size: int, store: ChunkStore, workers: int) -> bo
 def credit_is_due(demand: Demand, store: ChunkStore, workers: int) -> bool:
     """Every credit wakes the collector, so none is asked for while the stream is being served and has room to spare."""
     messages = len(demand.claims) + len(demand.unacknowledged)
-    return not demand.claims or 2 * messages > _most_messages(workers) or 3 * demand.held_bytes > store.available_bytes
+    is_half_spent = 2 * messages > _most_messages(demand, workers)
+    return not demand.claims or is_half_spent or 3 * demand.held_bytes > store.available_bytes
 
 
-def _most_messages(workers: int) -> int:
-    return 2 * WORKER_DEPTH * workers + 12
+def _most_messages(demand: Demand, workers: int) -> int:
+    return 2 * worker_depth(demand.job.workload) * workers + 12

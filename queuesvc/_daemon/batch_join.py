@@ -131,9 +131,8 @@ class Collector:
             samples = dataclasses.replace(samples, pixels=pixels.reshape(made.shape))
         self._ledger.chunk_made(seat, self._dataset_of(chunk.lane.job).name, made)
         lasting = all(fault.kind != "storage" for fault in samples.faults)
-        self._join.chunk_done(
-            seat, Done(samples, len(samples), samples.pixels.nbytes, made.busy_s, made.stamp, lasting)
-        )
+        done = Done(samples, len(samples), samples.pixels.nbytes, made.busy_s, made.stamp, lasting, made.is_remote)
+        self._join.chunk_done(seat, done)
 
     def _bury(self) -> None:
         for seat, name, loss in self._crew.losses():

@@ -64,6 +64,10 @@ class Errands:
         self._connections = Connections()
         self._waiting: list[Errand] = []
 
+    @property
+    def unfinished(self) -> int:
+        return sum(errand.awaited is not None for errand in self._waiting)
+
     def begin(self, read: Callable[[], None], give_up: Callable[[], None]) -> Errand:
         """`give_up` is called if `read` raises, for whatever reason."""
         errand = Errand(self._connections, read, give_up)

@@ -56,6 +56,19 @@ def join():
     return join
 
 
+def test_remote_work_is_held_in_more_and_smaller_chunks():
+    def held(is_remote):
+        join, job = Join(1 << 24), new_job()
+        job.workload.is_remote = is_remote
+        join.worker_ready(1)
+        join.worker_ready(2)
+        stream(join, job, 1000)
+        return [(action.worker, len(action.chunk.indices)) for action in advance(join)]
+
+    assert held(is_remote=False) == [(1, 50), (2, 50)] * 2
+    assert held(is_remote=True) == [(1, 25), (2, 25)] * 4
+
+
 def test_chunk_of_a_dead_worker_goes_to_the_next_one(join):
     stream(join, new_job(), 10)
     (assigned,) = advance(join)

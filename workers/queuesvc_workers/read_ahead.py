@@ -24,7 +24,10 @@ _SLOW_S = 0.0005
 _ON_ABOVE, _OFF_BELOW = 0.15, 0.03  # The share of recent reads that were slow.
 _MEMORY = 15 / 16
 _LEAST_DEPTH, _MOST_DEPTH = 4, 64
-_REFILL = 64
+_REFILL = 48
+_QUEUED_FOR_THREADS = 128
+# Records are taken in order, so one late reply holds up the worker unless many that follow it are in hand.
+_MOST_REMOTE, _MOST_IN_FLIGHT = 384, 192
 _LOOK_AGAIN_S = 0.05
 _RETRY_AFTER_S = (0.05, 0.25, 1.0)
 
@@ -50,6 +53,7 @@ class ReadAhead(Generic[Key, Value]):
         self._started: deque[_Started[Key, Value]] = deque()
         self._in_hand: deque[tuple[Key, Value]] = deque()
         self._threads, self._depth = 0, _LEAST_DEPTH
+        self._refill_at = 0
         self._slow_share = 0.0
         self.active = False
         self.waited_s = 0.0
@@ -57,22 +61,25 @@ class ReadAhead(Generic[Key, Value]):
 
     @property
     def runs_low(self) -> bool:
-        return len(self._started) <= self._depth + _REFILL // 2
+        return len(self._started) <= self._refill_at
 
     def expect(self, keys: Iterable[Key]) -> None:
         """Start on what `take` will be asked for next, in this order, as far as there is room.
 
         Many are ordered at once, so that requests go out in a burst, and a thread need not sleep between reads.
         """
+        most = self._depth + _QUEUED_FOR_THREADS
         if self._errands:
             self._errands.advance()
+            most = min(_MOST_REMOTE, len(self._started) + _MOST_IN_FLIGHT - self._errands.unfinished)
         first = len(self._in_hand)
-        for place, key in enumerate(itertools.islice(keys, first, first + self._depth + 2 * _REFILL)):
+        for place, key in enumerate(itertools.islice(keys, first, first + most)):
             if place < len(self._started) and self._started[place].key != key:
                 self._drop(keep=place)
             if place == len(self._started):
                 self._started.append(_Started(key))
                 (self._run_as_errand if self._is_remote(key) else self._hand_to_thread)(self._started[-1])
+        self._refill_at = max(len(self._started) - _REFILL, len(self._started) // 2)
 
     def burst(self, keys: Iterable[Key], announce: Callable[[Key], None]) -> None:
         """Read the next few keys here and now. One that fails is left for `take`, which will meet the same error."""

@@ -83,7 +83,8 @@ class Worker:
         waited_s = reader.waited_s - waited_before_s
         counts = Counter(self._tools.pictures.counters)
         news, self._reported = counts - self._reported, counts
-        return wire.Made(samples, shape, maker.stamp, time.perf_counter() - began - waited_s, waited_s, dict(news))
+        busy_s, is_remote = time.perf_counter() - began - waited_s, job.source.is_remote(int(task.indices[0]))
+        return wire.Made(samples, shape, maker.stamp, busy_s, waited_s, dict(news), is_remote)
 
     def _check(self, task: wire.Task) -> wire.Checked:
         source, stamps = self._jobs[task.job].source, []
