@@ -13,7 +13,7 @@ BUCKET = "bucket"
 
 class MockS3(ThreadingHTTPServer):
     daemon_threads = True
-    request_queue_size = 128
+    request_queue_size = 256
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -28,8 +28,10 @@ class MockS3(ThreadingHTTPServer):
         self.faults = iter(())
         """Gives None, "busy", "cut", "drop", "stall", or "whole" in place of a range, for each request."""
         self.requests = []
-        self.signed_urls = []
-        """The client's port for each request that was signed in its URL."""
+        self.direct = []
+        """The client's port for each request that did not come from obstore."""
+        self.latest = None
+        """The target and the headers of the latest request."""
         self.stopping = threading.Event()
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
         self._thread.start()
@@ -48,9 +50,15 @@ class MockS3(ThreadingHTTPServer):
         """Make `key` the only valid one, and leave it in a credentials file and not in the environment."""
         self.key = key
         path.write_text(f"[{profile}]\naws_access_key_id = {key}\naws_secret_access_key = s%\n")
-        monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
-        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY", raising=False)
+        _forget_keys(monkeypatch)
         monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(path))
+
+    def grant_role(self, monkeypatch, token_path):
+        """Hand out the key as a container's credentials service does, and not in the environment."""
+        _forget_keys(monkeypatch)
+        token_path.write_text("token")
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{self.address}/role")
+        monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(token_path))
 
     def upload(self, folder, prefix):
         for path in folder.rglob("*"):
@@ -67,6 +75,11 @@ class MockS3(ThreadingHTTPServer):
         self.server_close()
 
 
+def _forget_keys(monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY", raising=False)
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -78,8 +91,9 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         bucket, _, key = unquote(url.path[1:]).partition("/")
         self.server.requests.append((self.command, key, self.headers["Range"]))
-        if "X-Amz-Signature" in url.query:
-            self.server.signed_urls.append(self.client_address[1])
+        self.server.latest = self.path, self.headers
+        if "User-Agent" not in self.headers:
+            self.server.direct.append(self.client_address[1])
         self.fault = next(self.server.faults, None)
         if self.fault == "drop":
             self.close_connection = True

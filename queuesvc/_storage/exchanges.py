@@ -24,7 +24,7 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Exchange:
-    """A request and, once `is_over`, its reply or else a `problem`. The problem never shows the signed URL."""
+    """A request and, once `is_over`, its reply or else a `problem`. The problem never shows the signature."""
 
     def __init__(self, method: str, url: str, headers: str, most_bytes: int, patience_s: float) -> None:
         """`headers` are whole lines. It fails after `patience_s` without a byte."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from queuesvc._errors import BadRecord, ConfigError, StorageError
 from queuesvc._storage.base import Missing
+from queuesvc._storage.s3_signing import Signer
 
 T = TypeVar("T")
 
@@ -53,8 +54,7 @@ class Client:
             raise ConfigError("s3:// needs obstore: pip install 'queuesvc[s3]'") from None
         self._connect: Any = S3Store
         self._sign: Any = sign
-        self._is_anonymous = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _YES
-        self._namers: dict[str, Any] = {}
+        self._signers: dict[str, tuple[object, Signer]] = {}
         self._stores: dict[str, tuple[Any, dict[str, str]]] = {}
         self._lock = threading.Lock()
 
@@ -78,16 +78,20 @@ class Client:
             time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
-    def url(self, method: str, location: str) -> str:
-        """Where this one request may be sent with no other credentials."""
+    def signed(self, method: str, location: str) -> tuple[str, str]:
+        """The URL and the lines of headers with which this one request may be sent."""
         bucket, _, key = location.removeprefix("s3://").partition("/")
-        store, profile = self._stores.get(bucket) or self._open(bucket, None)
-        if not self._is_anonymous:
-            return self._sign(store, method, key, _URL_LASTS)
-        # obstore names an object's URL only by signing it, and would look for keys to do that.
-        if bucket not in self._namers:
-            self._namers[bucket] = self._new_store(bucket, profile | _NO_KEYS)
-        return self._sign(self._namers[bucket], method, key, _URL_LASTS).partition("?")[0]
+        opened = self._stores.get(bucket) or self._open(bucket, None)
+        if bucket not in self._signers or self._signers[bucket][0] is not opened:
+            self._signers[bucket] = opened, self._new_signer(bucket, *opened)
+        return self._signers[bucket][1](method, key)
+
+    def _new_signer(self, bucket: str, store: Any, profile: dict[str, str]) -> Signer:
+        key_id, secret = (profile.get(name) or os.environ.get(f"AWS_{name.upper()}") or None for name in _NO_KEYS)
+        if os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _YES:
+            # obstore names an object's URL only by signing it, and would look for keys to do that.
+            store, key_id = self._new_store(bucket, profile | _NO_KEYS), ""
+        return Signer(lambda method, key: self._sign(store, method, key, _URL_LASTS), key_id, secret)
 
     def _open(self, bucket: str, refused: dict[str, str] | None) -> tuple[Any, dict[str, str]]:
         """Connects anew if the profile's files now hold other keys. obstore itself renews those of roles."""

@@ -1,4 +1,4 @@
-"""An errand's requests to S3. obstore signs them, and they go over the errand's own connections."""
+"""An errand's requests to S3, which go over the errand's own connections."""
 
 import logging
 import os
@@ -56,7 +56,7 @@ class Direct:
             self._paused_until = float("inf")
             raise Declined
         try:
-            url = self._client.url(method, location)
+            url, headers = self._client.signed(method, location)
         except Exception:
             # A service that gives credentials may take seconds to fail, and would do so for every record.
             self._pause(location, "it cannot be signed")
@@ -65,7 +65,7 @@ class Direct:
             self._pause(location, "the endpoint has a user name")
             raise Declined
         span = "" if offset is None else f"Range: bytes={offset}-{offset + most_bytes - 1}\r\n"
-        return Exchange(method, url, span, most_bytes, self._patience_s)
+        return Exchange(method, url, headers + span, most_bytes, self._patience_s)
 
     def _pause(self, location: str, problem: str) -> None:
         if (now := time.monotonic()) >= self._paused_until:

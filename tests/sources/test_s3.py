@@ -175,10 +175,7 @@ def test_profile_is_read_again_when_its_key_is_replaced(opener, s3, monkeypatch,
 
 
 def test_credentials_of_a_role_are_renewed(opener, s3, monkeypatch, tmp_path):
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://127.0.0.1:{s3.server_port}/role")
-    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(make_files(tmp_path, "token") / "token"))
+    s3.grant_role(monkeypatch, tmp_path / "token")
     source = opener("s3://bucket/set")
     assert contents(source) == NAMES
     s3.key = "next-key"

@@ -79,8 +79,8 @@ def test_same_records_and_stamps_with_no_thread(opener, s3, root, tmp_path, path
     source = opener(path)
     reads, stamps = Reads(source), Reads(source, "stamp")
     assert reads.all() == reads.all() == plainly(source)
-    assert len(s3.signed_urls) == 2 * source.size
-    assert len(set(s3.signed_urls)) <= source.size, "connections are used again"
+    assert len(s3.direct) == 2 * source.size
+    assert len(set(s3.direct)) <= source.size, "connections are used again"
     assert stamps.all() == [record.stamp for record in plainly(source)]
     assert not reads.by_threads | stamps.by_threads
 
@@ -109,11 +109,29 @@ def test_requests_are_in_flight_together(opener, s3):
     assert (reads.all(), reads.by_threads) == (expected, set())
 
 
+def test_many_replies_are_kept_in_hand_though_fewer_requests_are_in_flight(opener, s3):
+    s3.objects |= {f"many/a/{number:03}.jpg": b"%d" % number for number in range(500)}
+    reads, go = Reads(opener("s3://bucket/many")), threading.Event()
+    s3.faults = iter(lambda: go.wait(30) and None, "never")
+    wait_for(lambda: reads.expect(range(500)) or len(s3.direct) >= 192)
+    reads.expect(range(500))
+    go.set()
+    wait_for(lambda: reads.expect(range(500)) or len(s3.direct) >= 384)
+    assert [reads.take(number).data for number in range(384)] == [b"%d" % number for number in range(384)]
+    assert (reads.is_empty, len(set(s3.direct)), reads.by_threads) == (True, 192, set())
+
+
+def test_fixed_keys_need_no_thread_where_signed_urls_are_refused(opener, s3):
+    source = opener("s3://bucket/set")
+    s3.takes_signed_urls, reads = False, Reads(source)
+    assert (reads.all(), reads.by_threads) == (plainly(source), set())
+
+
 def test_read_that_needs_a_second_request_gets_it(opener, s3):
     source = opener("s3://bucket/set")
     source.checked_read = lambda index: source.stamp(index) and source.read(index)
     expected, reads = plainly(source), Reads(source, "checked_read")
-    assert (reads.all(), reads.by_threads, len(s3.signed_urls)) == (expected, set(), 2 * source.size)
+    assert (reads.all(), reads.by_threads, len(s3.direct)) == (expected, set(), 2 * source.size)
 
 
 def test_reply_that_was_never_taken_is_not_served_later(opener, s3):
@@ -138,7 +156,8 @@ def test_thread_takes_over_a_request_that_fails(opener, s3, monkeypatch, fault):
     assert len(reads.by_threads) >= 2
 
 
-def test_one_outage_of_many_requests_starts_no_pause(opener, s3):
+def test_one_outage_of_many_requests_starts_no_pause(opener, s3, monkeypatch, tmp_path):
+    s3.grant_role(monkeypatch, tmp_path / "token")
     source = opener("s3://bucket/set")
     s3.takes_signed_urls, reads = False, Reads(source)
     expected = reads.all()
@@ -212,14 +231,15 @@ def test_bad_records_are_named_as_on_the_plain_path(opener, s3):
     assert reads.take(2).data == NAMES[2].encode()
 
 
-def test_bucket_that_refuses_signed_urls_is_not_asked_again_and_again(opener, s3, caplog, monkeypatch):
+def test_bucket_that_refuses_signed_urls_is_not_asked_again_and_again(opener, s3, caplog, monkeypatch, tmp_path):
+    s3.grant_role(monkeypatch, tmp_path / "token")
     monkeypatch.setattr(logging.getLogger("queuesvc"), "propagate", True)
     caplog.set_level(logging.INFO, "queuesvc")
     source = opener("s3://bucket/set")
     s3.takes_signed_urls, reads = False, Reads(source)
     expected = plainly(source)
     assert all(reads.all() == expected for _ in range(6))
-    assert len(s3.signed_urls) == 4 * source.size
+    assert len(s3.direct) == 4 * source.size
     assert caplog.text.count("403") == 1
     assert "Signature" not in caplog.text
 
@@ -229,7 +249,7 @@ def test_no_request_goes_round_a_proxy(opener, s3, monkeypatch, variable):
     monkeypatch.setenv(variable, s3.address)  # The mock takes a proxy's requests too.
     source = opener("s3://bucket/set")
     assert Reads(source).all() == plainly(source)
-    assert not s3.signed_urls
+    assert not s3.direct
 
 
 def test_public_bucket_is_read_with_no_credentials(opener, s3, monkeypatch):
@@ -239,7 +259,7 @@ def test_public_bucket_is_read_with_no_credentials(opener, s3, monkeypatch):
     s3.key = None
     source = opener("s3://bucket/set")
     reads = Reads(source)
-    assert (reads.all(), reads.by_threads, s3.signed_urls) == (plainly(source), set(), [])
+    assert (reads.all(), reads.by_threads) == (plainly(source), set())
     assert not any(method == "PUT" for method, _, _ in s3.requests), "the metadata service is not asked"
 
 
@@ -306,7 +326,7 @@ def test_daemon_gives_the_same_bytes_as_from_disk_through_faults(s3, tmp_path):
 
     faults = itertools.cycle(["busy", *[None] * 9, "cut", *[None] * 9])
     assert two_epochs("s3://bucket/pictures", faults) == two_epochs(tmp_path / "pictures")
-    assert s3.signed_urls
+    assert s3.direct
 
 
 def fed(reply, cuts=(), method="GET"):
