@@ -19,9 +19,10 @@ def worker_depth(workload: Workload) -> int:
     """How many chunks a worker holds. It has its next one too, so it never waits for the collector and can read ahead.
 
     At a chunk's end it knows only the records of the others. Remote ones must be asked for long before they are
-    needed, so the same amount of work is then cut into more chunks.
+    needed, so the same amount of work is then cut into more chunks, if its rows allow that.
     """
-    return _REMOTE_DEPTH if workload.is_remote else _DEPTH
+    can_be_cut = _REMOTE_DEPTH * (workload.row_s or 0) <= _DEPTH * CHUNK_S
+    return _REMOTE_DEPTH if workload.is_remote and can_be_cut else _DEPTH
 
 
 def chunk_rows(demand: Demand, request: Request, store: ChunkStore, workers: int) -> int:

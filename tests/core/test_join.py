@@ -56,17 +56,17 @@ def join():
     return join
 
 
-def test_remote_work_is_held_in_more_and_smaller_chunks():
-    def held(is_remote):
-        join, job = Join(1 << 24), new_job()
-        job.workload.is_remote = is_remote
-        join.worker_ready(1)
-        join.worker_ready(2)
-        stream(join, job, 1000)
-        return [(action.worker, len(action.chunk.indices)) for action in advance(join)]
-
-    assert held(is_remote=False) == [(1, 50), (2, 50)] * 2
-    assert held(is_remote=True) == [(1, 25), (2, 25)] * 4
+@pytest.mark.parametrize(
+    ("is_remote", "row_s", "held"), [(False, 0.005, [50] * 2), (True, 0.005, [25] * 4), (True, 1, [1] * 2)]
+)
+def test_remote_work_is_held_in_more_and_smaller_chunks(join, is_remote, row_s, held):
+    demand = stream(join, new_job(row_s=row_s), 1)
+    advance(join)
+    join.chunk_done(1, Done("rows", 1, ROW, row_s, is_remote=is_remote))
+    join.worker_ready(2)
+    join.rows_requested(demand, 2, 1, 1000)
+    advance(join)
+    assert [[len(chunk.indices) for chunk in chunks] for chunks in join.workers.values()] == [held, held]
 
 
 def test_chunk_of_a_dead_worker_goes_to_the_next_one(join):

@@ -117,7 +117,13 @@ def test_many_replies_are_kept_in_hand_though_fewer_requests_are_in_flight(opene
     reads.expect(range(500))
     go.set()
     wait_for(lambda: reads.expect(range(500)) or len(s3.direct) >= 384)
-    assert [reads.take(number).data for number in range(384)] == [b"%d" % number for number in range(384)]
+    assert (len(s3.direct), reads.runs_low) == (384, False)
+    assert [reads.take(number).data for number in range(48)] == [b"%d" % number for number in range(48)]
+    assert reads.runs_low
+    reads.take(48)
+    wait_for(lambda: reads.expect(range(49, 384)) or not reads._errands.unfinished)
+    reads.expect(range(499, 0, -1))
+    assert [reads.take(number).data for number in range(499, 307, -1)] == [b"%d" % n for n in range(499, 307, -1)]
     assert (reads.is_empty, len(set(s3.direct)), reads.by_threads) == (True, 192, set())
 
 
@@ -327,6 +333,16 @@ def test_daemon_gives_the_same_bytes_as_from_disk_through_faults(s3, tmp_path):
     faults = itertools.cycle(["busy", *[None] * 9, "cut", *[None] * 9])
     assert two_epochs("s3://bucket/pictures", faults) == two_epochs(tmp_path / "pictures")
     assert s3.direct
+
+
+def test_worker_that_waits_for_s3_is_given_four_chunks(s3, tmp_path):
+    s3.upload(write_folder(tmp_path / "pictures", per_class=40), "pictures/")
+    with (
+        Served("s3://bucket/pictures", "--workers", 1, "--size", 16, "--cache", 0) as daemon,
+        queuesvc.connect(daemon.address) as client,
+        client.stream(batch_size=30) as stream,
+    ):
+        wait_for(lambda: next(stream) and client.status()["workers"][0]["chunks"] == 4)
 
 
 def fed(reply, cuts=(), method="GET"):

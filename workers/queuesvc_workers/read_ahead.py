@@ -24,10 +24,11 @@ _SLOW_S = 0.0005
 _ON_ABOVE, _OFF_BELOW = 0.15, 0.03  # The share of recent reads that were slow.
 _MEMORY = 15 / 16
 _LEAST_DEPTH, _MOST_DEPTH = 4, 64
-_REFILL = 48
+_REFILL, _SPARE = 48, 32
 _QUEUED_FOR_THREADS = 128
 # Records are taken in order, so one late reply holds up the worker unless many that follow it are in hand.
 _MOST_REMOTE, _MOST_IN_FLIGHT = 384, 192
+_MOST_BYTES, _LEAST_AHEAD = 64 << 20, 16
 _LOOK_AGAIN_S = 0.05
 _RETRY_AFTER_S = (0.05, 0.25, 1.0)
 
@@ -46,8 +47,14 @@ class _Started(Generic[Key, Value]):
 
 
 class ReadAhead(Generic[Key, Value]):
-    def __init__(self, read: Callable[[Key], Value], is_remote: Callable[[Key], bool] = lambda key: False) -> None:
-        self._read, self._is_remote = read, is_remote
+    def __init__(
+        self,
+        read: Callable[[Key], Value],
+        is_remote: Callable[[Key], bool] = lambda key: False,
+        bytes_of: Callable[[Value], int] = lambda value: 0,
+    ) -> None:
+        self._read, self._is_remote, self._bytes_of = read, is_remote, bytes_of
+        self._usual_bytes = 0.0
         self._errands: Errands | None = None
         self._orders: SimpleQueue[_Started[Key, Value]] = SimpleQueue()
         self._started: deque[_Started[Key, Value]] = deque()
@@ -61,25 +68,28 @@ class ReadAhead(Generic[Key, Value]):
 
     @property
     def runs_low(self) -> bool:
-        return len(self._started) <= self._refill_at
+        return len(self._started) <= max(self._refill_at, self._depth + _SPARE)
 
     def expect(self, keys: Iterable[Key]) -> None:
         """Start on what `take` will be asked for next, in this order, as far as there is room.
 
         Many are ordered at once, so that requests go out in a burst, and a thread need not sleep between reads.
         """
-        most = self._depth + _QUEUED_FOR_THREADS
         if self._errands:
             self._errands.advance()
-            most = min(_MOST_REMOTE, len(self._started) + _MOST_IN_FLIGHT - self._errands.unfinished)
+        most = _MOST_REMOTE if self._errands else self._depth + _QUEUED_FOR_THREADS
+        most = min(most, max(int(_MOST_BYTES / (self._usual_bytes or 1)), _LEAST_AHEAD))
+        room = _MOST_IN_FLIGHT - (self._errands.unfinished if self._errands else 0)
         first = len(self._in_hand)
         for place, key in enumerate(itertools.islice(keys, first, first + most)):
             if place < len(self._started) and self._started[place].key != key:
-                self._drop(keep=place)
+                room += self._drop(keep=place)
             if place == len(self._started):
+                if (room := room - 1) < 0:
+                    break
                 self._started.append(_Started(key))
                 (self._run_as_errand if self._is_remote(key) else self._hand_to_thread)(self._started[-1])
-        self._refill_at = max(len(self._started) - _REFILL, len(self._started) // 2)
+        self._refill_at = len(self._started) - _REFILL
 
     def burst(self, keys: Iterable[Key], announce: Callable[[Key], None]) -> None:
         """Read the next few keys here and now. One that fails is left for `take`, which will meet the same error."""
@@ -97,6 +107,12 @@ class ReadAhead(Generic[Key, Value]):
         return not (self._in_hand or self._started)
 
     def take(self, key: Key) -> Value:
+        value = self._take(key)
+        size = self._bytes_of(value)
+        self._usual_bytes = (self._usual_bytes or size) * _MEMORY + size * (1 - _MEMORY)
+        return value
+
+    def _take(self, key: Key) -> Value:
         if self._in_hand and self._in_hand[0][0] == key:
             return self._in_hand.popleft()[1]
         if not self._started or self._started[0].key != key:
@@ -152,13 +168,17 @@ class ReadAhead(Generic[Key, Value]):
         finally:
             read.pending.release()
 
-    def _drop(self, keep: int = 0) -> None:
+    def _drop(self, keep: int = 0) -> int:
+        """Returns how many requests it has cancelled."""
+        cancelled = 0
         while len(self._started) > keep:
             read = self._started.pop()
             read.is_wanted = False
             if read.errand:
+                cancelled += read.errand.awaited is not None
                 read.errand.cancel()
                 read.errand = None
+        return cancelled
 
     def rest(self) -> None:
         """Forget what was read but never taken, so that it cannot go stale."""

@@ -34,7 +34,9 @@ class Worker:
             self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder, setup.cache_fill_share
         )
         reader: ReadAhead[Read, Fetched] = ReadAhead(
-            lambda read: pictures.fetch(*read), lambda read: self._jobs.sources[read[0]].is_remote(read[1])
+            lambda read: pictures.fetch(*read),
+            lambda read: self._jobs.sources[read[0]].is_remote(read[1]),
+            lambda fetched: len(fetched.data) if isinstance(fetched.data, bytes) else 0,
         )
         self._tools = Tools(board, pictures, reader, self._later_reads)
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
