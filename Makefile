@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # PyTorch is needed only by the tests of the torch loader. Where pip knows a CPU build of this release, it takes that.
 TORCH ?= torch==2.13.0
+# Tests spend much of their time waiting for daemons, so files run side by side. 0 runs them in one process.
+TEST_JOBS ?= 2
 
 .PHONY: demo bytecode test lint wheel soak clean
 
@@ -15,7 +17,7 @@ bytecode: $(VENV)/.test
 
 test: bytecode
 	$(VENV)/bin/python -m queuesvc_workers.precompile
-	$(VENV)/bin/python -m pytest -q $(TESTS)
+	$(VENV)/bin/python -m pytest -q --numprocesses $(TEST_JOBS) --dist loadfile $(TESTS)
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
