@@ -6,6 +6,7 @@ import shutil
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 import trustme
@@ -340,8 +341,9 @@ def test_worker_that_waits_for_s3_is_given_four_chunks(s3, tmp_path):
     with (
         Served("s3://bucket/pictures", "--workers", 1, "--size", 16, "--cache", 0) as daemon,
         queuesvc.connect(daemon.address) as client,
-        client.stream(batch_size=30) as stream,
+        client.stream(batch_size=30, prefetch=16) as stream,
     ):
+        s3.faults = iter(lambda: time.sleep(0.1), "never")  # Only a delay.
         wait_for(lambda: next(stream) and client.status()["workers"][0]["chunks"] == 4)
 
 
