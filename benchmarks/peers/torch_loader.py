@@ -52,16 +52,18 @@ class _Cifar(torch.utils.data.Dataset):
         return (image - image.mean()) / image.std().clamp(min=1e-3), int(record[0])
 
 
-def batch_sizes(workload: str, root: Path, variant: str) -> Iterator[int]:
-    torch.set_num_threads(1)
-    tensors = variant == "v2"
+def dataset_of(workload: str, root: Path, tensors: bool) -> Any:
     transform = _transform(workload, tensors)
     if workload == "cifar":
-        dataset = _Cifar(root, transform, tensors)
-    elif tensors:
-        dataset = datasets.ImageFolder(root, transform, loader=partial(io.decode_image, mode="RGB"))
-    else:
-        dataset = datasets.ImageFolder(root, transform)
+        return _Cifar(root, transform, tensors)
+    if tensors:
+        return datasets.ImageFolder(root, transform, loader=partial(io.decode_image, mode="RGB"))
+    return datasets.ImageFolder(root, transform)
+
+
+def batch_sizes(workload: str, root: Path, variant: str) -> Iterator[int]:
+    torch.set_num_threads(1)
+    dataset = dataset_of(workload, root, tensors=variant == "v2")
     batch_size = WORKLOADS[workload].batch_size
     return sizes_forever(
         torch.utils.data.DataLoader(

@@ -1,4 +1,4 @@
-"""The order of the CUDA calls, against stand-ins. It says nothing of how a real GPU behaves."""
+"""The order of the CUDA calls, against stand-ins. `on_gpu.py` has the tests that need a real GPU."""
 
 import contextlib
 import itertools

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import queuesvc
+from loader_cases import AS_BYTES, AS_FLOATS, wanted
 from support import wait_for
 from torch_support import Batch, Loader, same, torch
 
@@ -24,12 +25,6 @@ def positions(batches):
 
 def epoch(number, skipped=0):
     return list(range(number * SIZE + skipped, (number + 1) * SIZE))
-
-
-def wanted(client, dataset="train", **options):
-    """The NumPy client's first epoch, with labels as a loader gives them."""
-    with client.stream(dataset, **{"layout": "NCHW", "tail": "even", "epochs": 1} | options) as stream:
-        return [(images, labels.astype("i8") if labels.dtype.kind == "i" else labels) for images, labels in stream]
 
 
 # As a DataLoader
@@ -228,25 +223,6 @@ def test_a_bad_record_is_raised_in_its_place_and_the_loop_can_go_on(client, devi
 
 
 # Devices
-
-NORMALIZE = {"op": "normalize", "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.1]}
-RESIZE = {"op": "resize", "size": [8, 12]}
-AS_BYTES = {
-    "imagenet": {},
-    "float16": {"dtype": torch.float16},
-    "NHWC": {"layout": "NHWC"},
-    "per image": {"recipe": [RESIZE, {"op": "standardize"}]},
-    "one channel": {"recipe": "mnist"},
-    "flat": {"recipe": [RESIZE, {"op": "standardize"}, {"op": "flatten"}]},
-    "padded ranks": {"rank": 1, "world_size": 2, "tail": "pad"},
-    "masked": {"dataset": "holed", "on_error": "mask"},
-    "ragged": {"dataset": "ragged", "recipe": "raw", "dynamic_pad": True},
-}
-AS_FLOATS = {
-    "resized late": {"recipe": [NORMALIZE, RESIZE]},
-    "python step": {"recipe": "floats"},
-    "ragged and normalised": {"dataset": "ragged", "recipe": [NORMALIZE], "dynamic_pad": True},
-}
 
 
 @pytest.mark.parametrize("case", AS_BYTES | AS_FLOATS)
