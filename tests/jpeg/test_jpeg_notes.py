@@ -191,6 +191,20 @@ def test_writers_at_the_same_time_lose_nothing(files, tmp_path):
     assert sum(map(write, range(4))) == 1000
 
 
+@pytest.mark.parametrize("code", [errno.ENOENT, errno.EMFILE], ids=["made by another just after", "no descriptor"])
+def test_a_file_that_once_failed_to_open_for_writing_is_written_later(files, tmp_path, monkeypatch, code):
+    def open_(path, flags, *mode):
+        if flags & os.O_RDWR and failures:
+            raise failures.pop()
+        return real_open(path, flags, *mode)
+
+    reader(tmp_path).open(files[0], DEFAULT, 0, 0, STAMP)
+    real_open, failures = os.open, [OSError(code, os.strerror(code))]
+    monkeypatch.setattr(os, "open", open_)
+    epoch(reader(tmp_path), files)
+    assert (failures, epoch(reader(tmp_path), files)) == ([], RECORDS)
+
+
 def test_version_1_is_still_read_and_written(tmp_path):
     data, stored = (STORED / "picture.jpg").read_bytes(), next(STORED.glob("*.v1"))
     check_fast(reader(tmp_path, records=3), data, index=1, stamp=STAMP)

@@ -123,7 +123,8 @@ class NoteFile:
 
     def _open(self, create: bool = False) -> None:
         path = self._folder.file(KIND, self._name)
-        if self._fd < 0 or os.fstat(self._fd).st_nlink == 0:
+        # One that is open only for reading may just have been missing a moment before, so writing is tried again.
+        if self._fd < 0 or (create and self._appender < 0) or os.fstat(self._fd).st_nlink == 0:
             self._close()
             try:
                 self._fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if create else 0), 0o600)
