@@ -79,16 +79,16 @@ class ReadAhead(Generic[Key, Value]):
             self._errands.advance()
         most = _MOST_REMOTE if self._errands else self._depth + _QUEUED_FOR_THREADS
         most = min(most, max(int(_MOST_BYTES / (self._usual_bytes or 1)), _LEAST_AHEAD))
-        room = _MOST_IN_FLIGHT - (self._errands.unfinished if self._errands else 0)
         first = len(self._in_hand)
-        for place, key in enumerate(itertools.islice(keys, first, first + most)):
-            if place < len(self._started) and self._started[place].key != key:
-                room += self._drop(keep=place)
-            if place == len(self._started):
-                if (room := room - 1) < 0:
-                    break
-                self._started.append(_Started(key))
-                (self._run_as_errand if self._is_remote(key) else self._hand_to_thread)(self._started[-1])
+        wanted = list(itertools.islice(keys, first, first + most))
+        for place, (read, key) in enumerate(zip(self._started, wanted, strict=False)):
+            if read.key != key:
+                self._drop(keep=place)
+                break
+        room = _MOST_IN_FLIGHT - (self._errands.unfinished if self._errands else 0)
+        for key in wanted[len(self._started) :][:room]:
+            self._started.append(_Started(key))
+            (self._run_as_errand if self._is_remote(key) else self._hand_to_thread)(self._started[-1])
         self._refill_at = len(self._started) - _REFILL
 
     def burst(self, keys: Iterable[Key], announce: Callable[[Key], None]) -> None:
@@ -168,17 +168,13 @@ class ReadAhead(Generic[Key, Value]):
         finally:
             read.pending.release()
 
-    def _drop(self, keep: int = 0) -> int:
-        """Returns how many requests it has cancelled."""
-        cancelled = 0
+    def _drop(self, keep: int = 0) -> None:
         while len(self._started) > keep:
             read = self._started.pop()
             read.is_wanted = False
             if read.errand:
-                cancelled += read.errand.awaited is not None
                 read.errand.cancel()
                 read.errand = None
-        return cancelled
 
     def rest(self) -> None:
         """Forget what was read but never taken, so that it cannot go stale."""
