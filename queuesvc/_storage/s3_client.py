@@ -15,6 +15,7 @@ from queuesvc._storage.base import Missing
 from queuesvc._storage.s3_signing import Signer
 
 T = TypeVar("T")
+_Sign = Callable[[str, str], tuple[str, str]]
 
 PATIENCE_S = 6.0
 """After this long no new attempt is begun. A worker asks several times, and must not then seem to hang."""
@@ -54,7 +55,7 @@ class Client:
             raise ConfigError("s3:// needs obstore: pip install 'queuesvc[s3]'") from None
         self._connect: Any = S3Store
         self._sign: Any = sign
-        self._signers: dict[str, tuple[object, Signer]] = {}
+        self._signers: dict[str, tuple[object, _Sign]] = {}
         self._stores: dict[str, tuple[Any, dict[str, str]]] = {}
         self._lock = threading.Lock()
 
@@ -86,11 +87,13 @@ class Client:
             self._signers[bucket] = opened, self._new_signer(bucket, *opened)
         return self._signers[bucket][1](method, key)
 
-    def _new_signer(self, bucket: str, store: Any, profile: dict[str, str]) -> Signer:
-        key_id, secret = (profile.get(name) or os.environ.get(f"AWS_{name.upper()}") or None for name in _NO_KEYS)
+    def _new_signer(self, bucket: str, store: Any, profile: dict[str, str]) -> _Sign:
         if os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _YES:
             # obstore names an object's URL only by signing it, and would look for keys to do that.
-            store, key_id = self._new_store(bucket, profile | _NO_KEYS), ""
+            namer = self._new_store(bucket, profile | _NO_KEYS)
+            return lambda method, key: (self._sign(namer, method, key, _URL_LASTS).partition("?")[0], "")
+        key_id = profile.get("access_key_id") or os.environ.get("AWS_ACCESS_KEY_ID")
+        secret = profile.get("secret_access_key") or os.environ.get("AWS_SECRET_ACCESS_KEY")
         return Signer(lambda method, key: self._sign(store, method, key, _URL_LASTS), key_id, secret)
 
     def _open(self, bucket: str, refused: dict[str, str] | None) -> tuple[Any, dict[str, str]]:

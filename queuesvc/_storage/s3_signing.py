@@ -20,8 +20,8 @@ _USUAL_PARAMETERS = {f"X-Amz-{name}" for name in ("Algorithm", "Date", "Expires"
 
 class Signer:
     def __init__(self, sign_url: Callable[[str, str], str], key_id: str | None, secret: str | None) -> None:
-        """`sign_url` takes a method and an object's key. An empty `key_id` means that nothing is to be signed."""
-        self._sign_url, self._is_anonymous = sign_url, key_id == ""
+        """`sign_url` takes a method and an object's key."""
+        self._sign_url = sign_url
         url, _, query = sign_url("GET", "k").partition("?")
         scheme, _, self._host, folder = url.removesuffix("k").split("/", 3)
         self._origin, self._folder = f"{scheme}//{self._host}", "/" + folder
@@ -35,12 +35,9 @@ class Signer:
         """The URL, and whole lines of headers."""
         # obstore refuses or trims such keys, and a record must be the same by either path.
         is_odd = not key.isprintable() or not {"", ".", ".."}.isdisjoint(key.split("/"))
-        if is_odd or not (self._keys or self._is_anonymous):
-            url = self._sign_url(method, key)
-            return url.partition("?")[0] if self._is_anonymous else url, ""
+        if is_odd or self._keys is None:
+            return self._sign_url(method, key), ""
         path = self._folder + quote(key)
-        if self._keys is None:
-            return self._origin + path, ""
         second = _second(self._keys, self._host, int(time.time()))
         request = hashlib.sha256(f"{method}\n{path}\n{second.request_end}".encode()).hexdigest()
         signature = hmac.digest(second.key, (second.text_start + request).encode(), "sha256").hex()
