@@ -28,6 +28,8 @@ class MockS3(ThreadingHTTPServer):
         self.faults = iter(())
         """Gives None, "busy", "cut", "drop", "stall", or "whole" in place of a range, for each request."""
         self.requests = []
+        self.signed_urls = []
+        """The client's port for each request that was signed in its URL."""
         self.direct = []
         """The client's port for each request that did not come from obstore."""
         self.latest = None
@@ -91,6 +93,8 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         bucket, _, key = unquote(url.path[1:]).partition("/")
         self.server.requests.append((self.command, key, self.headers["Range"]))
+        if "X-Amz-Signature" in url.query:
+            self.server.signed_urls.append(self.client_address[1])
         self.server.latest = self.path, self.headers
         if "User-Agent" not in self.headers:
             self.server.direct.append(self.client_address[1])

@@ -1,5 +1,6 @@
 import pytest
 
+from mock_s3 import MockS3
 from queuesvc._sources import build
 from source_support import Opener
 
@@ -15,6 +16,21 @@ def opener(tmp_path):
 def root(tmp_path):
     (tmp_path / "data").mkdir()
     return tmp_path / "data"
+
+
+@pytest.fixture
+def start_empty_s3(monkeypatch):
+    """Starts a mock server, and points the environment at it."""
+    servers = []
+
+    def start(tls=None):
+        servers.append(server := MockS3(tls))
+        server.point_environment_here(monkeypatch)
+        return server
+
+    yield start
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from mock_s3 import MockS3
 from queuesvc._errors import BadRecord, ConfigError, StorageError
 from queuesvc._limits import Limits
 from queuesvc._storage import s3_client
@@ -16,13 +15,11 @@ NAMES = ["a-b/1.jpg", "a/1.jpg", "a/deep/2.jpg", "b/50% #1+[x]?.jpg", "b/a%20b.j
 
 
 @pytest.fixture
-def s3(monkeypatch, root):
-    server = MockS3()
-    server.point_environment_here(monkeypatch)
+def s3(start_empty_s3, root):
+    server = start_empty_s3()
     server.upload(make_files(root, *NAMES, "a/.DS_Store", ".git/x.jpg"), "set/")
     server.objects["set2/other/1.jpg"] = b"another dataset"
-    yield server
-    server.stop()
+    return server
 
 
 def object_reads(s3):

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import queuesvc
 from daemons import Served, digest, write_folder
-from mock_s3 import MockS3
 from queuesvc._errors import BadRecord
 from queuesvc._limits import Limits
 from queuesvc._storage import exchanges
@@ -29,20 +28,16 @@ NAMES = ["a/1.jpg", "a/50% #1+[x]?.jpg", "a/a%20b.jpg", *(f"b/{number:02}.jpg" f
 
 
 @pytest.fixture
-def start_s3(monkeypatch, root):
+def start_s3(start_empty_s3, root):
     make_files(root, *NAMES)
     (root / NAMES[0]).write_bytes(bytes(range(256)) * 20_000)
-    servers = []
 
     def start(tls=None):
-        servers.append(server := MockS3(tls))
-        server.point_environment_here(monkeypatch)
+        server = start_empty_s3(tls)
         server.upload(root, "set/")
         return server
 
-    yield start
-    for server in servers:
-        server.stop()
+    return start
 
 
 @pytest.fixture
@@ -266,7 +261,7 @@ def test_public_bucket_is_read_with_no_credentials(opener, s3, monkeypatch):
     s3.key = None
     source = opener("s3://bucket/set")
     reads = Reads(source)
-    assert (reads.all(), reads.by_threads) == (plainly(source), set())
+    assert (reads.all(), reads.by_threads, s3.signed_urls) == (plainly(source), set(), [])
     assert not any(method == "PUT" for method, _, _ in s3.requests), "the metadata service is not asked"
 
 

@@ -10,17 +10,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mock_s3 import MockS3
 from queuesvc._storage import s3_client, s3_signing
 from queuesvc._storage.s3_client import Client
 
 
 @pytest.fixture
-def s3(monkeypatch):
-    server = MockS3()
-    server.point_environment_here(monkeypatch)
-    yield server
-    server.stop()
+def s3(start_empty_s3):
+    return start_empty_s3()
 
 
 @pytest.mark.parametrize("method", ["GET", "HEAD"])
