@@ -13,7 +13,7 @@ import torch
 import torchvision
 
 from benchmarks import meter
-from benchmarks.layout import Layout
+from benchmarks.layout import Layout, pictures
 from benchmarks.peers.torch_loader import dataset_of
 from benchmarks.processes import daemon
 from benchmarks.workloads import CORES
@@ -54,7 +54,7 @@ def _none(folder: Path, workers: int) -> Iterator[Iterable[Any]]:
 
 @contextlib.contextmanager
 def _ours(folder: Path, workers: int) -> Iterator[Iterable[Any]]:
-    indices = torch.arange(_BATCH_SIZE * _EPOCH_BATCHES).numpy() % len(list(folder.glob("*/*")))
+    indices = torch.arange(_BATCH_SIZE * _EPOCH_BATCHES).numpy() % len(pictures(folder))
     with (
         daemon(folder, workers=workers, cache=0) as served,
         Loader(served.address, batch_size=_BATCH_SIZE, device="cuda", indices=indices) as loader,
