@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-# PyTorch is needed only by the tests of the torch loader. Where pip knows a CPU build of this release, it takes that.
-TORCH ?= torch==2.13.0
+# Only the tests of the torch loaders need these.
+TORCH ?= torch==2.14.1 torchvision==0.29.1
 # Tests spend much of their time waiting for daemons, so files run side by side. 0 runs them in one process.
 TEST_JOBS ?= 2
 
@@ -43,7 +43,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.installed
-	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' '$(TORCH)'
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' $(TORCH)
 	touch $@
 
 $(VENV)/.lint: $(VENV)/.test

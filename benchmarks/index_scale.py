@@ -23,9 +23,9 @@ from PIL import Image
 import queuesvc
 from benchmarks.meter import family, pss_mb
 from benchmarks.processes import daemon
-from queuesvc._cache_folder import CacheFolder
-from queuesvc._limits import Limits
+from queuesvc._base.limits import Limits
 from queuesvc._sources import open_datasets
+from queuesvc._storage.cache_folder import CacheFolder
 
 _PER_CLASS = 2000
 _BATCH = 256

@@ -2,11 +2,7 @@
 
 import importlib
 
-from queuesvc._client.batch import Batch
-from queuesvc._client.client import Client, Description, Evaluation, connect
-from queuesvc._client.input_queue import InputQueue
-from queuesvc._client.stream import Stream
-from queuesvc._errors import (
+from queuesvc._base.errors import (
     AuthError,
     Cancelled,
     ConfigError,
@@ -18,7 +14,11 @@ from queuesvc._errors import (
     SampleError,
     Unavailable,
 )
-from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._client.batch import Batch
+from queuesvc._client.client import Client, Description, Evaluation, connect
+from queuesvc._client.input_queue import InputQueue
+from queuesvc._client.stream import Stream
 from queuesvc._serve import Daemon, serve
 from queuesvc._version import __version__
 

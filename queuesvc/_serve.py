@@ -9,10 +9,10 @@ import subprocess
 import tempfile
 from typing import IO, Any, Self, cast
 
-from queuesvc import _launch
-from queuesvc._errors import ConfigError, DataLoss, Error, InvalidArgument, NotFound, Unavailable
+from queuesvc._base import launch
+from queuesvc._base.errors import ConfigError, DataLoss, Error, InvalidArgument, NotFound, Unavailable
 
-_MOST_SOCKET_PATH = 100
+_MAX_SOCKET_PATH = 100
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, DataLoss, InvalidArgument, NotFound, Unavailable)}
 
 
@@ -29,13 +29,13 @@ class Daemon:
             raise ConfigError(f"cannot hand the options to the daemon: {error}") from None
         # Only this user can enter the folder, so its socket is safe without a token, and cheaper than TCP.
         folder = tempfile.mkdtemp(prefix="queuesvc-")
-        fits = len(os.fsencode(folder)) + len("/socket") <= _MOST_SOCKET_PATH
+        fits = len(os.fsencode(folder)) + len("/socket") <= _MAX_SOCKET_PATH
         order |= {
             "parent": os.getpid(),
             "folder": folder,
             "bind": f"ipc://{folder}/socket" if fits else "tcp://127.0.0.1:0",
         }
-        self._process = _launch.start_module("queuesvc._daemon", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._process = launch.start_module("queuesvc._daemon", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._folder, self._owner = folder, os.getpid()
         atexit.register(self.close)
         try:
@@ -55,8 +55,8 @@ class Daemon:
     def close(self) -> None:
         """Stop the daemon and all its children."""
         if os.getpid() == self._owner:  # A forked child's exit leaves its parent's daemon alone.
-            _launch.signal_group(self._process, signal.SIGTERM)
-            _launch.stop([self._process], asked_s=2.0, terminated_s=0.0)
+            launch.signal_group(self._process, signal.SIGTERM)
+            launch.stop([self._process], asked_s=2.0, terminated_s=0.0)
             shutil.rmtree(self._folder, ignore_errors=True)
             atexit.unregister(self.close)
 
@@ -73,7 +73,7 @@ class Daemon:
         with cast(IO[bytes], self._process.stdout) as stdout:
             line = stdout.readline()
         if not line:
-            raise Unavailable(f"the daemon {_launch.how_it_ended(self._process.wait())} before it was ready")
+            raise Unavailable(f"the daemon {launch.how_it_ended(self._process.wait())} before it was ready")
         answer = json.loads(line)
         if "address" not in answer:
             raise next((_ERRORS[name] for name in answer["kinds"] if name in _ERRORS), Error)(answer["message"])

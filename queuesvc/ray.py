@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from queuesvc import _checks, _launch, _serve
-from queuesvc._errors import ConfigError, Error, Unavailable
-from queuesvc._text import unknown
-from queuesvc._types import Plain
+from queuesvc import _serve
+from queuesvc._base import launch, validation
+from queuesvc._base.errors import ConfigError, Error, Unavailable
+from queuesvc._base.text import unknown
+from queuesvc._base.types import JsonDict
 from queuesvc._wire.transport import TOKEN_VARIABLE, Address
 
 __all__ = ["Daemons", "serve"]
@@ -82,8 +83,8 @@ def serve(
         raise ConfigError(f'source must be a path, not {type(source).__name__}; for a dataset, pass python="module:f"')
     if "bind" in options:
         raise ConfigError("each daemon listens on its own node's address, so give port instead of bind")
-    port, timeout_s = _checks.integer("port", port, 0, 65535), _checks.seconds("timeout_s", timeout_s)
-    num_cpus = None if num_cpus is None else _checks.integer("num_cpus", num_cpus)
+    port, timeout_s = validation.integer("port", port, 0, 65535), validation.seconds("timeout_s", timeout_s)
+    num_cpus = None if num_cpus is None else validation.integer("num_cpus", num_cpus)
     if not ray.is_initialized():
         raise ConfigError("Ray is not connected: call ray.init() first")
     nodes = _choose(ray.nodes(), node_ids, node_labels, node_resource)
@@ -122,10 +123,10 @@ class _Order:
     """What to serve. It travels as an argument: Ray puts a `runtime_env` on command lines and in logs."""
 
     source: str | None
-    options: Plain = field(repr=False)
+    options: JsonDict = field(repr=False)
 
 
-def _choose(table: Sequence[Plain], ids: Any, labels: Any, resource: Any) -> list[_Node]:
+def _choose(table: Sequence[JsonDict], ids: Any, labels: Any, resource: Any) -> list[_Node]:
     """The nodes of Ray's table that meet every condition, in an order that does not depend on the table's."""
     rows = [row for row in table if row["Alive"]]
     if ids is not None:
@@ -196,7 +197,7 @@ def _settle(order: _Order, node: _Node, port: int) -> _Order | Error:
 
     Ray restarts an actor with the arguments that it first had, so the port must be known before the actor exists.
     """
-    from queuesvc._config import load_config
+    from queuesvc._config.config import load_config
     from queuesvc._daemon.listener import check_access
 
     try:
@@ -256,4 +257,4 @@ class _Keeper:
             return news
         self._tried.set()
         with self._daemon as daemon:
-            return None if self._stopping.is_set() else f"the daemon {_launch.how_it_ended(daemon.wait())}"
+            return None if self._stopping.is_set() else f"the daemon {launch.how_it_ended(daemon.wait())}"

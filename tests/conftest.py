@@ -5,7 +5,9 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from daemons import is_gone
+from support.daemons import is_gone
+
+pytest_plugins = ["support.daemon_fixtures", "support.source_fixtures"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)

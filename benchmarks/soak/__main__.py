@@ -16,7 +16,7 @@ import psutil
 from benchmarks.processes import BenchmarkError, Program
 from benchmarks.soak.chaos import Chaos
 from benchmarks.soak.trainer import KINDS
-from queuesvc._demo.pictures import draw
+from queuesvc._cli.demo.pictures import draw
 
 _FAULT_EVERY_S = 1.2
 _ONE_DAEMON = (0.3, 0.9)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import Error, expect, sync_playwright
 
-from insight_support import BAD_KEY, CLASSES, HOSTILE_DATASET, TOKEN, http_port, serve_site, training
+from support.monitoring import BAD_KEY, CLASSES, HOSTILE_DATASET, TOKEN, http_port, serve_site, training
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 # The browser's own traffic is turned off, and no name but the daemon's address resolves.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from torch_support import loopback_only, torch, torchrun
+from support.pytorch import loopback_only, torch, torchrun
 
 HERE = Path(__file__).parent
 ALL_RIGHT = [[index, True] for index in range(15)]

@@ -6,7 +6,7 @@ import pytest
 
 import queuesvc
 from support import real_data
-from torch_support import Loader, same, torch
+from support.pytorch import Loader, same, torch
 
 LAB = Path(__file__).with_name("lab.py")
 

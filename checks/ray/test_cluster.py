@@ -16,8 +16,8 @@ from ray.cluster_utils import Cluster
 
 import queuesvc
 import queuesvc.ray
-from daemons import digest, is_gone, write_folder
 from support import wait_for
+from support.daemons import digest, is_gone, write_folder
 
 HOSTS = ["192.0.2.1", "192.0.2.2"]
 TOKEN = secrets.token_hex()

@@ -6,9 +6,9 @@ import torch
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
-from pixel_checks import difference, distance, finished, photo, photo_paths, planned, samples, to_pillow
-from queuesvc_workers import portable_math
-from queuesvc_workers.steps.colour.auto_augment import OPERATIONS
+from queuesvc_workers.kernels import portable_math
+from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
+from support.pixel_checks import difference, distance, finished, photo, photo_paths, planned, samples, to_pillow
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 MODE = v2.InterpolationMode

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 
 from checks.wheel.environments import Environment, pip
-from daemons import write_folder
 from support import REPO
+from support.daemons import write_folder
 
 TRAINER = """
 import importlib.metadata, sys

@@ -4,10 +4,10 @@ import argparse
 import json
 import time
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.text import format_bytes
 from queuesvc._cli.options import add_client_arguments, client_from
-from queuesvc._options import OPTIONS
-from queuesvc._text import format_bytes
+from queuesvc._config.options import OPTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    seconds = _checks.seconds("--seconds", args.seconds)
+    seconds = validation.seconds("--seconds", args.seconds)
     options = {name: getattr(args, name) for name in ("batch_size", "recipe", "control", "dtype")}
     size = None if args.size is None else OPTIONS["size"].read("--size", args.size)
     with client_from(args) as client, client.stream(args.dataset, size=size, dynamic_pad=True, **options) as stream:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from queuesvc._text import printable
+from queuesvc._base.text import printable
 from queuesvc._wire.transport import write_keys
 
 

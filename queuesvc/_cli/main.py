@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from queuesvc._errors import ConfigError, DataLoss, Error, NotFound
-from queuesvc._text import printable, unknown
+from queuesvc._base.errors import ConfigError, DataLoss, Error, NotFound
+from queuesvc._base.text import printable, unknown
 from queuesvc._version import __version__
 
 COMMANDS = {
@@ -20,6 +20,8 @@ COMMANDS = {
     "bench": "pull batches as fast as possible and print the rate",
     "keygen": "write CURVE keys for a daemon and a client",
 }
+_MODULES = {"check": "check.command", "demo": "demo.command"}
+"""Commands that have a folder of their own. The others are one module each."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,7 +42,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         )
         # Only the chosen command is imported, so those of the client work without the daemon's libraries.
         if argv[:1] == [name]:
-            module, chosen = importlib.import_module(f"queuesvc._cli.{name}"), command
+            module, chosen = importlib.import_module(f"queuesvc._cli.{_MODULES.get(name, name)}"), command
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args, extra = parser.parse_known_args(argv or ["--help"])

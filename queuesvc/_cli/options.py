@@ -6,13 +6,13 @@ import tomllib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from queuesvc._base.types import JsonDict
 from queuesvc._client.client import Client, connect
-from queuesvc._options import OPTIONS, flag_of
-from queuesvc._types import Plain
+from queuesvc._config.options import OPTIONS, flag_of
 from queuesvc._wire.transport import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
-    from queuesvc._config import Config
+    from queuesvc._config.config import Config
 
 _READING = ("workers", "cache_dir", "cache_dir_size", "sample_timeout_s", "max_image_pixels", "max_image_bytes")
 _ALWAYS_TEXT = ("root", "format", "split", "python")
@@ -22,7 +22,7 @@ _PREFIX = "option_"
 def add_daemon_options(parser: Any, names: Iterable[str]) -> None:
     for name in names:
         metavar, text, _ = OPTIONS[name]
-        kind: Plain = {"metavar": metavar} if metavar else {"action": "store_const", "const": True}
+        kind: JsonDict = {"metavar": metavar} if metavar else {"action": "store_const", "const": True}
         parser.add_argument(flag_of(name), dest=_PREFIX + name, help=text.replace("%", "%%"), **kind)
 
 
@@ -38,14 +38,14 @@ def add_source_arguments(parser: argparse.ArgumentParser, daemon_options: Iterab
         group.add_argument(flag_of(name), dest=_PREFIX + name, metavar="VALUE", type=kind, help=text)
 
 
-def options_from(args: argparse.Namespace) -> Plain:
+def options_from(args: argparse.Namespace) -> JsonDict:
     """The flags that were given, as keywords of `queuesvc.serve`."""
     given = {name: value for name, value in vars(args).items() if name.startswith(_PREFIX) and value is not None}
     return {name.removeprefix(_PREFIX): value for name, value in given.items()}
 
 
 def config_from(args: argparse.Namespace) -> "Config":
-    from queuesvc._config import load_config
+    from queuesvc._config.config import load_config
 
     return load_config(args.source, options_from(args))
 

@@ -4,21 +4,21 @@ import argparse
 import json
 from pathlib import Path
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError, OutOfRange
+from queuesvc._base.text import printable
+from queuesvc._base.types import JsonDict
 from queuesvc._cli import preview_inputs as inputs
 from queuesvc._cli.options import add_source_arguments
 from queuesvc._client.stream import Stream
-from queuesvc._core.lattice import Lattice
-from queuesvc._core.samplers import check_sampler, group_of
-from queuesvc._core.schedule import TAILS, Schedule
-from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc._order.samplers import check_sampler, group_of
+from queuesvc._order.schedule import TAILS, Schedule
+from queuesvc._order.sharding import Sharding
 from queuesvc._preview.grid import draw_grid, png_bytes, title_of
 from queuesvc._preview.steps import position_of_step
 from queuesvc._preview.tiles import fetch_tiles
-from queuesvc._text import printable
-from queuesvc._types import Plain
 
-_USUAL_ROWS, _MOST_ROWS = 32, 2048
+_USUAL_ROWS, _MAX_ROWS = 32, 2048
 _IN_A_STATE = ("seed", "shuffle", "sampler")
 _AS_GIVEN = ("control", "rank", "world_size", "tail", "epochs", "on_error", "evaluation")
 
@@ -90,7 +90,7 @@ def _check_output(path: Path) -> None:
         raise ConfigError(f"cannot write {str(path)!r}: there is no folder {str(path.parent)!r}")
 
 
-def _stream_options(args: argparse.Namespace, state: Plain) -> Plain:
+def _stream_options(args: argparse.Namespace, state: JsonDict) -> JsonDict:
     """A flag beats the state, which then refuses the stream by naming the difference."""
     if args.step and args.batch_size is None:
         raise ConfigError("--step needs the trainer's --batch-size, and its --world-size and --tail if it set them")
@@ -108,17 +108,17 @@ def _stream_options(args: argparse.Namespace, state: Plain) -> Plain:
     options |= {name: value for name, value in given.items() if value is not None}
     group = group_of(check_sampler(options.get("sampler")))
     rows = max(_USUAL_ROWS // group, 1) * group if args.batch_size is None else args.batch_size
-    options["batch_size"] = _checks.integer("--batch-size", rows, 1, _MOST_ROWS)
+    options["batch_size"] = validation.integer("--batch-size", rows, 1, _MAX_ROWS)
     return options | {name: getattr(args, name) for name in _AS_GIVEN}
 
 
-def _move(stream: Stream, args: argparse.Namespace, options: Plain, state: Plain) -> None:
+def _move(stream: Stream, args: argparse.Namespace, options: JsonDict, state: JsonDict) -> None:
     if state:
         stream.load_state_dict(state)
-    origin = stream.position if args.position is None else _checks.integer("--position", args.position)
-    lattice = Lattice(args.world_size, group_of(check_sampler(options.get("sampler"))))
-    schedule = Schedule(stream.epoch_size, args.epochs, args.tail, args.rank, lattice)
+    origin = stream.position if args.position is None else validation.integer("--position", args.position)
+    sharding = Sharding(args.world_size, group_of(check_sampler(options.get("sampler"))))
+    schedule = Schedule(stream.epoch_size, args.epochs, args.tail, args.rank, sharding)
     position = position_of_step(schedule, stream.batch_size, origin, args.step)
-    if position % lattice.group:
-        raise ConfigError(f"--position {position} is not a multiple of people x images ({lattice.group})")
+    if position % sharding.group:
+        raise ConfigError(f"--position {position} is not a multiple of people x images ({sharding.group})")
     stream.load_state_dict(stream.state_dict() | {"position": position})

@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from queuesvc import _checks, _system
+from queuesvc._base import system, validation
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._cli.options import options_from
 from queuesvc._client.client import Client, connect
-from queuesvc._errors import ConfigError
-from queuesvc._options import OPTIONS, flag_of
+from queuesvc._config.options import OPTIONS, flag_of
 from queuesvc._serve import serve
-from queuesvc._types import Array, Plain
 
 _ADDRESS = re.compile(r"(tcp|ipc)://.*|(\[[\w:.%]+\]|[\w.-]+):\d+")
 _WORKERS = 2
-_PRIVATE: Plain = {"bind": None, "http": None, "keys": None, "cache": 0, "log_level": "error"}
+_PRIVATE: JsonDict = {"bind": None, "http": None, "keys": None, "cache": 0, "log_level": "error"}
 """The file and the variables may be those of a daemon that is running, whose ports and keys are its own."""
 
 
-def read_state(path: Path) -> Plain:
+def read_state(path: Path) -> JsonDict:
     hint = "write it with json.dump(stream.state_dict(), file)"
     try:
         state = json.loads(_bytes_of(path))
@@ -47,7 +47,7 @@ def read_indices(path: Path) -> Array:
             values = [int(word) for word in text.replace(",", " ").split()]
     except (ValueError, EOFError) as error:
         raise ConfigError(f"{str(path)!r} must be a .npy file or a list of integers: {error}") from None
-    return _checks.record_indices(repr(str(path)), values)
+    return validation.record_indices(repr(str(path)), values)
 
 
 def read_size(text: str) -> Any:
@@ -64,7 +64,7 @@ def name_or_json(flag: str, text: str | None) -> Any:
 
 
 @contextlib.contextmanager
-def client_for(args: argparse.Namespace, stream_options: Plain) -> Iterator[Client]:
+def client_for(args: argparse.Namespace, stream_options: JsonDict) -> Iterator[Client]:
     """A private daemon takes a recipe's name and the size out of `stream_options`, as `serve` would take its flags."""
     options = options_from(args)
     if args.source is None and "python" not in options:
@@ -77,7 +77,7 @@ def client_for(args: argparse.Namespace, stream_options: Plain) -> Iterator[Clie
         else:
             if not isinstance(stream_options.get("recipe"), list):
                 options |= {name: stream_options.pop(name, None) for name in ("recipe", "size")}
-            own = _PRIVATE | {"workers": min(_WORKERS, _system.usable_cpus())}
+            own = _PRIVATE | {"workers": min(_WORKERS, system.usable_cpus())}
             address, keys = stack.enter_context(serve(args.source, **own | options)).address, None
         yield stack.enter_context(connect(address, timeout_s=args.timeout_s, keys=keys))
 

@@ -2,10 +2,10 @@
 
 import argparse
 
+from queuesvc._base.logs import start_logging
 from queuesvc._cli.options import add_source_arguments, config_from
+from queuesvc._config.options import OPTIONS
 from queuesvc._daemon.run import run_daemon
-from queuesvc._logs import start_logging
-from queuesvc._options import OPTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

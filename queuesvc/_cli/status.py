@@ -11,19 +11,19 @@ import threading
 import time
 from collections.abc import Iterator
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError, Error, Unavailable
+from queuesvc._base.types import JsonDict
 from queuesvc._cli.options import add_client_arguments
 from queuesvc._cli.status_screen import fitted, render
 from queuesvc._client.client import connect
-from queuesvc._errors import ConfigError, Error, Unavailable
-from queuesvc._types import Plain
 from queuesvc._wire.transport import DEFAULT_ADDRESS
 
 _RETRY_S = 0.5
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 _OWN_SCREEN, _USERS_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 
-News = tuple[str, Plain | Error]
+News = tuple[str, JsonDict | Error]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _checks.seconds("--timeout-s", args.timeout_s)
-    args.interval_s = min(_checks.seconds("--interval-s", args.interval_s), threading.TIMEOUT_MAX / 2)
+    validation.seconds("--timeout-s", args.timeout_s)
+    args.interval_s = min(validation.seconds("--interval-s", args.interval_s), threading.TIMEOUT_MAX / 2)
     addresses = list(dict.fromkeys(args.address)) or [DEFAULT_ADDRESS]
     # Each daemon is asked on a thread of its own, so that a silent one does not hold up the others.
     news: queue.SimpleQueue[News] = queue.SimpleQueue()
@@ -56,7 +56,7 @@ def _ask(address: str, args: argparse.Namespace, news: "queue.SimpleQueue[News]"
     while True:
         try:
             with connect(address, timeout_s=args.timeout_s, keys=args.keys) as client:
-                answer: Plain | Error = client.status()
+                answer: JsonDict | Error = client.status()
                 while args.watch:
                     news.put((address, answer))
                     time.sleep(args.interval_s)
@@ -72,7 +72,7 @@ def _ask(address: str, args: argparse.Namespace, news: "queue.SimpleQueue[News]"
 def _watch(addresses: list[str], args: argparse.Namespace, news: "queue.SimpleQueue[News]") -> None:
     """Ends only by an exception, such as the user's interrupt."""
     redraw = sys.stdout.isatty() and not args.json and os.environ.get("TERM") != "dumb"
-    latest: dict[str, Plain | Error] = dict.fromkeys(addresses, Unavailable("connecting"))
+    latest: dict[str, JsonDict | Error] = dict.fromkeys(addresses, Unavailable("connecting"))
     with _own_screen() if redraw else contextlib.nullcontext():
         while True:
             if redraw:
@@ -95,7 +95,7 @@ def _own_screen() -> Iterator[None]:
         print(_USERS_SCREEN, end="", flush=True)
 
 
-def _print(answers: dict[str, Plain | Error], as_json: bool, heading: str = "") -> None:
+def _print(answers: dict[str, JsonDict | Error], as_json: bool, heading: str = "") -> None:
     if as_json:
         plain = [{"address": at, "error": str(it)} if isinstance(it, Error) else it for at, it in answers.items()]
         text = "\n".join(map(json.dumps, plain))

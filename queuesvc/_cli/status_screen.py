@@ -4,16 +4,16 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from queuesvc._errors import Error
-from queuesvc._text import format_bytes, printable
-from queuesvc._types import Plain
+from queuesvc._base.errors import Error
+from queuesvc._base.text import format_bytes, printable
+from queuesvc._base.types import JsonDict
 
-_MOST_ROWS = 16
+_MAX_ROWS = 16
 _BAR = 10
 _WIDTH = 79
 
 
-def render(address: str, status: Plain | Error) -> list[str]:
+def render(address: str, status: JsonDict | Error) -> list[str]:
     if isinstance(status, Error):
         return [printable(f"{address}: {status}")]
     verdict = f"Bottleneck: {status['verdict']['bottleneck']}. {_sentence(status['verdict']['text'])}"
@@ -39,7 +39,7 @@ def fitted(screens: Sequence[list[str]], columns: int, rows: int) -> list[str]:
     return [_clipped(line, columns - 1) for line in lines[:-1][:rows]]
 
 
-def _summary(status: Plain) -> list[str]:
+def _summary(status: JsonDict) -> list[str]:
     rates, load, queues, memory, cache = (status[key] for key in ("rates", "load", "queues", "memory", "cache"))
     caches = f"{format_bytes(cache['cache_bytes'])} of {format_bytes(cache['limit'])}" if cache["limit"] else "off"
     for key, what in (("hit_share", "hits"), ("entry_hit_share", "hits of JPEG entry points")):
@@ -57,7 +57,7 @@ def _summary(status: Plain) -> list[str]:
     ]
 
 
-def _streams(streams: list[Plain]) -> list[str]:
+def _streams(streams: list[JsonDict]) -> list[str]:
     rows = [
         (
             str(stream["id"]),
@@ -68,12 +68,12 @@ def _streams(streams: list[Plain]) -> list[str]:
             "starting" if stream["waiting"] is None else _bar(stream["waiting"]),
         )
         # Where not all fit, those that wait most are the ones to see.
-        for stream in (streams if len(streams) <= _MOST_ROWS else sorted(streams, key=lambda s: -(s["waiting"] or 0)))
+        for stream in (streams if len(streams) <= _MAX_ROWS else sorted(streams, key=lambda s: -(s["waiting"] or 0)))
     ]
     return _table(("stream", "dataset", "position", "asked", "samples/s", "waiting"), "<<>>><", rows)
 
 
-def _workers(workers: list[Plain]) -> list[str]:
+def _workers(workers: list[JsonDict]) -> list[str]:
     rows = [
         (
             str(worker["number"]),
@@ -88,7 +88,7 @@ def _workers(workers: list[Plain]) -> list[str]:
     return _table(("worker", "pid", "samples/s", "storage wait", "core wait", "load"), "<>>>><", rows)
 
 
-def _datasets(datasets: Plain) -> list[str]:
+def _datasets(datasets: JsonDict) -> list[str]:
     rows = [(name, f"{each['size']:,}", f"{each['classes']:,}", each["recipe"]) for name, each in datasets.items()]
     return _table(("dataset", "records", "classes", "recipe"), "<>><", rows)
 
@@ -96,10 +96,10 @@ def _datasets(datasets: Plain) -> list[str]:
 def _table(headings: Sequence[str], sides: str, rows: Sequence[Sequence[str]]) -> list[str]:
     if not rows:
         return []
-    table = [[printable(cell) for cell in row] for row in (headings, *rows[:_MOST_ROWS])]
+    table = [[printable(cell) for cell in row] for row in (headings, *rows[:_MAX_ROWS])]
     widths = [max(map(_cells, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(_padded, row, sides, widths)).rstrip() for row in table]
-    return lines + [f"and {len(rows) - _MOST_ROWS} more; --json lists all"] * (len(rows) > _MOST_ROWS)
+    return lines + [f"and {len(rows) - _MAX_ROWS} more; --json lists all"] * (len(rows) > _MAX_ROWS)
 
 
 def _padded(text: str, side: str, width: int) -> str:

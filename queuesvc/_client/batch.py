@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
 
 class Batch(tuple[Array, Array]):

@@ -13,20 +13,20 @@ from typing import Any, Self
 import numpy as np
 import zmq
 
-from queuesvc import _checks
-from queuesvc._client.assembly import Assembler
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.text import unknown
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._client.batch import Batch
+from queuesvc._client.batch_reader import BatchReader
+from queuesvc._client.collation import Collator
+from queuesvc._client.connection import Credentials
 from queuesvc._client.input_queue import InputQueue
-from queuesvc._client.link import Credentials
 from queuesvc._client.network import Network
 from queuesvc._client.stream import Stream
-from queuesvc._client.tap import Tap
-from queuesvc._core.lattice import MAX_POSITION, Lattice
-from queuesvc._core.samplers import check_sampler, group_of
-from queuesvc._core.schedule import TAILS, Schedule
-from queuesvc._errors import ConfigError
-from queuesvc._text import unknown
-from queuesvc._types import Array, Plain
+from queuesvc._order.samplers import check_sampler, group_of
+from queuesvc._order.schedule import TAILS, Schedule
+from queuesvc._order.sharding import MAX_POSITION, Sharding
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import DEFAULT_ADDRESS, Address, read_key, read_token
 
@@ -43,7 +43,7 @@ class Description:
     classes: list[str]
     fingerprint: str
     """Equal for copies of the same data, wherever they lie."""
-    recipe: list[Plain]
+    recipe: list[JsonDict]
     """The dataset's own steps, with every default filled in."""
 
 
@@ -75,7 +75,7 @@ def connect(
         secret = read_key(folder, "client", secret=True)
         curve = read_key(folder, "server"), zmq.curve_public(secret), secret
     credentials = Credentials(read_token(token), curve)
-    return Client(Network(addresses, credentials, _checks.seconds("timeout_s", timeout_s)))
+    return Client(Network(addresses, credentials, validation.seconds("timeout_s", timeout_s)))
 
 
 class Client:
@@ -98,8 +98,8 @@ class Client:
         """The names of the records at `indices`, or of all."""
         if indices is None:
             indices = np.arange(self.describe(dataset).size)
-        wanted = _checks.record_indices("indices", np.atleast_1d(_checks.array("indices", indices)))
-        size = max(1, min(wire.MOST_KEYS, self._network.limits.max_request_bytes // 16))
+        wanted = validation.record_indices("indices", np.atleast_1d(validation.array("indices", indices)))
+        size = max(1, min(wire.MAX_KEYS, self._network.limits.max_request_bytes // 16))
         return [
             key for start in range(0, len(wanted), size) for key in self._keys(dataset, wanted[start : start + size])
         ]
@@ -109,11 +109,11 @@ class Client:
         labels = self._network.call(lambda number: wire.Labels(number, _name(dataset))).values
         if labels is not None:
             return labels.copy()
-        options: Plain = {"shuffle": False, "epochs": 1, "on_error": "mask", "dynamic_pad": True}
+        options: JsonDict = {"shuffle": False, "epochs": 1, "on_error": "mask", "dynamic_pad": True}
         with self.stream(dataset, batch_size=8, recipe="raw", **options) as stream:
             return np.concatenate([batch.labels for batch in stream])
 
-    def status(self) -> Plain:
+    def status(self) -> JsonDict:
         """What `queuesvc status --json` prints. With replicas, it is one replica's."""
         return self._network.call(wire.Status).status
 
@@ -145,14 +145,14 @@ class Client:
     ) -> Stream:
         """An iterator of batches of `batch_size` for this rank. `docs/api.md` explains each option."""
         _refuse(misspelt, Client.stream)
-        batch_size = _checks.integer("batch_size", batch_size, 1)
-        epochs = None if epochs is None else _checks.integer("epochs", epochs, 1)
+        batch_size = validation.integer("batch_size", batch_size, 1)
+        epochs = None if epochs is None else validation.integer("epochs", epochs, 1)
         rank, world_size = rank_of(rank, world_size)
-        if _checks.choice("tail", tail, TAILS) == "short" and world_size > 1:
+        if validation.choice("tail", tail, TAILS) == "short" and world_size > 1:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
-        assembler = Assembler.checked(dtype, layout, dynamic_pad)
+        assembler = Collator.checked(dtype, layout, dynamic_pad)
         sampler = check_sampler(sampler)
-        lattice = Lattice(world_size, group_of(sampler))
+        sharding = Sharding(world_size, group_of(sampler))
         request = self._open_request(
             dataset,
             recipe,
@@ -160,17 +160,17 @@ class Client:
             control,
             seed,
             on_error,
-            _checks.integer("start", start, 0, MAX_POSITION) + rank * lattice.group,
-            evaluation=_checks.boolean("evaluation", evaluation),
-            shuffle=_checks.boolean("shuffle", shuffle),
+            validation.integer("start", start, 0, MAX_POSITION) + rank * sharding.group,
+            evaluation=validation.boolean("evaluation", evaluation),
+            shuffle=validation.boolean("shuffle", shuffle),
             sampler=sampler,
             indices=None if indices is None else self._subset(indices),
             stride=world_size,
         )
-        tap = Tap(self._network, request, lattice, assembler, prefetch, max_errors)
+        tap = BatchReader(self._network, request, sharding, assembler, prefetch, max_errors)
         try:
             return Stream(
-                self, tap, Schedule(tap.opened.epoch_size, epochs, tail, rank, lattice), batch_size, int(start)
+                self, tap, Schedule(tap.opened.epoch_size, epochs, tail, rank, sharding), batch_size, int(start)
             )
         except BaseException:
             tap.close()
@@ -186,7 +186,7 @@ class Client:
             raise ConfigError(f"evaluate gives each record once, in order, so it does not take {name}")
         if options.get("on_error") == "substitute":
             raise ConfigError("on_error='substitute' would count some records twice; evaluate takes 'raise' or 'mask'")
-        _checks.choice("tail", options.setdefault("tail", "even"), ("even", "pad", "short"))
+        validation.choice("tail", options.setdefault("tail", "even"), ("even", "pad", "short"))
         return Evaluation(self, dataset, options | {"batch_size": batch_size})
 
     def input_queue(
@@ -209,10 +209,12 @@ class Client:
     ) -> InputQueue:
         """A queue into which the trainer puts the rows that it wants. A row's position is `start` plus its number."""
         _refuse(misspelt, Client.input_queue)
-        capacity = _checks.integer("capacity", capacity, 1)
-        assembler = Assembler.checked(dtype, layout, dynamic_pad)
+        capacity = validation.integer("capacity", capacity, 1)
+        assembler = Collator.checked(dtype, layout, dynamic_pad)
         request = self._open_request(dataset, recipe, size, control, seed, on_error, start)
-        return InputQueue(self, Tap(self._network, request, Lattice(), assembler, prefetch, max_errors), capacity)
+        return InputQueue(
+            self, BatchReader(self._network, request, Sharding(), assembler, prefetch, max_errors), capacity
+        )
 
     def close(self) -> None:
         """End every stream and queue. Their waiting calls raise `Cancelled`."""
@@ -228,7 +230,7 @@ class Client:
         return self._network.call(lambda number: wire.Keys(number, indices, _name(dataset))).keys
 
     def _subset(self, indices: Any) -> Array:
-        subset = _checks.record_indices("indices", indices)
+        subset = validation.record_indices("indices", indices)
         if subset.size and subset.max() < 2**31:
             subset = subset.astype(np.int32)
         if subset.nbytes > (most := self._network.limits.max_request_bytes):
@@ -245,12 +247,12 @@ class Client:
         return wire.Open(
             next(self._network.numbers),
             _name(dataset),
-            _plain("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MOST_HEADER_BYTES)),
-            None if size is None else _checks.size("size", size),
-            control=_checks.integer("control", control),
-            seed=_checks.integer("seed", seed, -(2**63), 2**64 - 1),
-            on_error=_checks.choice("on_error", on_error, wire.ON_ERROR),
-            start=_checks.integer("start", start, 0, MAX_POSITION),
+            _plain("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MAX_HEADER_BYTES)),
+            None if size is None else validation.size("size", size),
+            control=validation.integer("control", control),
+            seed=validation.integer("seed", seed, -(2**63), 2**64 - 1),
+            on_error=validation.choice("on_error", on_error, wire.ON_ERROR),
+            start=validation.integer("start", start, 0, MAX_POSITION),
             **order,
         )
 
@@ -258,7 +260,7 @@ class Client:
 class Evaluation:
     """One pass over a dataset for each iteration, from `Client.evaluate`. Its length is the number of batches."""
 
-    def __init__(self, client: Client, dataset: str | None, options: Plain) -> None:
+    def __init__(self, client: Client, dataset: str | None, options: JsonDict) -> None:
         self._open = functools.partial(client.stream, dataset, shuffle=False, epochs=1, evaluation=True, **options)
         with self._open() as stream:
             self._length = stream.steps_per_epoch
@@ -309,7 +311,7 @@ def rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:
         except ValueError as error:
             raise ConfigError(f"rank='auto' needs integers in RANK and WORLD_SIZE: {error}") from None
         world_size = found if world_size is None else world_size
-    world_size = 1 if world_size is None else _checks.integer("world_size", world_size, 1)
-    if _checks.integer("rank", rank) >= world_size:
+    world_size = 1 if world_size is None else validation.integer("world_size", world_size, 1)
+    if validation.integer("rank", rank) >= world_size:
         raise ConfigError(f"rank {rank} must be below world_size, which is {world_size}")
     return int(rank), world_size

@@ -9,19 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.errors import Cancelled, ConfigError, OutOfRange
+from queuesvc._base.types import Array
 from queuesvc._client.batch import Batch
-from queuesvc._client.pieces import Run
-from queuesvc._client.tap import Tap
-from queuesvc._core.lattice import Lattice
-from queuesvc._core.samples import Samples
-from queuesvc._errors import Cancelled, ConfigError, OutOfRange
-from queuesvc._types import Array
-from queuesvc._wire.messages import MOST_HEADER_BYTES, MOST_KEYS, Find
+from queuesvc._client.batch_reader import BatchReader
+from queuesvc._client.reorder_buffer import Run
+from queuesvc._order.sharding import Sharding
+from queuesvc._sample.samples import Samples
+from queuesvc._wire.messages import MAX_HEADER_BYTES, MAX_KEYS, Find
 
 _LOOK_AGAIN_S = 0.25
 _FIRST_BATCH_ROWS = 64
-_IN_A_ROW = Lattice()
+_IN_A_ROW = Sharding()
 
 
 class InputQueue:
@@ -31,7 +31,7 @@ class InputQueue:
     the order of their arrival, and the rows of one `enqueue_many` stay adjacent.
     """
 
-    def __init__(self, client: object, tap: Tap, capacity: int) -> None:
+    def __init__(self, client: object, tap: BatchReader, capacity: int) -> None:
         self._client = client  # A client that is dropped closes itself.
         self._tap, self._capacity = tap, capacity
         self._position = self._end = tap.feed.request.start
@@ -62,13 +62,13 @@ class InputQueue:
         have the same shape, or one value for each of the n, or are scalars. Labels default to the dataset's.
         """
         self._check_accepts(self._closed)
-        given = np.atleast_1d(_checks.array("keys", keys, None if isinstance(keys, np.ndarray) else object))
+        given = np.atleast_1d(validation.array("keys", keys, None if isinstance(keys, np.ndarray) else object))
         if given.ndim > 2:
             raise ConfigError(f"keys must have the shape (n,), (n, 1) or (n, 3), not {given.shape}")
         labels = None if labels is None else _spread("labels", labels, given.shape, "iubf")
         if labels is not None:
             labels = _as_labels(labels)
-        controls = _checks.controls(_spread("controls", 0 if controls is None else controls, given.shape, "iu"))
+        controls = validation.controls(_spread("controls", 0 if controls is None else controls, given.shape, "iu"))
         indices = self._indices_of(given.reshape(-1))
         with self._changed:
             self._check_accepts(self._closed)
@@ -119,7 +119,7 @@ class InputQueue:
             self._tap.close()
 
     def _dequeue(self, n: int, or_fewer: bool) -> Batch:
-        n = _checks.integer("n", n)
+        n = validation.integer("n", n)
         if not n:
             return self._tap.assembler.batch([], np.empty(0, np.int64), self._position)
         if not or_fewer:
@@ -196,7 +196,7 @@ class InputQueue:
 
     def _indices_of(self, keys: Array) -> Array:
         if keys.dtype.kind in "iu" or not len(keys) or not isinstance(keys[0], str | bytes | os.PathLike):
-            return _checks.record_indices(
+            return validation.record_indices(
                 "keys", keys.tolist() if keys.dtype == object else keys, self._tap.opened.size
             )
         try:
@@ -219,13 +219,13 @@ class InputQueue:
 def _pages(keys: list[str], most_bytes: int) -> Iterator[list[str]]:
     """As many keys at a time as fit in a request, even at four bytes a character."""
     longest = max(map(len, keys))
-    size = max(1, min(MOST_KEYS, min(most_bytes, MOST_HEADER_BYTES) * 3 // 4 // (4 * longest + 5)))
+    size = max(1, min(MAX_KEYS, min(most_bytes, MAX_HEADER_BYTES) * 3 // 4 // (4 * longest + 5)))
     return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
 def _spread(name: str, values: Any, shape: tuple[int, ...], kinds: str) -> Array:
     """One value for each key, flat."""
-    array = _checks.array(name, values)
+    array = validation.array(name, values)
     if array.size and array.dtype.kind not in kinds:
         raise ConfigError(f"{name} must be {'numbers' if 'f' in kinds else 'integers'}, not {array.dtype}")
     rows = (shape[0], *shape[1:2], 1)[:2]

@@ -14,12 +14,12 @@ from typing import Any, cast
 
 import zmq
 
-from queuesvc._client.feed import Feed
-from queuesvc._client.link import Credentials, Link
+from queuesvc._base.errors import Cancelled, ConfigError, Error, Unavailable
+from queuesvc._base.limits import Limits
+from queuesvc._base.text import printable
+from queuesvc._client.connection import Connection, Credentials
+from queuesvc._client.prefetcher import Prefetcher
 from queuesvc._client.resolver import Resolver
-from queuesvc._errors import Cancelled, ConfigError, Error, Unavailable
-from queuesvc._limits import Limits
-from queuesvc._text import printable
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import Address
 
@@ -33,9 +33,9 @@ _START_AFRESH_S = 30.0
 @dataclass
 class _Call:
     request: Any
-    feed: Feed | None
+    feed: Prefetcher | None
     """If given, only daemons that serve this stream may answer."""
-    asked: dict[Link, float] = field(default_factory=dict)
+    asked: dict[Connection, float] = field(default_factory=dict)
     reply: Any = None
 
 
@@ -44,15 +44,15 @@ class Network:
         # A wait on a plain lock can be interrupted while it takes the lock back, and then frees another thread's hold.
         self.lock = threading.RLock()
         self.numbers = itertools.count(1)
-        self.links: dict[Address, Link] = {}
+        self.links: dict[Address, Connection] = {}
         self.limits = Limits()
         self._where = ", ".join(map(str, addresses))
         self._credentials, self._timeout_s = credentials, timeout_s
         self._pid = os.getpid()
         self._changed = threading.Condition(self.lock)
         self._calls: dict[int, _Call] = {}
-        self._feeds: dict[int, Feed] = {}
-        self._due: deque[Feed] = deque()
+        self._feeds: dict[int, Prefetcher] = {}
+        self._due: deque[Prefetcher] = deque()
         self._stopping: Error | None = None
         self._poller = zmq.Poller()
         self._bell, self._button = socket.socketpair()
@@ -68,7 +68,7 @@ class Network:
             self.wait(self._changed, lambda: any(link.welcome for link in self.links.values()))
             self._changed.wait_for(lambda: all(link.has_been_tried for link in self.links.values()), 0.5)
 
-    def call(self, make_request: Callable[[int], Any], feed: Feed | None = None) -> Any:
+    def call(self, make_request: Callable[[int], Any], feed: Prefetcher | None = None) -> Any:
         """Send the request that `make_request` makes of an id, as often as it takes, and return the reply."""
         self.check_process()
         number = next(self.numbers)
@@ -84,7 +84,7 @@ class Network:
             raise call.reply.error()
         return call.reply
 
-    def open(self, feed: Feed) -> wire.Opened:
+    def open(self, feed: Prefetcher) -> wire.Opened:
         """Daemons that answer now must all agree, for nothing says which of them is right."""
         self.check_process()
         with self.lock:
@@ -101,7 +101,7 @@ class Network:
         self,
         condition: threading.Condition,
         done: Callable[[], bool],
-        feed: Feed | None = None,
+        feed: Prefetcher | None = None,
         timed: bool = False,
     ) -> None:
         """With the lock held, wait until `done`, a refusal, or `timeout_s` of silence. `timed` adds to `waited_s`."""
@@ -124,7 +124,7 @@ class Network:
         if os.getpid() != self._pid:
             raise Error("a client cannot be used across a fork; call queuesvc.connect again in the child process")
 
-    def wake(self, feed: Feed | None = None) -> None:
+    def wake(self, feed: Prefetcher | None = None) -> None:
         """Takes no lock, so a finaliser may call it."""
         if os.getpid() == self._pid:
             if feed is not None:
@@ -132,7 +132,7 @@ class Network:
             with contextlib.suppress(OSError):
                 self._button.send(b"!")
 
-    def close_feed(self, feed: Feed) -> None:
+    def close_feed(self, feed: Prefetcher) -> None:
         feed.closed = True
         self.wake(feed)
 
@@ -142,13 +142,13 @@ class Network:
         if wait and os.getpid() == self._pid and threading.current_thread() is not self._thread:
             self._thread.join(2)
 
-    def check_open(self, feed: Feed | None) -> None:
+    def check_open(self, feed: Prefetcher | None) -> None:
         if self._stopping:
             raise type(self._stopping)(*self._stopping.args)
         if feed is not None and feed.closed:
             raise Cancelled("the stream is closed")
 
-    def _refusal(self, feed: Feed | None, patient: bool) -> Error | None:
+    def _refusal(self, feed: Prefetcher | None, patient: bool) -> Error | None:
         """The reason to stop waiting: every daemon that has been found refuses, or patience is at an end."""
         links = [link for link in self.links.values() if link.has_answered or not link.has_been_tried]
         reasons = [_refusal_of(link, feed) for link in links]
@@ -184,7 +184,7 @@ class Network:
         finally:
             self._shut_down()
 
-    def _listen(self, link: Link, has_events: bool, now: float) -> None:
+    def _listen(self, link: Connection, has_events: bool, now: float) -> None:
         before = link.welcome, link.refusal, link.has_been_tried
         for reply in link.replies(now):
             number = reply.stream if isinstance(reply, wire.Rows) else getattr(reply, "id", None)
@@ -201,7 +201,7 @@ class Network:
         if (link.welcome, link.refusal, link.has_been_tried) != before:
             self._link_changed(link)
 
-    def _link_changed(self, link: Link) -> None:
+    def _link_changed(self, link: Connection) -> None:
         if link.welcome:
             self.limits = Limits(
                 **{name: link.welcome.limits.get(name, usual) for name, usual in vars(Limits()).items()}
@@ -219,7 +219,7 @@ class Network:
         addresses = self._resolver.addresses
         for address in addresses:
             if address not in self.links:
-                self.links[address] = Link(address, self._credentials, self._poller)
+                self.links[address] = Connection(address, self._credentials, self._poller)
         for address, link in list(self.links.items()):
             # A daemon speaks every second to a client whose streams it has. This one may have dropped them.
             if now - link.heard_at > _START_AFRESH_S and any(feed.is_open_at(link) for feed in self._feeds.values()):
@@ -261,5 +261,5 @@ class Network:
         self._button.close()
 
 
-def _refusal_of(link: Link, feed: Feed | None) -> Error | None:
+def _refusal_of(link: Connection, feed: Prefetcher | None) -> Error | None:
     return link.refusal or (feed.suppliers[link].refusal if feed and link in feed.suppliers else None)

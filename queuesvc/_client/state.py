@@ -4,16 +4,16 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from queuesvc import _checks
-from queuesvc._core.lattice import MAX_POSITION
-from queuesvc._errors import ConfigError
-from queuesvc._types import Plain
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import JsonDict
+from queuesvc._order.sharding import MAX_POSITION
 from queuesvc._wire.messages import Open, Opened
 
 VERSION = 1
 
 
-def identity(request: Open, opened: Opened) -> Plain:
+def identity(request: Open, opened: Opened) -> JsonDict:
     """A state without its position."""
     subset = None
     if request.indices is not None:
@@ -31,7 +31,7 @@ def identity(request: Open, opened: Opened) -> Plain:
     }
 
 
-def position_in(state: Any, own: Plain) -> int:
+def position_in(state: Any, own: JsonDict) -> int:
     """The state's position, if the stream whose `identity` is `own` can go on from it."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError("cannot resume: this is not what a stream's state_dict() gives")
@@ -56,4 +56,4 @@ def position_in(state: Any, own: Plain) -> int:
     ):
         if state[key] != own[key]:
             raise ConfigError(f"cannot resume: the state's {name} is {state[key]!r}, and this stream's is {own[key]!r}")
-    return _checks.integer("the state's position", state["position"], 0, MAX_POSITION)
+    return validation.integer("the state's position", state["position"], 0, MAX_POSITION)

@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError, OutOfRange
+from queuesvc._base.types import JsonDict
 from queuesvc._client import state
-from queuesvc._client.assembly import Assembler
 from queuesvc._client.batch import Batch
-from queuesvc._client.pieces import Run
-from queuesvc._client.tap import Tap
-from queuesvc._core.lattice import MAX_POSITION, Lattice
-from queuesvc._core.samples import MASKED_LABEL, Samples
-from queuesvc._core.schedule import Schedule, Step
-from queuesvc._errors import ConfigError, OutOfRange
-from queuesvc._types import Plain
+from queuesvc._client.batch_reader import BatchReader
+from queuesvc._client.collation import Collator
+from queuesvc._client.reorder_buffer import Run
+from queuesvc._order.schedule import Schedule, Step
+from queuesvc._order.sharding import MAX_POSITION, Sharding
+from queuesvc._sample.samples import MASKED_LABEL, Samples
 
 
 class Stream:
@@ -26,7 +26,7 @@ class Stream:
     The sample at a position never depends on workers, ranks, replicas, batch size, timing, caches or crashes.
     """
 
-    def __init__(self, client: object, tap: Tap, schedule: Schedule, batch_size: int, start: int) -> None:
+    def __init__(self, client: object, tap: BatchReader, schedule: Schedule, batch_size: int, start: int) -> None:
         self._client = client  # A client that is dropped closes itself.
         self._tap, self._schedule, self._batch_size = tap, schedule, batch_size
         self._identity = state.identity(tap.feed.request, tap.opened)
@@ -68,7 +68,7 @@ class Stream:
 
         A `SampleError` stands in place of its batch, and the stream can go on. Other errors leave the position alone.
         """
-        rows = self._batch_size if n is None else _checks.integer("n", n)
+        rows = self._batch_size if n is None else validation.integer("n", n)
         if not rows:
             return self._tap.assembler.batch([], np.empty(0, np.int64), self._position)
         if rows != self._batch_size:
@@ -105,9 +105,9 @@ class Stream:
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch. What was prefetched is kept if that is where the stream was going."""
-        self._move_to(_checks.integer("epoch", epoch) * self.epoch_size, "the epoch's position")
+        self._move_to(validation.integer("epoch", epoch) * self.epoch_size, "the epoch's position")
 
-    def state_dict(self, after: Batch | None = None) -> Plain:
+    def state_dict(self, after: Batch | None = None) -> JsonDict:
         """A small, JSON-safe checkpoint that serves for every rank.
 
         A trainer that prefetches further names the last batch that it has really used as `after`.
@@ -137,9 +137,9 @@ class Stream:
         self._tap.check_size(self._schedule.most_rows(rows))
 
     def _move_to(self, position: int, name: str) -> None:
-        if position % (group := self._schedule.lattice.group):
+        if position % (group := self._schedule.sharding.group):
             raise ConfigError(f"{name} {position} is not a multiple of people x images ({group})")
-        self._position = _checks.integer(name, position, 0, MAX_POSITION)
+        self._position = validation.integer(name, position, 0, MAX_POSITION)
 
     def _next_before(self, edge: int) -> Batch | None:
         batch = None
@@ -159,16 +159,16 @@ class Stream:
         return self._run[0] == step.first and self._run[1] >= step.fetched
 
     def _consume(self, step: Step) -> None:
-        self._run = self._schedule.lattice.advance(step.first, step.fetched), self._run[1] - step.fetched
+        self._run = self._schedule.sharding.advance(step.first, step.fetched), self._run[1] - step.fetched
         self._position = step.following
 
     def _maker(self, step: Step) -> "functools.partial[Batch]":
         masked = self._tap.feed.request.evaluation
-        return functools.partial(_batch_of, self._tap.assembler, self._schedule.lattice, step, masked)
+        return functools.partial(_batch_of, self._tap.assembler, self._schedule.sharding, step, masked)
 
 
-def _batch_of(assembler: Assembler, lattice: Lattice, step: Step, masked: bool, parts: Sequence[Samples]) -> Batch:
-    positions = lattice.positions(step.first, step.real)
+def _batch_of(assembler: Collator, sharding: Sharding, step: Step, masked: bool, parts: Sequence[Samples]) -> Batch:
+    positions = sharding.positions(step.first, step.real)
     if not step.padding:
         return assembler.batch(parts, positions, step.following)
     last = parts[-1].cut(len(parts[-1]) - 1, len(parts[-1]))

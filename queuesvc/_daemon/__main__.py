@@ -8,11 +8,11 @@ import sys
 import threading
 import time
 
-from queuesvc._config import load_config
+from queuesvc._base.errors import Error
+from queuesvc._base.logs import start_logging
+from queuesvc._base.text import printable
+from queuesvc._config.config import load_config
 from queuesvc._daemon.run import run_daemon
-from queuesvc._errors import Error
-from queuesvc._logs import start_logging
-from queuesvc._text import printable
 
 
 def _follow(parent: int) -> None:

@@ -15,21 +15,21 @@ from typing import Any
 import numpy as np
 import zmq
 
-from queuesvc import _system
-from queuesvc._config import Config
-from queuesvc._core import restart
-from queuesvc._core.block_queue import BLOCK_ROWS
-from queuesvc._core.chunks import Chunk, Job
-from queuesvc._core.demand import Demand
-from queuesvc._core.join import Assign, Done, Join, Send
-from queuesvc._daemon.crew import PRODUCER, Crew
-from queuesvc._daemon.datasets import Catalog, Dataset
-from queuesvc._daemon.desk import Desk
-from queuesvc._daemon.ledger import Ledger
+from queuesvc._base import system
+from queuesvc._base.errors import Error, Unavailable
+from queuesvc._config.catalog import Catalog, Dataset
+from queuesvc._config.config import Config
 from queuesvc._daemon.listener import Listener
-from queuesvc._daemon.status import Status
+from queuesvc._daemon.monitoring.counters import Counters
+from queuesvc._daemon.monitoring.status import Status
+from queuesvc._daemon.request_handler import RequestHandler
+from queuesvc._daemon.scheduler import restart
+from queuesvc._daemon.scheduler.block_queue import BLOCK_ROWS
+from queuesvc._daemon.scheduler.chunks import Chunk, Job
+from queuesvc._daemon.scheduler.scheduler import Assign, Done, Scheduler, Send
+from queuesvc._daemon.scheduler.stream_state import StreamState
 from queuesvc._daemon.streams import Streams
-from queuesvc._errors import Error, Unavailable
+from queuesvc._daemon.worker_pool import PRODUCER, WorkerPool
 from queuesvc._wire import children
 from queuesvc._wire.messages import Failure, Progress, Rows
 
@@ -44,17 +44,17 @@ class Collector:
     def __init__(self, config: Config, catalog: Catalog, listener: Listener) -> None:
         self._config, self._listener = config, listener
         self._datasets = list(catalog.datasets.values())
-        self._join = Join(config.memory, _SPARE_BYTES if config.cache else 0)
+        self._join = Scheduler(config.memory, _SPARE_BYTES if config.cache else 0)
         self._streams = Streams(self._join, catalog, config.limits)
-        self._ledger = Ledger()
+        self._ledger = Counters()
         self._poller = zmq.Poller()
         setup = _setup(config, catalog)
         self._arena = mmap.mmap(setup.arena_fd, config.memory)
         self._arena_touched = False
         fds = [setup.arena_fd, setup.cache_fd, *(fd for dataset in self._datasets for fd in dataset.handle.fds)]
-        self._crew = Crew(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
-        self._status = Status(config, listener.address, catalog, self._crew, self._join, self._streams, self._ledger)
-        self._desk = Desk(catalog, self._streams, self._join, self._crew, config.limits, self._status.report)
+        self._pool = WorkerPool(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
+        self._status = Status(config, listener.address, catalog, self._pool, self._join, self._streams, self._ledger)
+        self._desk = RequestHandler(catalog, self._streams, self._join, self._pool, config.limits, self._status.report)
         self._lent: list[tuple[Chunk, list[zmq.MessageTracker]]] = []
         self._next_tick, self._ticks = 0.0, 0
         self._just_served: set[bytes] = set()
@@ -62,8 +62,8 @@ class Collector:
     def run(self, announce: Callable[[], None]) -> None:
         """Serve until an exception, such as a signal's, ends it. `announce` is called once the children are ready."""
         try:
-            self._crew.start()
-            while not self._crew.ready:
+            self._pool.start()
+            while not self._pool.ready:
                 self._turn()
             for socket in filter(None, (self._listener.socket, self._listener.gate)):
                 self._poller.register(socket, zmq.POLLIN)
@@ -74,21 +74,21 @@ class Collector:
             self._fail(list(self._streams.by_demand), error)
             raise
         finally:
-            self._crew.stop()
+            self._pool.stop()
 
     def _turn(self) -> None:
         # Neither a reaped child nor a released frame wakes the poll, so look again soon while one may matter.
-        soon = self._crew.reaping or (self._lent and self._join.is_starved)
+        soon = self._pool.reaping or (self._lent and self._join.is_starved)
         for source, _ in self._poller.poll(_SOON_MS if soon else int(_TICK_S * 1000)):
             if source is self._listener.socket:
                 self._hear_clients()
             elif source is self._listener.gate:
                 self._listener.answer_gate()
             else:
-                for seat, message in self._crew.answers(source):
-                    (self._hear_producer if seat == PRODUCER else self._hear_worker)(seat, message)
-        if self._crew.reaping:
-            self._bury()
+                for worker_id, message in self._pool.answers(source):
+                    (self._hear_producer if worker_id == PRODUCER else self._hear_worker)(worker_id, message)
+        if self._pool.reaping:
+            self._reap()
         if (now := time.monotonic()) >= self._next_tick:
             self._tick(now)
         while self._listener.gone:
@@ -106,45 +106,47 @@ class Collector:
             if (reply := self._desk.answer(peer, request)) is not None:
                 self._listener.send(peer, reply)
 
-    def _hear_producer(self, seat: int, message: Any) -> None:
+    def _hear_producer(self, worker_id: int, message: Any) -> None:
         order = self._join.blocks.awaited
         if isinstance(message, children.Block):
             self._join.blocks.block_produced(message.indices)
         elif isinstance(message, children.Failed) and order is not None:
             self._fail_job(order.lane.job, message.reason)
 
-    def _hear_worker(self, seat: int, message: Any) -> None:
+    def _hear_worker(self, worker_id: int, message: Any) -> None:
         match message:
             case children.Made():
-                self._made(seat, message)
+                self._made(worker_id, message)
             case children.Ready():
-                self._join.worker_ready(seat)
+                self._join.worker_ready(worker_id)
             case children.Checked():
-                self._join.chunk_checked(seat, message.unchanged)
+                self._join.chunk_checked(worker_id, message.unchanged)
             case children.Failed():
-                self._fail(self._join.chunk_failed(seat), Error(f"a worker cannot run the recipe: {message.reason}"))
+                self._fail(
+                    self._join.chunk_failed(worker_id), Error(f"a worker cannot run the recipe: {message.reason}")
+                )
 
-    def _made(self, seat: int, made: children.Made) -> None:
-        chunk, samples = self._join.workers[seat][0], made.samples
+    def _made(self, worker_id: int, made: children.Made) -> None:
+        chunk, samples = self._join.workers[worker_id][0], made.samples
         if not samples.pixels.size:
             pixels = np.frombuffer(self._arena, samples.pixels.dtype, math.prod(made.shape), chunk.offset)
             samples = dataclasses.replace(samples, pixels=pixels.reshape(made.shape))
-        self._ledger.chunk_made(seat, self._dataset_of(chunk.lane.job).name, made)
+        self._ledger.chunk_made(worker_id, self._dataset_of(chunk.lane.job).name, made)
         lasting = all(fault.kind != "storage" for fault in samples.faults)
         done = Done(samples, len(samples), samples.pixels.nbytes, made.busy_s, made.stamp, lasting, made.is_remote)
-        self._join.chunk_done(seat, done)
+        self._join.chunk_done(worker_id, done)
 
-    def _bury(self) -> None:
-        for seat, name, loss in self._crew.losses():
-            held = self._join.workers.get(seat)
+    def _reap(self) -> None:
+        for worker_id, name, loss in self._pool.losses():
+            held = self._join.workers.get(worker_id)
             doing = ""
             if held and loss.record != restart.NO_RECORD:
                 job = next((chunk for chunk in held if chunk.number == loss.chunk), held[0]).lane.job
                 doing = f" while on {self._dataset_of(job).source.keys(np.array([loss.record]))[0]!r}"
             log.warning("%s %s%s; its work is queued again", name, loss.how, doing)
             hopeless = Unavailable(f"this stream keeps bringing children down: {name} {loss.how}")
-            if seat != PRODUCER:
-                self._fail(self._join.worker_lost(seat, loss), hopeless)
+            if worker_id != PRODUCER:
+                self._fail(self._join.worker_lost(worker_id, loss), hopeless)
             elif job_lost := self._join.blocks.producer_lost(loss):
                 self._fail(self._join.readers(job_lost), hopeless)
 
@@ -152,11 +154,11 @@ class Collector:
         self._next_tick, self._ticks = now + _TICK_S * 0.9, self._ticks + 1
         self._join.time_passed(now)
         self._status.tick(now)
-        owing = {seat for seat, chunks in self._join.workers.items() if chunks}
-        self._crew.inspect(
+        owing = {worker_id for worker_id, chunks in self._join.workers.items() if chunks}
+        self._pool.inspect(
             now, owing | ({PRODUCER} if self._join.blocks.awaited else set()), self._config.sample_timeout_s
         )
-        self._crew.forget_all_but(self._streams.forget_unused_jobs())
+        self._pool.forget_all_but(self._streams.forget_unused_jobs())
         for peer, streams in self._streams.by_peer.items():
             # Idle clients are told too, though seldom: a failed send is how the daemon learns that one has gone.
             is_owed = any(stream.demand.requests for stream in streams.values())
@@ -165,7 +167,7 @@ class Collector:
         self._just_served.clear()
         if self._arena_touched and not self._streams.by_peer and not self._join.store.used_bytes:
             self._arena_touched = False
-            _system.release_pages(self._arena)
+            system.release_pages(self._arena)
 
     def _take_back_frames(self) -> None:
         lent, self._lent = self._lent, []
@@ -175,29 +177,29 @@ class Collector:
             else:
                 self._lent.append((chunk, trackers))
 
-    def _assign(self, seat: int, chunk: Chunk) -> None:
-        job, lattice = chunk.lane.job, chunk.lane.lattice
+    def _assign(self, worker_id: int, chunk: Chunk) -> None:
+        job, sharding = chunk.lane.job, chunk.lane.sharding
         poisoned = [children.Poisoned(record, *verdict) for record, verdict in job.workload.poisoned.items()]
-        rows = chunk.first, lattice.stride, lattice.group, chunk.indices, chunk.controls
+        rows = chunk.first, sharding.stride, sharding.group, chunk.indices, chunk.controls
         task = children.Task(
             chunk.number, job.number, *rows, chunk.offset, chunk.size, poisoned, bool(chunk.strikes), chunk.stamp
         )
         self._arena_touched = True
-        self._tell(seat, job, task)
+        self._tell(worker_id, job, task)
 
     def _order_blocks(self) -> None:
-        producer = self._crew.seats[PRODUCER]
+        producer = self._pool.seats[PRODUCER]
         for order in self._join.blocks.orders() if producer.ready and producer.ending is None else ():
-            job, lattice = order.lane.job, order.lane.lattice
-            request = children.DequeueMany(job.number, order.first, BLOCK_ROWS, lattice.stride, lattice.group)
+            job, sharding = order.lane.job, order.lane.sharding
+            request = children.DequeueMany(job.number, order.first, BLOCK_ROWS, sharding.stride, sharding.group)
             self._tell(PRODUCER, job, request)
 
-    def _tell(self, seat: int, job: Job, request: Any) -> None:
-        known = self._crew.seats[seat].jobs
+    def _tell(self, worker_id: int, job: Job, request: Any) -> None:
+        known = self._pool.seats[worker_id].jobs
         if job.number not in known:
             known.add(job.number)
-            self._crew.send(seat, self._streams.definitions[job])
-        self._crew.send(seat, request)
+            self._pool.send(worker_id, self._streams.definitions[job])
+        self._pool.send(worker_id, request)
 
     def _send(self, action: Send) -> None:
         stream, claim = self._streams.by_demand[action.demand], action.claim
@@ -215,7 +217,7 @@ class Collector:
         self._join.blocks.block_produced(None)
         self._fail(self._join.readers(job), Error(f"the producer cannot order the records: {reason}"))
 
-    def _fail(self, demands: list[Demand], error: Error) -> None:
+    def _fail(self, demands: list[StreamState], error: Error) -> None:
         for demand in demands:
             if stream := self._streams.by_demand.get(demand):
                 self._listener.send(stream.peer, Failure.of(error, stream.number))
@@ -235,8 +237,8 @@ def _setup(config: Config, catalog: Catalog) -> children.Setup:
         log_format=config.log_format,
         log_level=config.log_level,
         recipes=[recipe.steps for recipe in catalog.recipes.values()],
-        arena_fd=_system.shared_file("arena", config.memory),
-        cache_fd=_system.shared_file("cache", config.cache) if config.cache else None,
+        arena_fd=system.shared_file("arena", config.memory),
+        cache_fd=system.shared_file("cache", config.cache) if config.cache else None,
         cache_bytes=config.cache,
         cache_fill_share=config.cache_fill_share,
         cache_folder=vars(folder) | {"path": str(folder.path)} if config.cache else None,

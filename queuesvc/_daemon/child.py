@@ -9,8 +9,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from queuesvc import _launch, _system
-from queuesvc._core import restart
+from queuesvc._base import launch, system
+from queuesvc._daemon.scheduler import restart
 from queuesvc._wire import children as wire
 from queuesvc._wire.channel import Channel
 from queuesvc._wire.transport import TOKEN_VARIABLE
@@ -34,10 +34,10 @@ class Child:
         self._stopped, self._stuck = restart.Watch(), restart.Watch()
         inherited = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
         ours, theirs = socket.socketpair()
-        board_fd = _system.shared_file("board", wire.BOARD_BYTES)
+        board_fd = system.shared_file("board", wire.BOARD_BYTES)
         try:
             self._board = memoryview(mmap.mmap(board_fd, wire.BOARD_BYTES)).cast("q")
-            self.process = _launch.start_module(
+            self.process = launch.start_module(
                 module,
                 str(theirs.fileno()),
                 environment=_ONE_THREAD | inherited | _SAME_HASHES,
@@ -57,19 +57,19 @@ class Child:
         """Why the child should be replaced, if it should."""
         if self.process.poll() is not None:
             return restart.Loss("")
-        if self._stopped.still_s(_system.is_stopped(self.process.pid) or None, now) > restart.STOPPED_S:
+        if self._stopped.still_s(system.is_stopped(self.process.pid) or None, now) > restart.STOPPED_S:
             return restart.Loss("was stopped by a signal", stopped=True)
         preparing = not self.ready or self._board[wire.BOARD_PHASE] == wire.PREPARING
         patience_s = max(sample_timeout_s, restart.PREPARING_S) if preparing else sample_timeout_s
         activity = (self.ready, self._board.tobytes()) if owes_answer or not self.ready else None
-        if self._stuck.still_s(activity, now) > patience_s and not _system.is_stopped(self.process.pid):
+        if self._stuck.still_s(activity, now) > patience_s and not system.is_stopped(self.process.pid):
             return restart.Loss(f"made no progress for {patience_s:g} s", hung=True)
         return None
 
     def kill(self, loss: restart.Loss) -> None:
         """A `loss` that does not say how is completed from the exit status."""
         self.ending = loss
-        _launch.signal_group(self.process, signal.SIGKILL)
+        launch.signal_group(self.process, signal.SIGKILL)
         self.channel.connection.close()
 
     def reap(self) -> restart.Loss | None:
@@ -79,7 +79,7 @@ class Child:
         phase = self._board[wire.BOARD_PHASE]
         return dataclasses.replace(
             self.ending,
-            how=self.ending.how or _launch.how_it_ended(status),
+            how=self.ending.how or launch.how_it_ended(status),
             chunk=None if phase == wire.IDLE else self._board[wire.BOARD_CHUNK],
             record=self._board[wire.BOARD_RECORD] if phase in (wire.READING, wire.COMPUTING) else restart.NO_RECORD,
             reading=phase == wire.READING,

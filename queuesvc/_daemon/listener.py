@@ -12,11 +12,11 @@ from typing import Any
 import zmq
 import zmq.utils.z85
 
-from queuesvc._config import Config
-from queuesvc._errors import AuthError, ConfigError, Error
+from queuesvc._base.errors import AuthError, ConfigError, Error
+from queuesvc._config.config import Config
 from queuesvc._wire import transport
 from queuesvc._wire.codec import ProtocolError, read_header
-from queuesvc._wire.messages import MOST_HEADER_BYTES, REPLIES, REQUESTS, Failure
+from queuesvc._wire.messages import MAX_HEADER_BYTES, REPLIES, REQUESTS, Failure
 from queuesvc._wire.transport import TOKEN_VARIABLE, Address
 
 INSIDE_ADDRESS = "inproc://queuesvc-daemon"
@@ -89,7 +89,7 @@ class Listener:
                 return
             peer, frames, number = bytes(received[0]), received[1:], None
             try:
-                header = read_header(frames, min(MOST_HEADER_BYTES, self._most_bytes))
+                header = read_header(frames, min(MAX_HEADER_BYTES, self._most_bytes))
                 number = header["id"] if type(header.get("id")) is int else None
                 self._admit(header.get("token"))
                 if (size := sum(map(len, frames))) > self._most_bytes:

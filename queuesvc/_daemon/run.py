@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from queuesvc import _system
-from queuesvc._config import Config
+from queuesvc._base import system
+from queuesvc._base.errors import Error
+from queuesvc._base.logs import start_logging
+from queuesvc._config.catalog import Catalog, check_recipes
+from queuesvc._config.config import Config
 from queuesvc._daemon.batch_join import Collector
-from queuesvc._daemon.datasets import Catalog, check_recipes
 from queuesvc._daemon.listener import Listener
-from queuesvc._errors import Error
-from queuesvc._logs import start_logging
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INSIST_S = 0.2
@@ -43,7 +43,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served."""
     start_logging(config.log_format, config.log_level)
-    _system.raise_open_file_limit()
+    system.raise_open_file_limit()
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as stack:
         stack.callback(_ignore_signals)
         for number in _STOP_SIGNALS:
@@ -53,7 +53,7 @@ def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
         stack.callback(listener.close)
         when_ready = [announce]
         if config.http:
-            from queuesvc._daemon.http import HttpServer
+            from queuesvc._daemon.monitoring.http import HttpServer
 
             http = HttpServer(config)
             stack.callback(http.close)

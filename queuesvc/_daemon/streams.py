@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from queuesvc import _checks
-from queuesvc._core.chunks import Job, Workload
-from queuesvc._core.demand import Demand
-from queuesvc._core.join import Join
-from queuesvc._core.lattice import MAX_POSITION, Lattice
-from queuesvc._core.samplers import check_sampler, group_of, make_order
-from queuesvc._daemon.datasets import Catalog, Dataset
-from queuesvc._errors import ConfigError, Unavailable
-from queuesvc._limits import Limits
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError, Unavailable
+from queuesvc._base.limits import Limits
+from queuesvc._config.catalog import Catalog, Dataset
+from queuesvc._daemon.scheduler.chunks import Job, Workload
+from queuesvc._daemon.scheduler.scheduler import Scheduler
+from queuesvc._daemon.scheduler.stream_state import StreamState
+from queuesvc._order.samplers import check_sampler, group_of, make_order
+from queuesvc._order.sharding import MAX_POSITION, Sharding
 from queuesvc._wire.children import Define
-from queuesvc._wire.messages import MOST_REQUESTS, ON_ERROR, Fetch, Open, Opened
+from queuesvc._wire.messages import MAX_REQUESTS, ON_ERROR, Fetch, Open, Opened
 
 _REMEMBERED_WORKLOADS = 256
-_MOST_STRIDE = 2**20
-_MOST_GROUP = 2**24
+_MAX_STRIDE = 2**20
+_MAX_GROUP = 2**24
 
 
 @dataclass(eq=False)
@@ -33,16 +33,16 @@ class Stream:
     serial: int
     """The daemon's, which is unique among all clients."""
     dataset: Dataset
-    demand: Demand
+    demand: StreamState
     rows_taken: int = 0
     waited_s: float = 0.0
 
 
 class Streams:
-    def __init__(self, join: Join, catalog: Catalog, limits: Limits) -> None:
+    def __init__(self, join: Scheduler, catalog: Catalog, limits: Limits) -> None:
         self._join, self._catalog, self._limits = join, catalog, limits
         self.by_peer: dict[bytes, dict[int, Stream]] = {}
-        self.by_demand: dict[Demand, Stream] = {}
+        self.by_demand: dict[StreamState, Stream] = {}
         self.definitions: dict[Job, Define] = {}
         self._jobs: dict[bytes, Job] = {}
         self._workloads: dict[str, Workload] = {}
@@ -60,20 +60,20 @@ class Streams:
         recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
         sampler = check_sampler(request.sampler)
         order = make_order(dataset.source, request.seed, request.shuffle, sampler, request.indices)
-        lattice = Lattice(
-            _checks.integer("world_size", request.stride, 1, _MOST_STRIDE),
-            _checks.integer("people x images", group_of(sampler), 1, _MOST_GROUP),
+        sharding = Sharding(
+            validation.integer("world_size", request.stride, 1, _MAX_STRIDE),
+            validation.integer("people x images", group_of(sampler), 1, _MAX_GROUP),
         )
-        control = _checks.integer("control", request.control)
-        on_error = _checks.choice("on_error", request.on_error, ON_ERROR)
-        start = _checks.integer("start", request.start, 0, MAX_POSITION)
+        control = validation.integer("control", request.control)
+        on_error = validation.choice("on_error", request.on_error, ON_ERROR)
+        start = validation.integer("start", request.start, 0, MAX_POSITION)
         indices = None if request.indices is None else request.indices.astype(np.int64)
         job = self._job(
             Define(0, dataset.number, recipe.steps, control, request.seed, request.shuffle, sampler, indices, on_error)
         )
         if recipe.shape and job.workload.row_bytes is None:
             job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
-        stream = Stream(peer, request.id, next(self._serials), dataset, self._join.stream_opened(job, lattice, start))
+        stream = Stream(peer, request.id, next(self._serials), dataset, self._join.stream_opened(job, sharding, start))
         self.by_peer.setdefault(peer, {})[request.id] = self.by_demand[stream.demand] = stream
         source, shape = dataset.source, list(recipe.shape) if recipe.shape else None
         identity = source.fingerprint, recipe.steps, pixel_version
@@ -81,15 +81,15 @@ class Streams:
 
     def fetch(self, stream: Stream, request: Fetch) -> None:
         demand = stream.demand
-        first = _checks.integer("first", request.first, 0, MAX_POSITION)
-        count = _checks.integer("count", request.count, 1, MAX_POSITION)
-        _checks.integer("the last position", demand.lattice.advance(first, count - 1), 0, MAX_POSITION)
-        if len(demand.requests) >= MOST_REQUESTS:
-            raise ConfigError(f"a stream may have at most {MOST_REQUESTS} fetches unfinished")
+        first = validation.integer("first", request.first, 0, MAX_POSITION)
+        count = validation.integer("count", request.count, 1, MAX_POSITION)
+        validation.integer("the last position", demand.sharding.advance(first, count - 1), 0, MAX_POSITION)
+        if len(demand.requests) >= MAX_REQUESTS:
+            raise ConfigError(f"a stream may have at most {MAX_REQUESTS} fetches unfinished")
         indices = controls = None
         if request.indices is not None:
-            indices = _checks.record_indices("indices", request.indices, stream.dataset.source.size)
-            controls = None if request.controls is None else _checks.controls(request.controls)
+            indices = validation.record_indices("indices", request.indices, stream.dataset.source.size)
+            controls = None if request.controls is None else validation.controls(request.controls)
             if len(indices) != count or (controls is not None and len(controls) != count):
                 raise ConfigError(f"a fetch of {count} rows needs as many indices and controls")
             queued = sum(other.indices.nbytes for other in demand.requests if other.indices is not None)

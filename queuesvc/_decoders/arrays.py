@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
-from queuesvc._types import Array
 
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601 in 16-bit fixed point, as Pillow has it
 

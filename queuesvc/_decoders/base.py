@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
 
 @dataclass(frozen=True)

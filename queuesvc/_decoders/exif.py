@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
 EXIF_PREFIX = b"Exif\0\0"
 ORIENTATION_TAG = 0x0112

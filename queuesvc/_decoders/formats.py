@@ -2,8 +2,8 @@
 
 import re
 
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"

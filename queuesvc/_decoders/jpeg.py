@@ -8,13 +8,13 @@ import contextlib
 import numpy as np
 import simplejpeg
 
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders.arrays import with_channels
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.exif import orient
 from queuesvc._decoders.jpeg_header import JpegHeader, read_header
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
-from queuesvc._types import Array
 
 # Pillow's mode and raw mode for each number of components. Four-colour files store their inks inverted.
 _MODES = {1: ("L", "L"), 3: ("RGB", "RGB"), 4: ("CMYK", "CMYK;I")}

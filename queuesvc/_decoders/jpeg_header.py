@@ -13,10 +13,10 @@ does in a viewer. Bytes after the end-of-image marker, and stray bytes before a 
 
 from typing import NamedTuple
 
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
 from queuesvc._decoders.arrays import check_size
 from queuesvc._decoders.exif import EXIF_PREFIX, read_orientation
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
 
 _END = b"\xff\xd9"
 _SOS, _APP1 = 0xDA, 0xE1

@@ -14,12 +14,12 @@ from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders import exif
 from queuesvc._decoders.arrays import check_size, with_channels
 from queuesvc._decoders.base import DecodeOptions
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
-from queuesvc._types import Array
 
 _PLUGINS: dict[str, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
     "GIF": GifImageFile,

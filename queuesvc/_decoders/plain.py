@@ -2,11 +2,11 @@
 
 import importlib.metadata
 
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders import arrays
 from queuesvc._decoders.base import DecodeOptions, Picture, Pixels
 from queuesvc._decoders.formats import identify
-from queuesvc._limits import Limits
-from queuesvc._types import Array
 
 PIXEL_REVISION = 1
 """Goes up with any change of ours, in a decoder or a step, that changes a pixel."""

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import deflate
 import numpy as np
 
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders import exif
 from queuesvc._decoders.arrays import check_size, with_channels
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.formats import PNG_SIGNATURE
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
-from queuesvc._types import Array
 
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGB_ALPHA: 4}

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from queuesvc._errors import InvalidArgument
-from queuesvc._types import Array
+from queuesvc._base.errors import InvalidArgument
+from queuesvc._base.types import Array
 
 Kind = Literal["bytes", "float32", "int64"]
 

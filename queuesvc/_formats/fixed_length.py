@@ -4,7 +4,7 @@ import operator
 from collections.abc import Generator
 from dataclasses import dataclass, fields
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 from queuesvc._formats.streams import Readable, chunks, damaged
 
 

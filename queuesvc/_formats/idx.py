@@ -9,7 +9,7 @@ import numpy as np
 from queuesvc._formats.streams import Readable, damaged, read_up_to
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_MOST_AXES = 4
+_MAX_AXES = 4
 
 
 class ArrayHeader(NamedTuple):
@@ -33,7 +33,7 @@ class ArrayHeader(NamedTuple):
 
 
 def is_idx(head: bytes) -> bool:
-    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _DTYPES and 1 <= head[3] <= _MOST_AXES
+    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _DTYPES and 1 <= head[3] <= _MAX_AXES
 
 
 def read_header(stream: Readable, name: str) -> ArrayHeader:

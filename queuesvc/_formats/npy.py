@@ -9,7 +9,7 @@ from queuesvc._formats.idx import ArrayHeader
 from queuesvc._formats.streams import Readable, damaged, read_up_to
 
 MAGIC = b"\x93NUMPY"
-_MOST_HEADER_BYTES = 10_000
+_MAX_HEADER_BYTES = 10_000
 
 
 def read_header(stream: Readable, name: str) -> ArrayHeader:
@@ -20,7 +20,7 @@ def read_header(stream: Readable, name: str) -> ArrayHeader:
     old = start[-2] == 1
     size = read_up_to(stream, 2 if old else 4)
     length = int.from_bytes(size, "little")
-    if length > _MOST_HEADER_BYTES:
+    if length > _MAX_HEADER_BYTES:
         raise damaged(name, len(start), f"the header claims {length} bytes")
     header = size + read_up_to(stream, length)
     parse = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0

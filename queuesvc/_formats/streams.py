@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Literal, Protocol
 
-from queuesvc._errors import DataLoss
+from queuesvc._base.errors import DataLoss
 
 Compression = Literal["GZIP", "ZLIB"]
 

@@ -15,7 +15,7 @@ BLOCK_BYTES = 512
 _FILES, _HARD_LINK, _FOLDER = b"0\x007", ord("1"), ord("5")
 _WITHOUT_CONTENT = b"123456"
 _LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL = b"LKxg"
-_MOST_EXTENSION_BYTES = 1 << 20
+_MAX_EXTENSION_BYTES = 1 << 20
 
 
 class Member(NamedTuple):
@@ -96,7 +96,7 @@ def _member(block: bytes, extended: dict[bytes, bytes], start: int, length: int)
 
 def _extension(file: BinaryIO, kind: int, length: int, name: str, at: int) -> dict[bytes, bytes]:
     """What a pseudo-member says about the member after it."""
-    if length > _MOST_EXTENSION_BYTES:
+    if length > _MAX_EXTENSION_BYTES:
         raise damaged(name, at, f"an extended header claims {length} bytes")
     content = file.read(length)
     if kind != _PAX:

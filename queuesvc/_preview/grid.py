@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from queuesvc._preview.lettering import SIZE, Lines, fit
 from queuesvc._preview.tiles import Tile
 
-_LEAST_SIDE = 160
+_MIN_SIDE = 160
 _GAP, _LINE = 12, SIZE + 4
 _KEY_LINES = 2
 _PAPER, _INK, _FAINT, _BLANK, _ALARM = "#ffffff", "#1c2024", "#5f666d", "#eceef0", "#c62a2f"
@@ -25,8 +25,8 @@ def title_of(dataset: str, tiles: Sequence[Tile]) -> str:
 def draw_grid(tiles: Sequence[Tile], title: str) -> Image.Image:
     """Small samples are enlarged by a whole number, so every pixel stays as it is."""
     pictures = [tile.picture and _enlarged(tile.picture) for tile in tiles]
-    width = max([_LEAST_SIDE, *(picture.width for picture in pictures if picture)])
-    height = max([picture.height for picture in pictures if picture] or [_LEAST_SIDE])
+    width = max([_MIN_SIDE, *(picture.width for picture in pictures if picture)])
+    height = max([picture.height for picture in pictures if picture] or [_MIN_SIDE])
     columns = min(max(8, 8 * round(math.sqrt(len(tiles)) / 8)), len(tiles))
     across, down, top = width + _GAP, height + _LINE * (1 + _KEY_LINES) + 4 + _GAP, 2 * _GAP + _LINE
     sheet = Image.new("RGB", (_GAP + columns * across, top + math.ceil(len(tiles) / columns) * down), _PAPER)
@@ -51,7 +51,7 @@ def png_bytes(picture: Image.Image) -> bytes:
 
 
 def _enlarged(picture: Image.Image) -> Image.Image:
-    times = max(1, round(_LEAST_SIDE / max(picture.size) + 0.1))
+    times = max(1, round(_MIN_SIDE / max(picture.size) + 0.1))
     return picture.resize((picture.width * times, picture.height * times), Image.Resampling.NEAREST)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import ImageFont
 
-from queuesvc._text import printable
+from queuesvc._base.text import printable
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -23,7 +23,7 @@ _FILES = (
     "msyh.ttc",
 )
 _IN_NO_FONT = "\U0010ffff"
-_MOST_CHARACTERS = 300
+_MAX_CHARACTERS = 300
 _CUT = "..."
 
 
@@ -34,7 +34,7 @@ class Lines(NamedTuple):
 
 def fit(text: str, width: float, most_lines: int = 1, keep_end: bool = False) -> Lines:
     """Letters that no font has are spelt as escapes, for a row of empty boxes would name nothing."""
-    text = printable(text[-_MOST_CHARACTERS:] if keep_end else text[:_MOST_CHARACTERS])
+    text = printable(text[-_MAX_CHARACTERS:] if keep_end else text[:_MAX_CHARACTERS])
     font = next((font for font in _fonts() if all(_has(font, c) for c in text)), None)
     font = font or max(_fonts(), key=lambda font: sum(_has(font, c) for c in text))
     letters = [c if _has(font, c) else ascii(c)[1:-1] for c in text]

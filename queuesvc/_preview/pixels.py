@@ -5,9 +5,9 @@ import math
 import numpy as np
 from PIL import Image
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
-MOST_SIDE = 256
+MAX_SIDE = 256
 _NOT_A_NUMBER = (255, 0, 255)
 
 
@@ -23,7 +23,7 @@ def value_range(samples: list[Array]) -> tuple[float, float]:
 
 
 def picture_of(sample: Array, black: float, white: float) -> Image.Image:
-    """RGB, and reduced only if a side is over `MOST_SIDE`."""
+    """RGB, and reduced only if a side is over `MAX_SIDE`."""
     values = _as_rgb(sample)
     if values.dtype != np.uint8:
         broken: Array = ~np.asarray(np.isfinite(values).all(axis=-1))
@@ -31,7 +31,7 @@ def picture_of(sample: Array, black: float, white: float) -> Image.Image:
         values = np.rint(scaled.clip(0, 1) * 255).astype(np.uint8)
         values[broken] = _NOT_A_NUMBER
     picture = Image.fromarray(np.ascontiguousarray(values))
-    picture.thumbnail((MOST_SIDE, MOST_SIDE), Image.Resampling.BILINEAR)
+    picture.thumbnail((MAX_SIDE, MAX_SIDE), Image.Resampling.BILINEAR)
     return picture
 
 

@@ -1,7 +1,7 @@
 """From a step's number to its position, in constant time."""
 
-from queuesvc._core.schedule import Schedule
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._order.schedule import Schedule
 
 
 def position_of_step(schedule: Schedule, rows: int, origin: int, step: int) -> int:
@@ -9,7 +9,7 @@ def position_of_step(schedule: Schedule, rows: int, origin: int, step: int) -> i
 
     Going back supposes that the run began at position 0, and kept its batch size and world size.
     """
-    width, size = rows * schedule.lattice.stride, schedule.epoch_size
+    width, size = rows * schedule.sharding.stride, schedule.epoch_size
     if schedule.tail == "wrap":
         if step < 0 and origin == schedule.end:  # The last step was cut short.
             origin = -(-origin // width) * width

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from queuesvc._checks import INT64_MAX
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.text import printable
+from queuesvc._base.types import Array, JsonDict
+from queuesvc._base.validation import INT64_MAX
 from queuesvc._client.batch import Batch
 from queuesvc._client.client import Client, Description
 from queuesvc._client.stream import Stream
-from queuesvc._errors import ConfigError
 from queuesvc._preview.pixels import picture_of, value_range
-from queuesvc._text import printable
-from queuesvc._types import Array, Plain
 
-_MOST_LABEL_VALUES = 4
+_MAX_LABEL_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Tile:
     picture: Image.Image | None
     problem: str | None = None
 
-    def facts(self) -> Plain:
+    def facts(self) -> JsonDict:
         return {name: getattr(self, name) for name in ("position", "index", "key", "label", "caption", "problem")}
 
 
 def fetch_tiles(
-    client: Client, dataset: Description, options: Plain, move: Callable[[Stream], None] | None = None
+    client: Client, dataset: Description, options: JsonDict, move: Callable[[Stream], None] | None = None
 ) -> list[Tile]:
     """The first batch of a stream with these `options`, once `move` has put it in its place."""
-    settings: Plain = {"on_error": "mask", "max_errors": INT64_MAX, "dynamic_pad": True, "prefetch": 0}
+    settings: JsonDict = {"on_error": "mask", "max_errors": INT64_MAX, "dynamic_pad": True, "prefetch": 0}
     settings |= options
 
     def take(dtype: str) -> Batch:
@@ -88,8 +88,8 @@ def _plain(label: Array) -> Any:
 
 def _caption(label: Array, classes: Sequence[str]) -> str:
     if label.ndim or label.dtype.kind == "f":
-        values = [f"{value:.4g}" for value in label.reshape(-1)[:_MOST_LABEL_VALUES]]
-        return ", ".join(values) + ", ..." * (label.size > _MOST_LABEL_VALUES)
+        values = [f"{value:.4g}" for value in label.reshape(-1)[:_MAX_LABEL_VALUES]]
+        return ", ".join(values) + ", ..." * (label.size > _MAX_LABEL_VALUES)
     if 0 <= int(label) < len(classes):
         return printable(classes[int(label)])
     return "no label" if label == -1 else f"label {label}"

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
 from queuesvc._recipes.spec import Argument, Effect, Shape, StepSpec
-from queuesvc._types import Plain
 
 JITTERS = ("brightness", "contrast", "saturation", "hue")
 
 
-def gray_channels(step: Plain, channels: int | None) -> int | None:
+def gray_channels(step: JsonDict, channels: int | None) -> int | None:
     """One by default, as in torchvision's `Grayscale`; unchanged for a conditional step, as in `RandomGrayscale`."""
     conditional = step["p"] < 1 or step["when"] or step["unless"]
     return step["num_output_channels"] or (channels if conditional else 1)
@@ -66,24 +66,24 @@ def _threshold(value: object) -> float:
     return level
 
 
-def _check_magnitude(step: Plain) -> None:
+def _check_magnitude(step: JsonDict) -> None:
     if step["magnitude"] >= step["num_magnitude_bins"]:
         raise ConfigError(
             f"magnitude ({step['magnitude']}) must be less than num_magnitude_bins ({step['num_magnitude_bins']})"
         )
 
 
-def _check_per_channel(step: Plain, name: str, shape: Shape) -> None:
+def _check_per_channel(step: JsonDict, name: str, shape: Shape) -> None:
     if shape.channels is not None and step[name] != "random" and len(step[name]) not in (1, shape.channels):
         raise ConfigError(f"{name} has {len(step[name])} values but the image has {shape.channels} channel(s)")
 
 
-def _augmented(step: Plain, shape: Shape) -> Shape:
+def _augmented(step: JsonDict, shape: Shape) -> Shape:
     _check_per_channel(step, "fill", shape)
     return shape
 
 
-def _erased(step: Plain, shape: Shape) -> Shape:
+def _erased(step: JsonDict, shape: Shape) -> Shape:
     _check_per_channel(step, "value", shape)
     return shape
 
@@ -92,7 +92,7 @@ def _is_range(span: list[float] | None) -> bool:
     return span is not None and span[0] != span[1]
 
 
-def _jitters_at_random(step: Plain) -> bool:
+def _jitters_at_random(step: JsonDict) -> bool:
     spans = [step[name] for name in JITTERS if step[name] is not None]
     return len(spans) > 1 or any(map(_is_range, spans))  # Two fixed changes still come in a random order.
 

@@ -1,12 +1,12 @@
 """Declarations of the steps that resize, crop, pad, flip and rotate."""
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
 from queuesvc._recipes.spec import Argument, Effect, Shape, StepSpec
-from queuesvc._types import Plain
 
 
-def resized_size(step: Plain, height: int, width: int) -> tuple[int, int]:
+def resized_size(step: JsonDict, height: int, width: int) -> tuple[int, int]:
     """The size that a `resize` step gives an image, rounded as torchvision does."""
     size, max_size = step["size"], step["max_size"]
     if isinstance(size, list):
@@ -37,7 +37,7 @@ def _degrees(value: object) -> list[float]:
     return [0.0 - most, most]
 
 
-def _check_resize(step: Plain) -> None:
+def _check_resize(step: JsonDict) -> None:
     size, max_size = step["size"], step["max_size"]
     if size is None and max_size is None:
         raise ConfigError("size is missing")
@@ -47,17 +47,17 @@ def _check_resize(step: Plain) -> None:
         raise ConfigError(f"max_size ({max_size}) must be greater than size ({size})")
 
 
-def _check_rotate(step: Plain) -> None:
+def _check_rotate(step: JsonDict) -> None:
     if step["expand"] and step["center"] is not None:
         raise ConfigError("expand assumes rotation about the middle; leave out center or expand")
 
 
-def _sized(step: Plain, shape: Shape) -> Shape:
+def _sized(step: JsonDict, shape: Shape) -> Shape:
     height, width = step["size"]
     return shape._replace(height=height, width=width)
 
 
-def _resized(step: Plain, shape: Shape) -> Shape:
+def _resized(step: JsonDict, shape: Shape) -> Shape:
     if isinstance(step["size"], list):
         return _sized(step, shape)
     if shape.height is None or shape.width is None:
@@ -66,12 +66,12 @@ def _resized(step: Plain, shape: Shape) -> Shape:
     return shape._replace(height=height, width=width)
 
 
-def _check_fill(step: Plain, shape: Shape) -> None:
+def _check_fill(step: JsonDict, shape: Shape) -> None:
     if shape.channels is not None and len(step["fill"]) not in (1, shape.channels):
         raise ConfigError(f"fill has {len(step['fill'])} values but the image has {shape.channels} channel(s)")
 
 
-def _padded(step: Plain, shape: Shape) -> Shape:
+def _padded(step: JsonDict, shape: Shape) -> Shape:
     _check_fill(step, shape)
     if shape.height is None or shape.width is None:
         return shape
@@ -79,7 +79,7 @@ def _padded(step: Plain, shape: Shape) -> Shape:
     return shape._replace(height=top + shape.height + bottom, width=left + shape.width + right)
 
 
-def _randomly_cropped(step: Plain, shape: Shape) -> Shape:
+def _randomly_cropped(step: JsonDict, shape: Shape) -> Shape:
     height, width = step["size"]
     shape = _padded(step, shape)
     if shape.height and shape.width and (shape.height < height or shape.width < width) and not step["pad_if_needed"]:
@@ -90,12 +90,12 @@ def _randomly_cropped(step: Plain, shape: Shape) -> Shape:
     return _sized(step, shape)
 
 
-def _rotated(step: Plain, shape: Shape) -> Shape:
+def _rotated(step: JsonDict, shape: Shape) -> Shape:
     _check_fill(step, shape)
     return shape._replace(height=None, width=None) if step["expand"] else shape
 
 
-def _padding_effect(step: Plain) -> Effect:
+def _padding_effect(step: JsonDict) -> Effect:
     return Effect.COMPUTES if any(step["padding"]) and step["padding_mode"] == "constant" else Effect.SELECTS
 
 

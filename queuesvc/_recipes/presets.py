@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
-from queuesvc._types import Plain
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._base.types import JsonDict
 
 _IMAGENET = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _CIFAR10 = {"op": "normalize", "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]}
 
 
 class Preset(NamedTuple):
-    steps: Callable[[list[int]], list[Plain]]
+    steps: Callable[[list[int]], list[JsonDict]]
     """Takes [height, width], which is empty if there is neither a given size nor a default."""
-    eval_steps: Callable[[list[int]], list[Plain]]
+    eval_steps: Callable[[list[int]], list[JsonDict]]
     size: int | None
 
 
-def _imagenet(size: list[int]) -> list[Plain]:
+def _imagenet(size: list[int]) -> list[JsonDict]:
     return [
         {"op": "decode", "min_side": 4 * max(size)},
         {"op": "random_resized_crop", "size": size},
@@ -26,11 +26,11 @@ def _imagenet(size: list[int]) -> list[Plain]:
     ]
 
 
-def _imagenet_eval(size: list[int]) -> list[Plain]:
+def _imagenet_eval(size: list[int]) -> list[JsonDict]:
     return [{"op": "resize", "size": round(max(size) * 256 / 224)}, {"op": "center_crop", "size": size}, _IMAGENET]
 
 
-def _facenet_ending() -> list[Plain]:
+def _facenet_ending() -> list[JsonDict]:
     # The original mirrors last. A flip commutes with both standardisations, and here it joins the crop's copy.
     return [
         {"op": "flip", "when": FLIP},
@@ -39,7 +39,7 @@ def _facenet_ending() -> list[Plain]:
     ]
 
 
-def _facenet(size: list[int]) -> list[Plain]:
+def _facenet(size: list[int]) -> list[JsonDict]:
     return [
         {"op": "decode", "exif": False},
         {"op": "rotate", "degrees": 10, "interpolation": "bicubic", "when": RANDOM_ROTATE},
@@ -50,20 +50,20 @@ def _facenet(size: list[int]) -> list[Plain]:
     ]
 
 
-def _facenet_eval(size: list[int]) -> list[Plain]:
+def _facenet_eval(size: list[int]) -> list[JsonDict]:
     return [{"op": "decode", "exif": False}, {"op": "crop_or_pad", "size": size}, *_facenet_ending()]
 
 
-def _arcface(size: list[int]) -> list[Plain]:
+def _arcface(size: list[int]) -> list[JsonDict]:
     resize, normalize = _arcface_eval(size)
     return [resize, {"op": "random_flip"}, normalize]
 
 
-def _arcface_eval(size: list[int]) -> list[Plain]:
+def _arcface_eval(size: list[int]) -> list[JsonDict]:
     return [{"op": "resize", "size": size}, {"op": "normalize", "mean": 0.5, "std": 0.5}]
 
 
-def _cifar(size: list[int]) -> list[Plain]:
+def _cifar(size: list[int]) -> list[JsonDict]:
     return [
         {"op": "random_crop", "size": size},
         {"op": "random_flip"},
@@ -73,24 +73,24 @@ def _cifar(size: list[int]) -> list[Plain]:
     ]
 
 
-def _cifar_eval(size: list[int]) -> list[Plain]:
+def _cifar_eval(size: list[int]) -> list[JsonDict]:
     return [{"op": "crop_or_pad", "size": size}, {"op": "standardize"}]
 
 
-def _cifar32(size: list[int]) -> list[Plain]:
+def _cifar32(size: list[int]) -> list[JsonDict]:
     return [{"op": "pad", "padding": 4}, {"op": "random_crop", "size": size}, {"op": "random_flip"}, _CIFAR10]
 
 
-def _cifar32_eval(size: list[int]) -> list[Plain]:
+def _cifar32_eval(size: list[int]) -> list[JsonDict]:
     return [{"op": "center_crop", "size": size}, _CIFAR10]
 
 
-def _mnist(size: list[int]) -> list[Plain]:
-    resize: list[Plain] = [{"op": "resize", "size": size}] if size else []
+def _mnist(size: list[int]) -> list[JsonDict]:
+    resize: list[JsonDict] = [{"op": "resize", "size": size}] if size else []
     return [{"op": "decode", "channels": 1}, *resize, {"op": "normalize"}]
 
 
-def _raw(size: list[int]) -> list[Plain]:
+def _raw(size: list[int]) -> list[JsonDict]:
     return [{"op": "decode", "channels": None}]
 
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from queuesvc._base.text import printable
+from queuesvc._base.types import JsonDict
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import REQUIRED, Effect
 from queuesvc._recipes.steps import arguments_of, effect_of, is_certain
-from queuesvc._text import printable
-from queuesvc._types import Plain
 
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: list[Plain]
+    steps: list[JsonDict]
     """As `resolve` gives them: `decode` first, and every default filled in."""
 
     def describe(self) -> str:
@@ -55,7 +55,7 @@ class Recipe:
         return not (floats or (flat and by_channel))
 
 
-def _describe(step: Plain) -> str:
+def _describe(step: JsonDict) -> str:
     changed = [
         f"{name}={_text(step[name])}"
         for name, argument in arguments_of(step["op"]).items()

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from queuesvc._errors import ConfigError
-from queuesvc._limits import Limits
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
+from queuesvc._base.text import unknown
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
 from queuesvc._recipes.presets import PRESETS
 from queuesvc._recipes.recipe import Recipe
 from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.steps import all_steps, check_step, is_random, name_of
-from queuesvc._text import unknown
-from queuesvc._types import Plain
 
 _DEFAULT_LIMITS = Limits()
 
@@ -22,7 +22,7 @@ def resolve(
     size: int | Sequence[int] | None = None,
     default_size: int | Sequence[int] | None = None,
     evaluation: bool = False,
-    named: Mapping[str, Plain] | None = None,
+    named: Mapping[str, JsonDict] | None = None,
     trusted: bool = False,
     limits: Limits = _DEFAULT_LIMITS,
 ) -> Recipe:
@@ -72,7 +72,7 @@ def _check_size(size: object) -> list[int]:
         raise ConfigError(f"size must be {error}, not {values.shown(size)}") from None
 
 
-def _look_up(recipe: object, sides: list[int], evaluation: bool, named: Mapping[str, Plain]) -> tuple[Any, str]:
+def _look_up(recipe: object, sides: list[int], evaluation: bool, named: Mapping[str, JsonDict]) -> tuple[Any, str]:
     """The unchecked steps, and what messages call them."""
     if isinstance(recipe, list | tuple):
         return recipe, "the recipe"
@@ -104,7 +104,9 @@ def _forms(name: str, table: object) -> Mapping[str, Any]:
     return table
 
 
-def _check_steps(given: object, sides: list[int], what: str, limits: Limits, check_shapes: bool = True) -> list[Plain]:
+def _check_steps(
+    given: object, sides: list[int], what: str, limits: Limits, check_shapes: bool = True
+) -> list[JsonDict]:
     if not isinstance(given, list | tuple):
         raise ConfigError(f"{what} must be a list of steps, not {values.shown(given)}")
     given = given or PRESETS["raw"].steps([])
@@ -114,7 +116,7 @@ def _check_steps(given: object, sides: list[int], what: str, limits: Limits, che
     labels = [f"step {number} of {what}" for number in range(1, len(given) + 1)]
     if not decodes:
         given, labels = [{"op": "decode"}, *given], [what, *labels]
-    steps: list[Plain] = []
+    steps: list[JsonDict] = []
     for step, label in zip(given, labels, strict=True):
         if steps and _op(step) == "decode":
             raise ConfigError(f"{label} is decode, which can only be the first step")
@@ -134,9 +136,9 @@ def _lacks_size(step: Any) -> bool:
     return spec is not None and "size" in spec.arguments and step.get("size") is None and step.get("max_size") is None
 
 
-def _first_random(steps: list[Plain]) -> str | None:
+def _first_random(steps: list[JsonDict]) -> str | None:
     return next((step["op"] for step in steps if is_random(step)), None)
 
 
-def _ends_at(steps: list[Plain], sides: list[int]) -> bool:
+def _ends_at(steps: list[JsonDict], sides: list[int]) -> bool:
     return all([shape.height, shape.width] == sides for shape in final_shapes(steps))

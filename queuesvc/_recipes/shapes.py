@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from queuesvc._errors import ConfigError
-from queuesvc._limits import Limits
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes.spec import Effect, Shape
 from queuesvc._recipes.steps import effect_of, spec_of
-from queuesvc._types import Plain
 
-_MOST_CASES = 64
+_MAX_CASES = 64
 
 
 class _Case(NamedTuple):
@@ -19,7 +19,7 @@ class _Case(NamedTuple):
     missed: frozenset[int] = frozenset()
 
 
-def final_shapes(steps: list[Plain], limits: Limits | None = None, labels: list[str] | None = None) -> set[Shape]:
+def final_shapes(steps: list[JsonDict], limits: Limits | None = None, labels: list[str] | None = None) -> set[Shape]:
     """Every shape that a sample may end with. A step that no image could pass is a `ConfigError`, under its label."""
     cases = {_Case(Shape())}
     for number, step in enumerate(steps):
@@ -27,12 +27,12 @@ def final_shapes(steps: list[Plain], limits: Limits | None = None, labels: list[
             cases = _advance(cases, step, limits)
         except ConfigError as error:
             raise ConfigError(f"{labels[number] if labels else 'a step'} ({step['op']}): {error}") from None
-        if len(cases) > _MOST_CASES:
+        if len(cases) > _MAX_CASES:
             cases = {_Case(Shape(flat=case.shape.flat)) for case in cases}
     return {case.shape for case in cases}
 
 
-def _advance(cases: set[_Case], step: Plain, limits: Limits | None) -> set[_Case]:
+def _advance(cases: set[_Case], step: JsonDict, limits: Limits | None) -> set[_Case]:
     takes_flat = step["op"] in ("python", "flatten") or effect_of(step) is Effect.AFFINE
     if not takes_flat and any(case.shape.flat and _applying(case, step, case.shape) for case in cases):
         raise ConfigError("it needs rows and columns, so it must come before flatten")
@@ -53,13 +53,13 @@ def _advance(cases: set[_Case], step: Plain, limits: Limits | None) -> set[_Case
     return after
 
 
-def _applying(case: _Case, step: Plain, shape: Shape) -> list[_Case]:
+def _applying(case: _Case, step: JsonDict, shape: Shape) -> list[_Case]:
     if step["p"] == 0 or step["when"] in case.missed or step["unless"] in case.met:
         return []
     return [_Case(shape, (case.met | {step["when"]}) - {0}, (case.missed | {step["unless"]}) - {0})]
 
 
-def _skipping(case: _Case, step: Plain) -> list[_Case]:
+def _skipping(case: _Case, step: JsonDict) -> list[_Case]:
     if step["p"] < 1:
         return [case]
     ways = []
@@ -70,7 +70,7 @@ def _skipping(case: _Case, step: Plain) -> list[_Case]:
     return ways
 
 
-def _check_limits(step: Plain, shape: Shape, limits: Limits) -> None:
+def _check_limits(step: JsonDict, shape: Shape, limits: Limits) -> None:
     # Where the records decide the size, the step's own arguments still give the least that it can be.
     left, top, right, bottom = step.get("padding", (0, 0, 0, 0))
     least = step["size"] if step["op"] == "resize" and isinstance(step["size"], int) and not step["max_size"] else 1

@@ -1,12 +1,12 @@
-"""How a step is declared. Its implementation, under the same name, is in `queuesvc_workers.steps`."""
+"""How a step is declared. Its implementation, under the same name, is in `queuesvc_workers.transforms`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes.values import Check
-from queuesvc._types import Plain
 
 REQUIRED: Any = object()
 
@@ -44,12 +44,12 @@ class StepSpec:
     arguments: Mapping[str, Argument] = field(default_factory=dict)
     p: float = 1.0
     """The default of `p`, the chance that the step is applied."""
-    random: bool | Callable[[Plain], bool] = False
+    random: bool | Callable[[JsonDict], bool] = False
     """Whether it draws anything, `p` aside."""
-    effect: Effect | Callable[[Plain], Effect] = Effect.COMPUTES
-    check: Callable[[Plain], None] = lambda step: None
+    effect: Effect | Callable[[JsonDict], Effect] = Effect.COMPUTES
+    check: Callable[[JsonDict], None] = lambda step: None
     """Rules that span several arguments."""
-    shape: Callable[[Plain, Shape], Shape] = lambda step, shape: shape
+    shape: Callable[[JsonDict, Shape], Shape] = lambda step, shape: shape
     """The shape after the step, from the shape before it."""
     ignored: tuple[str, ...] = ()
     """torchvision's arguments that cannot change the result. They are accepted, and left out of the resolved step."""

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.text import unknown
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import geometry_steps, value_steps, values
 from queuesvc._recipes.spec import REQUIRED, Argument, Effect, StepSpec
-from queuesvc._text import unknown
-from queuesvc._types import Plain
 
 _MASK = Argument(values.integer(0, 2**63 - 1), 0)
 _LONGEST_NAME = 100
@@ -31,17 +31,17 @@ def arguments_of(op: str) -> dict[str, Argument]:
     return {**spec.arguments, "p": Argument(values.number(0, 1), spec.p), "when": _MASK, "unless": _MASK}
 
 
-def is_random(step: Plain) -> bool:
+def is_random(step: JsonDict) -> bool:
     random = spec_of(step["op"]).random
     return 0 < step["p"] < 1 or (step["p"] == 1 and (random(step) if callable(random) else random))
 
 
-def is_certain(step: Plain) -> bool:
+def is_certain(step: JsonDict) -> bool:
     """Whether the step applies to every sample."""
     return step["p"] == 1 and not step["when"] and not step["unless"]
 
 
-def effect_of(step: Plain) -> Effect:
+def effect_of(step: JsonDict) -> Effect:
     effect = spec_of(step["op"]).effect
     return effect(step) if callable(effect) else effect
 
@@ -51,7 +51,7 @@ def name_of(value: object) -> str:
     return value[:_LONGEST_NAME] if isinstance(value, str) else values.shown(value)
 
 
-def check_step(given: object, where: str) -> Plain:
+def check_step(given: object, where: str) -> JsonDict:
     """The step with every argument checked and every default filled in. `where` is such as "step 2 of the recipe"."""
     if not isinstance(given, Mapping) or "op" not in given:
         raise ConfigError(f'{where} must be a table with an op, such as {{"op": "flip"}}, not {values.shown(given)}')
@@ -82,7 +82,7 @@ def _value(given: Mapping[Any, Any], name: str, argument: Argument) -> Any:
         raise ConfigError(f"{name} must be {error}, not {values.shown(value)}") from None
 
 
-def _check_conditions(step: Plain) -> None:
+def _check_conditions(step: JsonDict) -> None:
     if step["when"] and not step["when"] & ~step["unless"]:
         raise ConfigError(f"when = {step['when']} with unless = {step['unless']} can never apply")
     if step["op"] == "decode" and not is_certain(step):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
 from queuesvc._recipes.spec import Argument, Effect, Shape, StepSpec
-from queuesvc._types import Plain
 
 
 def _channels(value: object) -> int | None:
@@ -34,12 +34,12 @@ def _keywords(value: object) -> Any:
     return table
 
 
-def _check_brightness(step: Plain) -> None:
+def _check_brightness(step: JsonDict) -> None:
     if (step["max_delta"] is None) == (step["delta"] is None):
         raise ConfigError("give either max_delta, for a random change, or delta, for a fixed one")
 
 
-def _check_contrast(step: Plain) -> None:
+def _check_contrast(step: JsonDict) -> None:
     given = [name for name in ("lower", "upper", "factor") if step[name] is not None]
     if given not in (["lower", "upper"], ["factor"]):
         raise ConfigError("give either lower and upper, for a random factor, or factor, for a fixed one")
@@ -47,12 +47,12 @@ def _check_contrast(step: Plain) -> None:
         raise ConfigError(f"lower ({step['lower']:g}) must be less than upper ({step['upper']:g})")
 
 
-def _check_normalize(step: Plain) -> None:
+def _check_normalize(step: JsonDict) -> None:
     if len({len(step["mean"]), len(step["std"])} - {1}) > 1:
         raise ConfigError(f"mean has {len(step['mean'])} values but std has {len(step['std'])}")
 
 
-def _normalized(step: Plain, shape: Shape) -> Shape:
+def _normalized(step: JsonDict, shape: Shape) -> Shape:
     count = max(len(step["mean"]), len(step["std"]))
     if shape.channels is not None and count not in (1, shape.channels):
         raise ConfigError(f"mean and std are for {count} channels but the image has {shape.channels}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from queuesvc._types import Array, Plain
+from queuesvc._base.types import Array, JsonDict
 
 Stamp = tuple[int, int]
 """The length and the modification time, in nanoseconds, of the file that holds a record."""
@@ -23,7 +23,7 @@ class Record(NamedTuple):
 class Handle:
     """Lets any child of the daemon attach to one dataset, exactly as it was when the daemon started."""
 
-    plain: Plain
+    plain: JsonDict
     fds: tuple[int, ...] = ()
     """Open files that `plain` refers to by number. Children inherit them under the same numbers."""
     warnings: tuple[str, ...] = field(default=(), compare=False)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from queuesvc._errors import BadRecord, ConfigError
+from queuesvc._base.errors import BadRecord, ConfigError
+from queuesvc._base.text import unknown
+from queuesvc._base.types import JsonDict
 from queuesvc._sources import labels
-from queuesvc._sources.columns import Texts
 from queuesvc._sources.format import Format, Table
-from queuesvc._sources.indexed import CONTROL, fingerprint, key_finder
-from queuesvc._sources.kept_copy import slots
+from queuesvc._sources.index.columns import Texts
+from queuesvc._sources.index.indexed import CONTROL, fingerprint, key_finder
+from queuesvc._sources.index.kept_copy import slots
 from queuesvc._sources.registry import FORMATS
-from queuesvc._sources.survey import Survey
+from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage.base import MISSING
-from queuesvc._text import unknown
-from queuesvc._types import Plain
 
 COMMON_OPTIONS = {
     "path": "a folder, a file, a pattern of shards or an s3:// URL",
@@ -31,74 +31,74 @@ def format_named(name: object) -> Format:
     raise unknown("format", name, (form.name for form in FORMATS))
 
 
-def scan(survey: Survey) -> tuple[Format, dict[str, Table]]:
+def scan(context: ScanContext) -> tuple[Format, dict[str, Table]]:
     try:
-        survey.look()
-        form, files = _choose(survey)
-        for key in survey.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
+        context.look()
+        form, files = _choose(context)
+        for key in context.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
             raise ConfigError(
-                f"the option {key!r} does not apply to {survey.location!r}, whose format is {form.name!r}"
+                f"the option {key!r} does not apply to {context.location!r}, whose format is {form.name!r}"
             )
-        tables = form.scan(survey, files)
+        tables = form.scan(context, files)
     except BadRecord as error:
-        raise ConfigError(f"cannot index {survey.location!r}: {error}") from None
-    _note_unused(survey, form, files)
+        raise ConfigError(f"cannot index {context.location!r}: {error}") from None
+    _note_unused(context, form, files)
     tables = {split: table for split, table in tables.items() if len(table.keys)}
     if not tables:
-        raise ConfigError(f"{survey.location!r} holds no records")
+        raise ConfigError(f"{context.location!r} holds no records")
     return form, tables
 
 
-def _choose(survey: Survey) -> tuple[Format, list[str]]:
-    if "format" in survey.options:
-        form = format_named(survey.options["format"])
-        return form, form.select(survey) or ([] if form.name == _FOLDER else list(survey.files))
-    images = survey.listing.image_lengths
+def _choose(context: ScanContext) -> tuple[Format, list[str]]:
+    if "format" in context.options:
+        form = format_named(context.options["format"])
+        return form, form.select(context) or ([] if form.name == _FOLDER else list(context.files))
+    images = context.listing.image_lengths
     if len(images) < _SURELY_A_DATASET:
         for form in FORMATS:
-            files = form.select(survey)
+            files = form.select(context)
             if files and not images:
                 return form, files
-            if files and len(files) >= len(images) and sum(map(survey.files.__getitem__, files)) > sum(images):
-                survey.warn(f'read as {form.name}, though it has images too; set format = "folder" to serve those')
+            if files and len(files) >= len(images) and sum(map(context.files.__getitem__, files)) > sum(images):
+                context.warn(f'read as {form.name}, though it has images too; set format = "folder" to serve those')
                 return form, files
-    if not images and not survey.is_folder:
+    if not images and not context.is_folder:
         known = ", ".join(form.name for form in FORMATS)
-        raise ConfigError(f"cannot tell the format of {survey.location!r}; set format to one of {known}")
+        raise ConfigError(f"cannot tell the format of {context.location!r}; set format to one of {known}")
     return format_named(_FOLDER), []
 
 
-def _note_unused(survey: Survey, form: Format, files: list[str]) -> None:
+def _note_unused(context: ScanContext, form: Format, files: list[str]) -> None:
     reason = "not an image" if form.name == _FOLDER else f"not part of the {form.name} data"
-    used = survey.opened.union(files)
-    for name, length in survey.listing.others.items():
+    used = context.opened.union(files)
+    for name, length in context.listing.others.items():
         if name not in used:
-            survey.ignore(name, "a broken link" if length == MISSING else reason)
+            context.ignore(name, "a broken link" if length == MISSING else reason)
     if form.name != _FOLDER:
-        for name in survey.listing.images:
-            survey.ignore(name, reason)
+        for name in context.listing.images:
+            context.ignore(name, reason)
 
 
-def content(survey: Survey, classes: list[str] | None) -> Plain:
+def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     """All that the index holds about a source."""
-    form, tables = scan(survey)
-    labels.settle(tables, classes, survey.location, survey.warn)
-    if counts := survey.ignored_counts():
+    form, tables = scan(context)
+    labels.settle(tables, classes, context.location, context.warn)
+    if counts := context.ignored_counts():
         listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
-        survey.warn(f"files ignored: {listed}; `queuesvc check` lists them")
+        context.warn(f"files ignored: {listed}; `queuesvc check` lists them")
     return {
         "format": form.name,
-        "anchor": survey.location if survey.location.removeprefix(survey.root) in survey.files else survey.root,
-        "splits": {split: _split(table, survey) for split, table in tables.items()},
-        "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in survey.shards],
-        "warnings": survey.warnings,
-        "depends_on": Texts.of(survey.versions),
-        "versions": np.fromiter(survey.versions.values(), np.int64),
+        "anchor": context.location if context.location.removeprefix(context.root) in context.files else context.root,
+        "splits": {split: _split(table, context) for split, table in tables.items()},
+        "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in context.shards],
+        "warnings": context.warnings,
+        "depends_on": Texts.of(context.versions),
+        "versions": np.fromiter(context.versions.values(), np.int64),
     }
 
 
-def _split(table: Table, survey: Survey) -> Plain:
-    where = survey.location
+def _split(table: Table, context: ScanContext) -> JsonDict:
+    where = context.location
     lengths = np.asarray(table.lengths)
     table.lengths = lengths.astype(np.int32 if lengths.max() < 2**31 else np.int64)
     if (control := table.columns.get(CONTROL)) is not None:
@@ -106,4 +106,4 @@ def _split(table: Table, survey: Survey) -> Plain:
             raise ConfigError(f"the column {CONTROL!r} of {where!r} must hold a whole number, 0 or more, in every row")
         table.columns[CONTROL] = control.astype(np.int64)
     split = {"table": vars(table), "fingerprint": fingerprint(table), "finder": key_finder(table.keys)}
-    return split | {"slots": slots(table.lengths)} if "keep_copy" in survey.options else split
+    return split | {"slots": slots(table.lengths)} if "keep_copy" in context.options else split

@@ -1,6 +1,6 @@
 """The interface behind which a format plugs in. `registry.py` lists the formats.
 
-At the first start the daemon lists the source into a `Survey`, has each format `select` its files, and has the
+At the first start the daemon lists the source into a `ScanContext`, has each format `select` its files, and has the
 chosen one `scan` them into a `Table` for each split. Tables are packed into the index, which is kept until the files
 change. Every process then maps the index and asks the format for a `Reader`.
 """
@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from queuesvc._limits import Limits
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Handle, Record, Source, Stamp
-from queuesvc._sources.columns import Column, Named, Texts
-from queuesvc._types import Array, Plain
+from queuesvc._sources.index.columns import Column, Named, Texts
 
 if TYPE_CHECKING:
-    from queuesvc._sources.shards import Shard
-    from queuesvc._sources.survey import Survey
+    from queuesvc._sources.index.shards import Shard
+    from queuesvc._sources.scan_context import ScanContext
     from queuesvc._storage import Storage
 
 SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
@@ -30,7 +30,7 @@ class Table:
     """The records of one split, in order. `keys`, `lengths`, `labels` and `columns` make the fingerprint."""
 
     keys: Texts
-    """Valid UTF-8: pass file names through `survey.key_of`."""
+    """Valid UTF-8: pass file names through `context.key_of`."""
     lengths: Array
     """Bytes in each record. One longer than `max_image_bytes` is refused before its reader is called."""
     labels: Array | Named | None = None
@@ -41,9 +41,9 @@ class Table:
     """Other columns, for `batch.fields` and samplers. One called `control` holds control flags."""
     places: dict[str, Column] = field(default_factory=dict)
     """Whatever the reader needs, such as shard numbers and offsets: arrays of any length, or texts."""
-    meta: Plain = field(default_factory=dict)
+    meta: JsonDict = field(default_factory=dict)
     """The same, for a few values that JSON can hold."""
-    meaning: Plain = field(default_factory=dict)
+    meaning: JsonDict = field(default_factory=dict)
     """Settings that change what the same bytes mean, such as a shape. They join the fingerprint."""
 
 
@@ -52,7 +52,7 @@ class Access:
     """What a reader may use."""
 
     shards: Sequence["Shard"]
-    """By the numbers that `Survey.add_shard` gave them."""
+    """By the numbers that `ScanContext.add_shard` gave them."""
     storage: "Storage"
     limits: Limits
 
@@ -82,15 +82,15 @@ class Format(abc.ABC):
     default_recipe: ClassVar[str] = "imagenet"
 
     @abc.abstractmethod
-    def select(self, survey: "Survey") -> list[str]:
-        """Those of `survey.files` that look like this format, by name or, for a few, by `survey.head`.
+    def select(self, context: "ScanContext") -> list[str]:
+        """Those of `context.files` that look like this format, by name or, for a few, by `context.head`.
 
         The first format in the registry to select something is chosen, unless the source is mostly images. If the
-        `format` option names this one and it selects nothing, it is given all of `survey.files`.
+        `format` option names this one and it selects nothing, it is given all of `context.files`.
         """
 
     @abc.abstractmethod
-    def scan(self, survey: "Survey", files: list[str]) -> dict[str, Table]:
+    def scan(self, context: "ScanContext", files: list[str]) -> dict[str, Table]:
         """A table for each split, or one for "train". Raises `ConfigError` or `DataLoss`, naming the file.
 
         Files that it was not given are counted as ignored, unless it opened them through the survey.
@@ -101,14 +101,14 @@ class Format(abc.ABC):
         """Must be cheap. The table's arrays are read-only views of the index, and its labels are final."""
 
 
-class Live(Protocol):
+class UnindexedSource(Protocol):
     """A source with no files and no index. It is chosen by a key of its own name, in place of `path`."""
 
     @property
     def options(self) -> Mapping[str, str]:
         """Every key that it takes, its own included, each with a line of help."""
 
-    def open(self, table: Plain, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
+    def open(self, table: JsonDict, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
         """The handle's `plain` must have the source's name under "format"."""
 
-    def attach(self, plain: Plain, limits: Limits) -> Source: ...
+    def attach(self, plain: JsonDict, limits: Limits) -> Source: ...

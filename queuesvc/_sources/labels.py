@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from queuesvc._errors import ConfigError
-from queuesvc._sources.columns import Named
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.text import unknown
+from queuesvc._base.types import Array
 from queuesvc._sources.format import Table
-from queuesvc._text import unknown
-from queuesvc._types import Array
+from queuesvc._sources.index.columns import Named
 
 _INT32 = np.iinfo(np.int32)
 

@@ -7,22 +7,23 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from queuesvc._cache_folder import CacheFolder
-from queuesvc._errors import ConfigError
-from queuesvc._limits import Limits
-from queuesvc._sources import build, index_file
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
+from queuesvc._base.text import parse_bytes, printable, unknown
+from queuesvc._base.types import JsonDict
+from queuesvc._sources import build
 from queuesvc._sources.base import Handle, Source
-from queuesvc._sources.files import seem_unchanged
 from queuesvc._sources.format import Table
-from queuesvc._sources.indexed import IndexedSource
-from queuesvc._sources.kept_copy import open_copy
+from queuesvc._sources.index import index_file
+from queuesvc._sources.index.files import seem_unchanged
+from queuesvc._sources.index.indexed import IndexedSource
+from queuesvc._sources.index.kept_copy import open_copy
+from queuesvc._sources.index.shards import COPIES
 from queuesvc._sources.registry import FORMATS, LIVE
-from queuesvc._sources.shards import COPIES
-from queuesvc._sources.survey import Survey, key_of
+from queuesvc._sources.scan_context import ScanContext, key_of
 from queuesvc._storage import Storage, locate
 from queuesvc._storage.base import UNSURE
-from queuesvc._text import parse_bytes, printable, unknown
-from queuesvc._types import Plain
+from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._version import __version__
 
 DATASET_OPTIONS: Mapping[str, str] = {
@@ -35,7 +36,7 @@ DATASET_OPTIONS: Mapping[str, str] = {
 
 def open_datasets(
     name: str | None,
-    table: Plain,
+    table: JsonDict,
     *,
     base: Path,
     cache: CacheFolder,
@@ -49,45 +50,45 @@ def open_datasets(
     """
     if live := _live_kind(name, table):
         return {name or "train": LIVE[live].open(table, base, classes, limits)}
-    with contextlib.closing(_survey(table, base, cache, limits, progress)) as survey, contextlib.ExitStack() as stack:
-        saved_as = _digest(__version__, *_what(survey), classes)
-        fds = _load(cache, saved_as, survey.storage) or _build(survey, classes, cache, saved_as)
+    with contextlib.closing(_context(table, base, cache, limits, progress)) as context, contextlib.ExitStack() as stack:
+        saved_as = _digest(__version__, *_what(context), classes)
+        fds = _load(cache, saved_as, context.storage) or _build(context, classes, cache, saved_as)
         for fd in fds.values():
             stack.callback(os.close, fd)
         index = index_file.unpack(fds["index_fd"])
-        picked = _pick(name, table.get("split"), list(index["splits"]), survey.location)
+        picked = _pick(name, table.get("split"), list(index["splits"]), context.location)
         warnings = [printable(warning) for warning in index["warnings"]]
-        kept = _kept_copies(survey, cache, {split: index["splits"][split] for split in picked.values()}, warnings)
+        kept = _kept_copies(context, cache, {split: index["splits"][split] for split in picked.values()}, warnings)
         handles: dict[str, Handle] = {}
         for dataset, split in picked.items():
             own = {key: os.dup(fd) for key, fd in fds.items()} | ({"kept_fd": kept[split]} if split in kept else {})
             plain = {
                 "format": index["format"],
                 "split": split,
-                "identity": _digest(*_what(survey), split),
+                "identity": _digest(*_what(context), split),
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
             }
             handles[dataset] = Handle(plain | own, tuple(own.values()), () if handles else tuple(warnings))
         return handles
 
 
-def attach(plain: Plain, limits: Limits) -> Source:
+def attach(plain: JsonDict, limits: Limits) -> Source:
     """The dataset of a handle, in a process that has the handle's descriptors."""
     if plain["format"] in LIVE:
         return LIVE[plain["format"]].attach(plain, limits)
     return IndexedSource(plain, build.format_named(plain["format"]), limits)
 
 
-def ignored_files(table: Plain, *, base: Path, cache: CacheFolder, limits: Limits) -> dict[str, str]:
+def ignored_files(table: JsonDict, *, base: Path, cache: CacheFolder, limits: Limits) -> dict[str, str]:
     """Why each file of a source that gives no record was left out, by name. It takes a fresh look at the files."""
     if _live_kind(None, table):
         return {}
-    with contextlib.closing(_survey(table, base, cache, limits, progress=False)) as survey:
-        build.scan(survey)
-        return {key_of(name): reason for name, reason in sorted(survey.ignored.items())}
+    with contextlib.closing(_context(table, base, cache, limits, progress=False)) as context:
+        build.scan(context)
+        return {key_of(name): reason for name, reason in sorted(context.ignored.items())}
 
 
-def _live_kind(name: str | None, table: Plain) -> str | None:
+def _live_kind(name: str | None, table: JsonDict) -> str | None:
     """Checks the table's keys, and gives the name of its kind of source if that has no files."""
     where = f"the dataset {name!r}" if name else "the dataset"
     for key in sorted(table.keys() - DATASET_OPTIONS.keys()):
@@ -102,7 +103,7 @@ def _live_kind(name: str | None, table: Plain) -> str | None:
     return kinds[0]
 
 
-def _survey(table: Plain, base: Path, cache: CacheFolder, limits: Limits, progress: bool) -> Survey:
+def _context(table: JsonDict, base: Path, cache: CacheFolder, limits: Limits, progress: bool) -> ScanContext:
     options = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in table.items()}
     for key in ("path", "root"):
         if key in options:
@@ -111,11 +112,11 @@ def _survey(table: Plain, base: Path, cache: CacheFolder, limits: Limits, progre
             options[key] = locate(options[key], base)
     if "keep_copy" in options:
         options["keep_copy"] = parse_bytes(options["keep_copy"], "keep_copy")
-    return Survey(options["path"], options, base, cache, limits, progress)
+    return ScanContext(options["path"], options, base, cache, limits, progress)
 
 
-def _what(survey: Survey) -> tuple[str, Plain]:
-    return survey.location, {key: value for key, value in survey.options.items() if key != "split"}
+def _what(context: ScanContext) -> tuple[str, JsonDict]:
+    return context.location, {key: value for key, value in context.options.items() if key != "split"}
 
 
 def _digest(*facts: object) -> str:
@@ -134,13 +135,13 @@ def _pick(name: str | None, wanted: object, splits: list[str], where: str) -> di
     return {name or split: split}
 
 
-def _kept_copies(survey: Survey, cache: CacheFolder, splits: Plain, warnings: list[str]) -> dict[str, int]:
+def _kept_copies(context: ScanContext, cache: CacheFolder, splits: JsonDict, warnings: list[str]) -> dict[str, int]:
     """The file of each split's local copy, while the room that was asked for lasts."""
-    room = min(survey.options.get("keep_copy", 0), cache.limit_bytes * 9 // 10)
+    room = min(context.options.get("keep_copy", 0), cache.limit_bytes * 9 // 10)
     kept = {}
     for name, split in splits.items():
         if size := room and min(room, int(split["slots"][-1])):
-            fd = open_copy(cache, _digest(*_what(survey), name, split["fingerprint"]), size)
+            fd = open_copy(cache, _digest(*_what(context), name, split["fingerprint"]), size)
             if fd is None:
                 warnings.append(f"the cache folder has no room for a copy of {name!r}, so all of it is read remotely")
             else:
@@ -148,13 +149,15 @@ def _kept_copies(survey: Survey, cache: CacheFolder, splits: Plain, warnings: li
     return kept
 
 
-def _build(survey: Survey, classes: list[str] | None, cache: CacheFolder, name: str) -> dict[str, int]:
-    content = build.content(survey, classes)
-    copies = survey.copies
+def _build(context: ScanContext, classes: list[str] | None, cache: CacheFolder, name: str) -> dict[str, int]:
+    content = build.content(context, classes)
+    copies = context.copies
     kept = copies is None or copies.keep(name)
     if not kept:
         advice = "give --cache-dir a folder with room, and --cache-dir-size if it needs over 20 GB"
-        content["warnings"].append(f"{survey.location!r} is unpacked anew at every start; to keep the result, {advice}")
+        content["warnings"].append(
+            f"{context.location!r} is unpacked anew at every start; to keep the result, {advice}"
+        )
     fds = {"index_fd": index_file.pack(content | {"copies": copies and _mark(copies.fd)})}
     if kept:
         index_file.save(fds["index_fd"], cache, name)

@@ -1,17 +1,17 @@
 """The table of formats."""
 
-from queuesvc._sources.arrays import ArraysFormat
-from queuesvc._sources.cifar import Cifar10Format, Cifar100Format
-from queuesvc._sources.fixed_length import FixedLengthFormat
-from queuesvc._sources.folder import FolderFormat
-from queuesvc._sources.format import Format, Live
-from queuesvc._sources.manifest import ManifestFormat
-from queuesvc._sources.mnist import MnistFormat
-from queuesvc._sources.parquet import ParquetFormat
-from queuesvc._sources.python import PythonSources
-from queuesvc._sources.tfrecord import TFRecordFormat
-from queuesvc._sources.webdataset import WebDatasetFormat
-from queuesvc._sources.zip import ZipFormat
+from queuesvc._sources.format import Format, UnindexedSource
+from queuesvc._sources.formats.arrays import ArraysFormat
+from queuesvc._sources.formats.cifar import Cifar10Format, Cifar100Format
+from queuesvc._sources.formats.fixed_length import FixedLengthFormat
+from queuesvc._sources.formats.folder import FolderFormat
+from queuesvc._sources.formats.manifest import ManifestFormat
+from queuesvc._sources.formats.mnist import MnistFormat
+from queuesvc._sources.formats.parquet import ParquetFormat
+from queuesvc._sources.formats.tfrecord import TFRecordFormat
+from queuesvc._sources.formats.webdataset import WebDatasetFormat
+from queuesvc._sources.formats.zip import ZipFormat
+from queuesvc._sources.python.source import PythonSources
 
 FORMATS: tuple[Format, ...] = (
     FixedLengthFormat(),
@@ -28,5 +28,5 @@ FORMATS: tuple[Format, ...] = (
 )
 """In the order in which they are tried. Archives and manifests come last, for they often lie beside other data."""
 
-LIVE: dict[str, Live] = {"python": PythonSources()}
+LIVE: dict[str, UnindexedSource] = {"python": PythonSources()}
 """Sources without files, by the key that chooses them."""

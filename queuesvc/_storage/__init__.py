@@ -5,7 +5,7 @@ import re
 import threading
 from pathlib import Path
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 from queuesvc._storage.base import Backend, text
 from queuesvc._storage.local import LocalFiles
 from queuesvc._storage.s3 import S3Objects

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
-from queuesvc._errors import BadRecord
+from queuesvc._base.errors import BadRecord
 
 Stamp = tuple[int, int]
 """A file's length, and a number that changes when it is written."""

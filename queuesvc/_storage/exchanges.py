@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from queuesvc._storage.addresses import Addresses
 
 _IDLE_LASTS_S = 15.0  # S3 hangs up after 20, and a gateway may forget a connection without a word.
-_MOST_HEAD_BYTES = 1 << 14
+_MAX_HEAD_BYTES = 1 << 14
 _READ_BYTES = 1 << 20
 _SUCCESSES = ("HTTP/1.1 200", "HTTP/1.1 206")
 _PORTS = {"http": 80, "https": 443}
@@ -49,9 +49,9 @@ class Exchange:
     def take_in(self, data: memoryview) -> None:
         if not self.status:
             start = len(self._head)
-            self._head += data[:_MOST_HEAD_BYTES]
+            self._head += data[:_MAX_HEAD_BYTES]
             if (end := self._head.find(b"\r\n\r\n")) < 0:
-                if len(self._head) >= _MOST_HEAD_BYTES:
+                if len(self._head) >= _MAX_HEAD_BYTES:
                     raise ConnectionError("the reply's headers do not end")
                 return
             self._read_head(self._head[:end].decode("latin-1"))

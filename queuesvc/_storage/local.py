@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from queuesvc._errors import BadRecord, ConfigError, Error, StorageError
+from queuesvc._base.errors import BadRecord, ConfigError, Error, StorageError
 from queuesvc._storage.base import MISSING, UNSURE, Missing, Notes, Stamp, hidden, raw, text, too_large
 
 # Without O_NONBLOCK, opening a pipe would wait for a writer. It has no effect on a regular file.

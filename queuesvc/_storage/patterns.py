@@ -4,12 +4,12 @@ import fnmatch
 import re
 from collections.abc import Iterator
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 from queuesvc._storage.base import MISSING, Backend, Notes, hidden, raw
 
 _WILD = re.compile(r"[*?\[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_MOST_NAMES = 1_000_000
+_MAX_NAMES = 1_000_000
 
 
 def expand(pattern: str, backend: Backend, notes: Notes) -> tuple[str, list[tuple[str, int]]]:
@@ -51,8 +51,8 @@ def _without_braces(pattern: str) -> list[str]:
     first, last, listed = match.groups()
     tails = _without_braces(pattern[match.end() :])
     count = listed.count(",") + 1 if listed else int(last) - int(first) + 1
-    if count * len(tails) > _MOST_NAMES:
-        raise ConfigError(f"the braces in {pattern!r} name more than {_MOST_NAMES} files")
+    if count * len(tails) > _MAX_NAMES:
+        raise ConfigError(f"the braces in {pattern!r} name more than {_MAX_NAMES} files")
     choices = listed.split(",") if listed else [str(int(first) + n).zfill(len(first)) for n in range(count)]
     return [pattern[: match.start()] + choice + tail for choice in choices for tail in tails]
 

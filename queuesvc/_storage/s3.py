@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 from queuesvc._storage.base import MISSING, Missing, Notes, Stamp, too_large, tree
 from queuesvc._storage.errands import running
 from queuesvc._storage.s3_client import Client, PastTheEnd, Refused

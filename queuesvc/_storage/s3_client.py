@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from queuesvc._errors import BadRecord, ConfigError, StorageError
+from queuesvc._base.errors import BadRecord, ConfigError, StorageError
 from queuesvc._storage.base import Missing
 from queuesvc._storage.s3_signing import Signer
 

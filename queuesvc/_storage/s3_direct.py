@@ -11,7 +11,7 @@ from queuesvc._storage.s3_client import Client, read_timeout_s
 log = logging.getLogger("queuesvc")
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "AWS_PROXY_URL")
-_MOST_FAILURES = 4  # In a row. Requests that were in flight together count as one.
+_MAX_FAILURES = 4  # In a row. Requests that were in flight together count as one.
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 30.0, 3600.0
 
 Reply = tuple[bytes, int, str]
@@ -45,7 +45,7 @@ class Direct:
     def _note_failure(self, exchange: Exchange, location: str, problem: str) -> None:
         if exchange.began_at > self._failed_at:
             self._failures, self._failed_at = self._failures + 1, time.monotonic()
-        if self._failures >= _MOST_FAILURES:
+        if self._failures >= _MAX_FAILURES:
             self._pause(location, problem)
 
     def _exchange(self, method: str, location: str, most_bytes: int, offset: int | None) -> Exchange:

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._client.client import Client, connect
-from queuesvc._errors import ConfigError
-from queuesvc._types import Array, Plain
 
 
 class Connection:
@@ -35,7 +35,7 @@ class Connection:
         if self._own is not None:
             self._own.close()
 
-    def __getstate__(self) -> Plain:
+    def __getstate__(self) -> JsonDict:
         if isinstance(self._target, Client):
             raise ConfigError("a Loader that was given a client cannot be copied or pickled; give it the address")
         return vars(self) | {"_own": None}

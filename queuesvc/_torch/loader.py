@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import torch
 
-from queuesvc import _checks
+from queuesvc._base import validation
+from queuesvc._base.errors import Cancelled, ConfigError, Error
+from queuesvc._base.types import JsonDict
 from queuesvc._client.client import Client, rank_of
-from queuesvc._errors import Cancelled, ConfigError, Error
 from queuesvc._torch.batch import Batch
 from queuesvc._torch.dataset import Connection, Dataset
 from queuesvc._torch.progress import Progress, Start
 from queuesvc._torch.reader import Reader, Request
 from queuesvc._torch.transfer import checked_device
-from queuesvc._types import Plain
 
 _ABOUT_WORKERS = ("num_workers", "persistent_workers", "prefetch_factor")
 _INSTEAD = {
@@ -50,9 +50,11 @@ class Loader:
         world_size: int | None = None,
         **stream_options: Any,
     ) -> None:
-        options = _stream_options(stream_options | {"batch_size": batch_size}, _checks.boolean("drop_last", drop_last))
+        options = _stream_options(
+            stream_options | {"batch_size": batch_size}, validation.boolean("drop_last", drop_last)
+        )
         device = None if device is None else checked_device(device)
-        self._request = Request(dataset, options, device, _checks.boolean("pin_memory", pin_memory))
+        self._request = Request(dataset, options, device, validation.boolean("pin_memory", pin_memory))
         self._rank, self._world_size = rank, world_size
         self._connection = Connection(client)
         self._opened: tuple[tuple[int, int, int], Reader] | None = None
@@ -99,7 +101,7 @@ class Loader:
         """Choose the next loop's epoch. It starts at its beginning, unless a state from within it was just loaded."""
         self._progress.set_epoch(epoch)
 
-    def state_dict(self, after: Batch | None = None) -> Plain:
+    def state_dict(self, after: Batch | None = None) -> JsonDict:
         """A stream's checkpoint, which serves for every rank. It counts the batches that have been handed out.
 
         A trainer that prefetches further names the last batch that it has really used as `after`.
@@ -128,7 +130,7 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> Plain:
+    def __getstate__(self) -> JsonDict:
         return vars(self) | {"_opened": None}
 
     def __repr__(self) -> str:
@@ -205,7 +207,7 @@ class Loop:
         return outcome
 
 
-def _stream_options(given: Plain, drop_last: bool) -> Plain:
+def _stream_options(given: JsonDict, drop_last: bool) -> JsonDict:
     """The options of `Client.stream` that these arguments, some of them a `DataLoader`'s, stand for."""
     for name, advice in _INSTEAD.items():
         if given.get(name) is not None:
@@ -222,5 +224,5 @@ def _stream_options(given: Plain, drop_last: bool) -> Plain:
     if drop_last and options["tail"] != "drop":
         raise ConfigError(f"drop_last=True means tail='drop', but tail is {options['tail']!r}; pass only one of them")
     if options.get("indices") is not None:
-        options["indices"] = _checks.record_indices("indices", options["indices"])
+        options["indices"] = validation.record_indices("indices", options["indices"])
     return options

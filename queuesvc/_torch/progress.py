@@ -6,8 +6,8 @@ peek at the first batch does not use that choice up.
 
 from dataclasses import dataclass
 
-from queuesvc import _checks
-from queuesvc._core.lattice import MAX_POSITION
+from queuesvc._base import validation
+from queuesvc._order.sharding import MAX_POSITION
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Progress:
         self._choose(Start(position // self.epoch_size, position, resumed=True))
 
     def set_epoch(self, epoch: int) -> None:
-        epoch = _checks.integer("epoch", epoch, 0, MAX_POSITION // self.epoch_size)
+        epoch = validation.integer("epoch", epoch, 0, MAX_POSITION // self.epoch_size)
         start, first = self._start, epoch * self.epoch_size
         # The epoch's end counts as inside it: a script that saved after the last batch has nothing left to do there.
         if start.resumed and start.calls_left > 0 and first <= start.position <= first + self.epoch_size:

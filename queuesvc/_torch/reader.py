@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import torch
 
-from queuesvc._client.assembly import Assembler
+from queuesvc._base.errors import ConfigError, Error, OutOfRange, SampleError
+from queuesvc._base.types import JsonDict
 from queuesvc._client.batch import Batch as ArrayBatch
 from queuesvc._client.client import Client
+from queuesvc._client.collation import Collator
 from queuesvc._client.stream import Stream
-from queuesvc._errors import ConfigError, Error, OutOfRange, SampleError
 from queuesvc._torch.batch import Batch, from_arrays
 from queuesvc._torch.transfer import Finish, Transfer
-from queuesvc._types import Plain
 
 
 @dataclass(frozen=True)
 class Request:
     dataset: str | None
-    options: Plain
+    options: JsonDict
     """Those of `Client.stream`."""
     device: torch.device | None
     pin_memory: bool
@@ -35,7 +35,7 @@ class Step(NamedTuple):
 
 class Reader:
     def __init__(self, client: Client, request: Request, rank: int, world_size: int) -> None:
-        options: Plain = request.options | {"rank": rank, "world_size": world_size}
+        options: JsonDict = request.options | {"rank": rank, "world_size": world_size}
         self._request = request
         self._open = functools.partial(client.stream, request.dataset, **options)
         self._transfer: Transfer | None = None
@@ -72,7 +72,7 @@ class Reader:
     def _open_as_bytes(self) -> Stream | None:
         """A stream of uint8 for the device to finish, where that is possible."""
         options = self._request.options
-        wanted = Assembler.checked(options.get("dtype", "float32"), options["layout"], False)
+        wanted = Collator.checked(options.get("dtype", "float32"), options["layout"], False)
         if self._request.device is None or wanted.dtype.kind == "u":
             return None
         try:

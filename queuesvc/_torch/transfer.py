@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 from queuesvc._torch.batch import Batch, mapped, rows_of, with_rows
 
 Sent = Future[tuple[Batch, Any]]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from queuesvc._core.samples import Samples
-from queuesvc._types import Array, Plain
+from queuesvc._base.types import Array, JsonDict
+from queuesvc._sample.samples import Samples
 from queuesvc._wire.codec import Codec
 
 # The cells of the int64 board on which a worker publishes what it is doing.
@@ -18,18 +18,18 @@ class Setup:
 
     parent: int
     path: list[str]
-    datasets: list[Plain]
+    datasets: list[JsonDict]
     limits: dict[str, int]
     log_format: str
     log_level: str
-    recipes: list[list[Plain]] = field(default_factory=list)
+    recipes: list[list[JsonDict]] = field(default_factory=list)
     """To be compiled before the child says that it is ready."""
     arena_fd: int = -1
     board_fd: int = -1
     cache_fd: int | None = None
     cache_bytes: int = 0
     cache_fill_share: float = 1.0
-    cache_folder: Plain | None = None
+    cache_folder: JsonDict | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Define:
 
     job: int
     dataset: int
-    steps: list[Plain]
+    steps: list[JsonDict]
     control: int
     seed: int
     shuffle: bool
-    sampler: Plain | None
+    sampler: JsonDict | None
     indices: Array | None
     on_error: str
 

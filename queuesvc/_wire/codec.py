@@ -16,15 +16,15 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from queuesvc._errors import Error
-from queuesvc._types import Array
+from queuesvc._base.errors import Error
+from queuesvc._base.types import Array
 
 VERSION = 1
 _DTYPES = {
     np.dtype(name).newbyteorder("<").str: np.dtype(name).newbyteorder("<")
     for name in ("bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
 }
-_MOST_DEPTH = 16
+_MAX_DEPTH = 16
 
 Frames = Sequence[Any]
 _Reader = Callable[[Any, Frames], Any]
@@ -176,7 +176,7 @@ def _container_reader(container: type, item: _Reader) -> _Reader:
 
 def _read_plain(value: Any, frames: Frames, depth: int = 0) -> Any:
     """Whatever JSON could hold."""
-    if depth > _MOST_DEPTH:
+    if depth > _MAX_DEPTH:
         raise ProtocolError("nested too deeply")
     if type(value) is dict and all(type(key) is str for key in value):
         return {key: _read_plain(each, frames, depth + 1) for key, each in value.items()}

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from queuesvc import _errors
-from queuesvc._core.samples import Samples
-from queuesvc._types import Array, Plain
+from queuesvc._base import errors
+from queuesvc._base.types import Array, JsonDict
+from queuesvc._sample.samples import Samples
 from queuesvc._wire.codec import Codec, ProtocolError
 
 ON_ERROR = ("raise", "substitute", "mask")
-MOST_KEYS = 20_000
+MAX_KEYS = 20_000
 """Records that one `keys` or `find` request may name, so that no request holds up the collector for long."""
-MOST_HEADER_BYTES = 4 << 20
-MOST_REQUESTS = 4096
+MAX_HEADER_BYTES = 4 << 20
+MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
 
 # From a client. `id` is the client's own number for a request, and comes back in the reply.
@@ -59,13 +59,13 @@ class Open:
 
     id: int
     dataset: str | None = None
-    recipe: str | list[Plain] | None = None
+    recipe: str | list[JsonDict] | None = None
     size: int | list[int] | None = None
     evaluation: bool = False
     control: int = 0
     seed: int = 0
     shuffle: bool = True
-    sampler: Plain | None = None
+    sampler: JsonDict | None = None
     indices: Array | None = None
     on_error: str = "raise"
     stride: int = 1
@@ -123,7 +123,7 @@ class Description:
     size: int
     classes: list[str]
     fingerprint: str
-    recipe: list[Plain]
+    recipe: list[JsonDict]
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Numbers:
 @dataclass(frozen=True)
 class Report:
     id: int
-    status: Plain
+    status: JsonDict
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Opened:
     size: int
     epoch_size: int
     fingerprint: str
-    recipe: list[Plain]
+    recipe: list[JsonDict]
     pixel_version: str
     shape: list[int] | None = None
     uint8: bool = True
@@ -189,16 +189,16 @@ class Failure:
         code = next((code for code, kind in _ERRORS.items() if isinstance(error, kind)), "error")
         return cls(code, str(error), id)
 
-    def error(self) -> _errors.Error:
-        return _ERRORS.get(self.code, _errors.Error)(self.message)
+    def error(self) -> errors.Error:
+        return _ERRORS.get(self.code, errors.Error)(self.message)
 
 
 UNKNOWN_STREAM = "unknown_stream"
-_ERRORS: dict[str, type[_errors.Error]] = {
-    "auth": _errors.AuthError,
-    "config": _errors.ConfigError,
+_ERRORS: dict[str, type[errors.Error]] = {
+    "auth": errors.AuthError,
+    "config": errors.ConfigError,
     "protocol": ProtocolError,
-    "unavailable": _errors.Unavailable,
+    "unavailable": errors.Unavailable,
 }
 
 REQUESTS = Codec([Hello, Describe, Keys, Find, Labels, Status, Open, Fetch, Cancel, Credit, Close])

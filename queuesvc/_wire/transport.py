@@ -11,7 +11,7 @@ from typing import Any, cast
 import zmq
 import zmq.utils.z85
 
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
 
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 TOKEN_VARIABLE = "QUEUESVC_TOKEN"

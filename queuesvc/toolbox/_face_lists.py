@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from queuesvc._errors import ConfigError, NotFound
-from queuesvc._flags import FIXED_STANDARDIZATION, FLIP
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError, NotFound
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP
+from queuesvc._base.types import Array
 
 _PAIR_FORMS = "'name i j' or 'name1 i name2 j'"
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from queuesvc._checks import integer
-from queuesvc._errors import ConfigError, NotFound
-from queuesvc._text import unknown
+from queuesvc._base.errors import ConfigError, NotFound
+from queuesvc._base.text import unknown
+from queuesvc._base.validation import integer
 from queuesvc.toolbox._random import Rng, generator
 
 _BINS = 100
@@ -44,7 +44,7 @@ class _NoNotes:
 def get_dataset(path: str | os.PathLike[str], has_class_directories: bool = True) -> list[ImageClass]:
     """A class for each folder in `path`, even an empty one, with the images and labels that the daemon would serve."""
     # Late: the daemon's sources are a large import.
-    from queuesvc._sources.survey import is_image
+    from queuesvc._sources.scan_context import is_image
     from queuesvc._storage.local import LocalFiles
 
     root = os.path.expanduser(path)

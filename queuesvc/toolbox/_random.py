@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from queuesvc._core import draws
-from queuesvc._errors import ConfigError
+from queuesvc._base.errors import ConfigError
+from queuesvc._order import draws
 
 Rng = np.random.Generator | np.random.RandomState | random.Random | int | None
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from queuesvc import _checks
-from queuesvc._errors import ConfigError, InvalidArgument, NotFound
-from queuesvc._flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
-from queuesvc._types import Array
+from queuesvc._base import validation
+from queuesvc._base.errors import ConfigError, InvalidArgument, NotFound
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._base.types import Array
 from queuesvc.toolbox import image as ops
 from queuesvc.toolbox._face_lists import evaluation_rows, get_paths, learning_rate_from_file, read_pairs
 from queuesvc.toolbox._face_sets import (
@@ -62,7 +62,7 @@ def preprocess(
     (top, left) and `random_flip` fix the draws of the flags that are set; those left out come from `rng`.
     """
     pixels = _pixels(image)
-    height, width = np.broadcast_to(_checks.size("size", size), 2).tolist()
+    height, width = np.broadcast_to(validation.size("size", size), 2).tolist()
     draws = generator(rng)
     if control & RANDOM_ROTATE:
         pixels = ops.rotate(pixels, draws.uniform(-_MAX_DEGREES, _MAX_DEGREES) if angle is None else angle)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from queuesvc._errors import ConfigError, InvalidArgument
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError, InvalidArgument
+from queuesvc._base.types import Array
 from queuesvc.toolbox._random import Rng, operation_generator
 
 __all__ = [

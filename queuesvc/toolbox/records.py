@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from queuesvc._errors import ConfigError, DataLoss, InvalidArgument, NotFound, StorageError
+from queuesvc._base.errors import ConfigError, DataLoss, InvalidArgument, NotFound, StorageError
+from queuesvc._base.limits import Limits
+from queuesvc._base.text import unknown
+from queuesvc._base.types import Array
 from queuesvc._formats import example, tfrecord
 from queuesvc._formats.fixed_length import Framing
 from queuesvc._formats.streams import Compression, Readable, inflate
-from queuesvc._limits import Limits
-from queuesvc._text import unknown
-from queuesvc._types import Array
 
 __all__ = [
     "FixedLenFeature",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from queuesvc._errors import ConfigError, InvalidArgument, OutOfRange
-from queuesvc._text import unknown
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError, InvalidArgument, OutOfRange
+from queuesvc._base.text import unknown
+from queuesvc._base.types import Array
 
 __all__ = ["ExponentialMovingAverage", "GradientDescentOptimizer", "average_gradients", "exponential_decay"]
 

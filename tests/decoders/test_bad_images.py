@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
-from image_files import chunk, damaged, exif, one_of_each, outcome, photo, png_file, random_rows, saved
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
 from queuesvc._decoders import DecodeOptions, decode
-from queuesvc._errors import BadRecord
-from queuesvc._limits import Limits
+from support.image_files import chunk, damaged, exif, one_of_each, outcome, photo, png_file, random_rows, saved
 
 ROWS = random_rows(6, 5, 2)
 STREAM = zlib.compress(ROWS)

@@ -12,11 +12,11 @@ import pytest
 import simplejpeg
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from image_files import chunk, exif, one_of_each, photo, png_file, saved
+from queuesvc._base.errors import BadRecord, InvalidArgument
+from queuesvc._base.limits import Limits
 from queuesvc._decoders import DecodeOptions, decode, open_picture, pixel_version, whole
-from queuesvc._errors import BadRecord, InvalidArgument
-from queuesvc._limits import Limits
 from support import golden_arrays, golden_cases, real_data
+from support.image_files import chunk, exif, one_of_each, photo, png_file, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images with Transparency")
 same = np.testing.assert_array_equal

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from queuesvc._cli.main import _parse
-from queuesvc._config import load_config
-from queuesvc._options import OPTIONS, variable_of
+from queuesvc._config.config import load_config
+from queuesvc._config.options import OPTIONS, variable_of
 from support import REPO
 
 DEPLOY = REPO / "deploy"

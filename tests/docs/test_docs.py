@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from daemons import Served
 from support import REPO
+from support.daemons import Served
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -36,7 +36,7 @@ class Reader:
                 self.address = self.stack.enter_context(Served(*words[2:])).address
             elif words[0] == "make":
                 built = [f"--assume-old={sys.prefix}/{stamp}" for stamp in (".installed", ".test")]
-                self.run(*words, "-C", REPO, *built, f"VENV={sys.prefix}", "TESTS=tests/core/test_schedule.py")
+                self.run(*words, "-C", REPO, *built, f"VENV={sys.prefix}", "TESTS=tests/order/test_schedule.py")
             else:
                 assert words[0] == "queuesvc"
                 self.run(sys.executable, "-m", *words)

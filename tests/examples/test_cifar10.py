@@ -1,5 +1,5 @@
-from example_runs import percentages, run_example
 from support import real_data
+from support.example_runs import percentages, run_example
 
 
 def test_the_averaged_weights_classify_the_test_batch():

@@ -1,6 +1,8 @@
-import torch_support  # noqa: F401
-from example_runs import percentages, run_example
-from support import real_data
+from support import (
+    pytorch,  # noqa: F401
+    real_data,
+)
+from support.example_runs import percentages, run_example
 
 
 def test_held_out_digits_are_recognised():

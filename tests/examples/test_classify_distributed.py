@@ -1,7 +1,7 @@
 import queuesvc
-from daemons import write_folder
 from support import REPO
-from torch_support import torch, torchrun
+from support.daemons import write_folder
+from support.pytorch import torch, torchrun
 
 EXAMPLE = REPO / "examples" / "classify_distributed.py"
 KILLED_AT_STEP_12 = f"""

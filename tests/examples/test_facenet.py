@@ -1,7 +1,7 @@
 import re
 
-from example_runs import percentages, run_example
 from support import real_data
+from support.example_runs import percentages, run_example
 
 
 def test_training_lowers_the_loss_and_pairs_are_verified_above_chance():

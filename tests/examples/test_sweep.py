@@ -1,8 +1,8 @@
 import re
 
-import torch_support  # noqa: F401
-from daemons import write_folder
-from example_runs import percentages, run_example
+from support import pytorch  # noqa: F401
+from support.daemons import write_folder
+from support.example_runs import percentages, run_example
 
 
 def test_two_trials_cost_the_daemon_little_more_than_one(tmp_path):

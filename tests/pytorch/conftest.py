@@ -1,7 +1,7 @@
 import pytest
 
 import queuesvc
-from daemons import write_folder
+from support.daemons import write_folder
 
 CONFIG = """
 workers = 1

@@ -6,12 +6,12 @@ import itertools
 import pytest
 
 import queuesvc
-from example_runs import percentages, run_example
-from loader_cases import AS_BYTES, AS_FLOATS, wanted
-from queuesvc._demo.pictures import draw
+from queuesvc._cli.demo.pictures import draw
 from queuesvc._torch.transfer import Finish
 from support import REPO, wait_for
-from torch_support import Loader, same, torch, torchrun
+from support.example_runs import percentages, run_example
+from support.loader_cases import AS_BYTES, AS_FLOATS, wanted
+from support.pytorch import Loader, same, torch, torchrun
 
 LONG = {"batch_size": 8, "size": 224, "indices": list(range(21)) * 20}
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import queuesvc
-from torch_support import Loader, same, torch
+from support.pytorch import Loader, same, torch
 
 CURRENT_DEVICE = 3
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import queuesvc
-from loader_cases import AS_BYTES, AS_FLOATS, wanted
 from support import wait_for
-from torch_support import Batch, Loader, same, torch
+from support.loader_cases import AS_BYTES, AS_FLOATS, wanted
+from support.pytorch import Batch, Loader, same, torch
 
 SIZE = 21
 on_each_path = pytest.mark.parametrize("device", [None, "cpu"])
@@ -144,7 +144,9 @@ def test_two_loops_at_once_are_both_whole(client, device):
 def test_the_next_epoch_is_prefetched_and_kept(client, options, monkeypatch):
     loader = Loader(client, batch_size=4, prefetch=2, **options)
     list(loader)
-    monkeypatch.setattr("queuesvc._client.tap.Tap.replan", lambda *_: pytest.fail("prefetched rows were dropped"))
+    monkeypatch.setattr(
+        "queuesvc._client.batch_reader.BatchReader.replan", lambda *_: pytest.fail("prefetched rows were dropped")
+    )
     for number in (1, 2):
         loader.sampler.set_epoch(number)
         assert len(list(loader)) == len(loader)

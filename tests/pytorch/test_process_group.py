@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from torch_support import loopback_only
+from support.pytorch import loopback_only
 
 PROGRAM = """
 import json, sys

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
 from queuesvc._decoders.base import DecodeOptions
-from queuesvc._errors import ConfigError
-from queuesvc._limits import Limits
 from queuesvc._recipes import PRESETS, check_named, colour_steps, resolve
 from queuesvc._recipes.steps import all_steps, arguments_of, is_random
 from support import REPO

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from support import wait_for
-from toolbox_cases import runner_threads
+from support.toolbox_cases import runner_threads
 
 
 @pytest.fixture(autouse=True)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from queuesvc import ConfigError, OutOfRange
-from queuesvc._core.permutation import epoch_order
+from queuesvc._order.permutation import epoch_order
 from queuesvc.toolbox import queues
 from support import golden_cases, wait_for
-from toolbox_cases import raises
+from support.toolbox_cases import raises
 
 
 def plain(value):

@@ -6,7 +6,7 @@ import pytest
 from queuesvc import ConfigError, NotFound
 from queuesvc.toolbox import facenet
 from support import golden_arrays, golden_cases, real_data
-from toolbox_cases import raises
+from support.toolbox_cases import raises
 
 
 def classes_of(sizes):

@@ -5,7 +5,7 @@ from PIL import Image
 from queuesvc import ConfigError, InvalidArgument
 from queuesvc.toolbox import image, queues
 from support import golden_arrays, golden_cases
-from toolbox_cases import raises
+from support.toolbox_cases import raises
 
 OPERATIONS = {
     "mnist_scale": lambda x: queues.DataSet(x, np.zeros(len(x))).images,

@@ -8,7 +8,7 @@ import pytest
 from queuesvc import Cancelled, ConfigError, InvalidArgument
 from queuesvc.toolbox.queues import FIFOQueue, RandomShuffleQueue
 from support import golden_cases, wait_for
-from toolbox_cases import raises, start, waiting_calls
+from support.toolbox_cases import raises, start, waiting_calls
 
 both_kinds = pytest.mark.parametrize(
     "make", [FIFOQueue, lambda capacity, *rest: RandomShuffleQueue(capacity, 0, *rest, seed=0)], ids=["fifo", "shuffle"]

@@ -12,7 +12,7 @@ import pytest
 from queuesvc import NotFound, OutOfRange
 from queuesvc.toolbox import queues, records
 from support import wait_for
-from toolbox_cases import runner_threads, start, waiting_calls
+from support.toolbox_cases import runner_threads, start, waiting_calls
 
 
 def failing_after(n, error):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuesvc._core.samples import Fault, Samples
+from queuesvc._sample.samples import Fault, Samples
 from queuesvc._wire import children, messages
 from queuesvc._wire.channel import Channel
 from queuesvc._wire.codec import ProtocolError

@@ -6,10 +6,10 @@ import threading
 import numpy as np
 import pytest
 
-from queuesvc._client.feed import Feed
-from queuesvc._client.pieces import Run
-from queuesvc._core.lattice import Lattice
-from queuesvc._core.samples import Samples
+from queuesvc._client.prefetcher import Prefetcher
+from queuesvc._client.reorder_buffer import Run
+from queuesvc._order.sharding import Sharding
+from queuesvc._sample.samples import Samples
 from queuesvc._wire import messages as wire
 
 
@@ -20,7 +20,7 @@ class Conversation:
 
     def __init__(self):
         self.sent, self.numbers = [], itertools.count(2)
-        self.feed = Feed(wire.Open(1), Lattice(), 2, threading.RLock())
+        self.feed = Prefetcher(wire.Open(1), Sharding(), 2, threading.RLock())
         self.feed.pieces.replan([Run(0, 1000)])
         self.feed.batch_rows, self.feed.waited_s = 8, 1.0
         self.serve(0.0)

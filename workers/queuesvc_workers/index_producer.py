@@ -1,13 +1,13 @@
 """The index producer: turns runs of positions into blocks of record indices."""
 
-from queuesvc._core.lattice import Lattice
+from queuesvc._order.sharding import Sharding
 from queuesvc._wire import children as wire
-from queuesvc_workers.jobs import Jobs
-from queuesvc_workers.program import Board, Inbox, run_program
+from queuesvc_workers.runtime.jobs import Jobs
+from queuesvc_workers.runtime.program import Inbox, WorkerStatus, run_program
 
 
 class Producer:
-    def __init__(self, setup: wire.Setup, board: Board, inbox: Inbox) -> None:
+    def __init__(self, setup: wire.Setup, board: WorkerStatus, inbox: Inbox) -> None:
         self._jobs, self._board = Jobs(setup), board
 
     def ready(self) -> wire.Ready:
@@ -18,7 +18,7 @@ class Producer:
             self._jobs.note(message)
             return None
         self._board.show(wire.PREPARING)
-        positions = Lattice(message.stride, message.group).positions(message.first, message.count)
+        positions = Sharding(message.stride, message.group).positions(message.first, message.count)
         return wire.Block(self._jobs[message.job].order.records(positions))
 
     def rest(self) -> None:

@@ -3,15 +3,15 @@
 import tempfile
 from pathlib import Path
 
-from queuesvc import _system
-from queuesvc._cache_folder import CacheFolder
-from queuesvc._limits import Limits
+from queuesvc._base import system
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import JsonDict
 from queuesvc._recipes import PRESETS, resolve
-from queuesvc._types import Plain
-from queuesvc_workers.pictures import Pictures
-from queuesvc_workers.pipeline import Pipeline
+from queuesvc._storage.cache_folder import CacheFolder
+from queuesvc_workers.decode.pictures import Pictures
+from queuesvc_workers.transforms.pipeline import Pipeline
 
-_BEYOND_PRESETS: list[Plain] = [
+_BEYOND_PRESETS: list[JsonDict] = [
     {"op": "color_jitter", "brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1},
     {"op": "grayscale", "p": 0.5},
     {"op": "gaussian_blur", "kernel_size": 3},
@@ -25,7 +25,7 @@ def main() -> None:
     limits, cache_bytes = Limits(), 1 << 20
     with tempfile.TemporaryDirectory() as scratch:
         folder = CacheFolder(Path(scratch), cache_bytes, named=True)
-        Pictures([], limits, _system.shared_file("cache", cache_bytes), cache_bytes, folder).prepare()
+        Pictures([], limits, system.shared_file("cache", cache_bytes), cache_bytes, folder).prepare()
     for recipe in (*map(resolve, PRESETS), resolve(_BEYOND_PRESETS)):
         Pipeline(recipe.steps, limits).prepare()
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from queuesvc._checks import integer
-from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc._base.errors import ConfigError, OutOfRange
+from queuesvc._base.validation import integer
 from queuesvc.toolbox._queues.channel import Channel
 from queuesvc.toolbox._queues.elements import Layout
 from queuesvc.toolbox._queues.rows import InOrder, Shuffled

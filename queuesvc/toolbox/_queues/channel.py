@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import TracebackType
 
-from queuesvc._errors import Cancelled, OutOfRange
+from queuesvc._base.errors import Cancelled, OutOfRange
 from queuesvc.toolbox._queues.rows import InOrder, Rows, Store, count, split
 
 # A wait looks up this often, to notice that its worker was stopped, and Ctrl-C where locks do not.

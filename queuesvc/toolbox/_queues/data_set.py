@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from queuesvc._checks import integer
-from queuesvc._core.permutation import epoch_order
-from queuesvc._errors import ConfigError
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import Array
+from queuesvc._base.validation import integer
+from queuesvc._order.permutation import epoch_order
 from queuesvc.toolbox._random import Rng, fixed_seed
 
 _FAKE_EXAMPLES, _FAKE_PIXELS, _FAKE_CLASSES = 10_000, 784, 10

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from queuesvc._errors import ConfigError, InvalidArgument
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError, InvalidArgument
+from queuesvc._base.types import Array
 from queuesvc.toolbox._queues.rows import Rows
 
 Shape = tuple[int | None, ...]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from queuesvc._checks import integer
-from queuesvc._core.permutation import epoch_order
-from queuesvc._errors import ConfigError, OutOfRange
-from queuesvc._types import Array
+from queuesvc._base.errors import ConfigError, OutOfRange
+from queuesvc._base.types import Array
+from queuesvc._base.validation import integer
+from queuesvc._order.permutation import epoch_order
 from queuesvc.toolbox._queues.bounded import Queue, fifo_channel, shuffle_channel
 from queuesvc.toolbox._queues.channel import Channel, Worker
 from queuesvc.toolbox._queues.elements import Layout, Whole

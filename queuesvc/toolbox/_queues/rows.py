@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
 Rows = tuple[Array, ...]
 """Some elements: one array for each component, all with the same length."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from queuesvc._errors import ConfigError, OutOfRange
+from queuesvc._base.errors import ConfigError, OutOfRange
 from queuesvc.toolbox._queues.bounded import Queue
 from queuesvc.toolbox._queues.channel import POLL_S, Worker
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from queuesvc._types import Array
+from queuesvc._base.types import Array
 
 
 def check_images(src: Array, out: Array) -> None:

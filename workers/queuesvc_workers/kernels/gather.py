@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
+from queuesvc_workers.kernels.jit import inline, kernel
 from queuesvc_workers.kernels.vectors import I8, Memory, Value, branch, loop, vectorised
 
 _AT_ONCE = 8  # Pixels that one vector copy moves: rows of small images are too short for more.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
+from queuesvc_workers.kernels.jit import inline, kernel
 
 _FIRST = np.zeros(1, np.int64)
 _RUN = 32768  # The squares of this many bytes fit in 32 bits, which keeps the vector lanes narrow.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import kernel
+from queuesvc._base.types import Array
 from queuesvc_workers.kernels.arguments import check_images, filter_number, read_only
+from queuesvc_workers.kernels.jit import kernel
 from queuesvc_workers.kernels.resize_bytes import NARROW_RADIUS, resize_bytes, tabulate
 from queuesvc_workers.kernels.taps import FILTERS, Taps, taps
 

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
+from queuesvc_workers.kernels.jit import inline, kernel
 from queuesvc_workers.kernels.vectors import (
     F32,
     I8,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
 from queuesvc_workers.kernels.arguments import check_images, filter_number, read_only
+from queuesvc_workers.kernels.jit import inline, kernel
 from queuesvc_workers.kernels.warp_rgb import MAX_BYTES, MAX_SIDE, Matrix, warp_rgb
 
 _NEAREST, _BILINEAR, _BICUBIC = range(3)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
+from queuesvc_workers.kernels.jit import inline, kernel
 
 NEAREST, BOX, BILINEAR, HAMMING, BICUBIC, LANCZOS = range(6)
 FILTERS = {

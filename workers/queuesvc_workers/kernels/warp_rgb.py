@@ -9,8 +9,8 @@ is truncated, as Pillow's is.
 
 import numpy as np
 
-from queuesvc._types import Array
-from queuesvc_workers.jit import inline, kernel
+from queuesvc._base.types import Array
+from queuesvc_workers.kernels.jit import inline, kernel
 from queuesvc_workers.kernels.vectors import I8, I16, I32, I64, Memory, Value, copy_rows, interleave, loop, vectorised
 
 # Coordinates and offsets are 32-bit.

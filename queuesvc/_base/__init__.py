@@ -1,0 +1,1 @@
+"""What every other group needs: errors, limits, validation, logging and operating-system calls."""

@@ -1,0 +1,41 @@
+"""A whole check, from a configuration to a report."""
+
+import os
+import sys
+
+from tqdm import tqdm
+
+from queuesvc._base.types import JsonDict
+from queuesvc._cli.check import report
+from queuesvc._cli.check.scan import Scan
+from queuesvc._config.catalog import open_all
+from queuesvc._config.config import Config
+from queuesvc._sources import attach, ignored_files
+
+
+def check(config: Config) -> JsonDict:
+    handles = open_all(config)
+    try:
+        sources = [attach(handle.plain, config.limits) for handle in handles.values()]
+        sizes = [source.size for source in sources]
+        scan = Scan(list(handles.values()), sizes, config.limits, config.workers, config.sample_timeout_s)
+        with tqdm(
+            desc="decoding", total=sum(sizes), unit=" records", leave=False, disable=not sys.stderr.isatty()
+        ) as bar:
+            findings = scan.run(bar.update)
+        datasets = dict(zip(handles, map(report.Checked, sources, findings), strict=True))
+        warnings = dict.fromkeys(warning for handle in handles.values() for warning in handle.warnings)
+        return report.build(datasets, _ignored(config), list(warnings))
+    finally:
+        for handle in handles.values():
+            for fd in handle.fds:
+                os.close(fd)
+
+
+def _ignored(config: Config) -> list[JsonDict]:
+    """Several datasets may be splits of one source, whose files are then listed once."""
+    found: dict[tuple[str, str], str] = {}
+    for entry in config.datasets:
+        reasons = ignored_files(entry.table, base=config.base, cache=config.cache_folder, limits=config.limits)
+        found |= {(str(entry.table["path"]), path): reason for path, reason in reasons.items()}
+    return [{"source": source, "path": path, "reason": reason} for (source, path), reason in found.items()]

@@ -1,0 +1,176 @@
+"""One connection to one daemon. Only the network's thread touches its sockets.
+
+ZeroMQ would reconnect silently, and lose whatever was on the way. So a link watches its socket, and after a
+disconnection starts afresh with a new one: everything that was asked for is then asked for again.
+"""
+
+import functools
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import zmq
+
+from queuesvc._base.errors import AuthError, Error
+from queuesvc._wire import transport
+from queuesvc._wire.codec import ProtocolError
+from queuesvc._wire.messages import REPLIES, REQUESTS, Failure, Hello, Welcome
+from queuesvc._wire.transport import Address
+
+_RETRY_S = 0.1
+_RETRY_REFUSED_S = 1.0
+_PROMPT_S = 3.0
+_LARGEST_REUSED_BYTES = 31 << 20
+_HELLO = 0  # The id of the greeting. Other requests count from 1.
+_EVENTS = (
+    zmq.EVENT_CONNECTED
+    | zmq.EVENT_CONNECT_RETRIED
+    | zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_HANDSHAKE_SUCCEEDED
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    token: str | None = field(default=None, repr=False)
+    curve: tuple[bytes, bytes, bytes] | None = field(default=None, repr=False)
+    """The daemon's public key, then the client's public and secret keys."""
+
+
+@functools.cache
+def _context(pid: int) -> zmq.Context[Any]:
+    """One for all clients of a process, apart from the one that the user's own code may terminate."""
+    # glibc keeps freed blocks for reuse up to the largest size that it has seen freed. Until then, each message of
+    # rows would lie in fresh pages, which cost as much as receiving it. This block is never touched.
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
+    context: zmq.Context[Any] = zmq.Context()
+    context.max_sockets = 16384
+    return context
+
+
+class Connection:
+    def __init__(self, address: Address, credentials: Credentials, poller: zmq.Poller) -> None:
+        self.address = address
+        self.welcome: Welcome | None = None
+        """Set while the link is up."""
+        self.refusal: Error | None = None
+        self.has_answered = False
+        """Whether a daemon has ever been found here."""
+        self.has_been_tried = False
+        self.heard_at = float("-inf")
+        self.socket: transport.Socket | None = None
+        self.monitor: transport.Socket | None = None
+        self._credentials, self._poller = credentials, poller
+        self._retry_at = self._connected_at = 0.0
+        self._shook_hands = False
+        self._rebuffs = 0
+
+    def keep_up(self, now: float) -> None:
+        if self.socket is not None or now < self._retry_at:
+            return
+        inside = self.address.scheme == "inproc"
+        socket = transport.new_socket(
+            zmq.Context.instance() if inside else _context(os.getpid()), zmq.DEALER, self.address
+        )
+        socket.sndhwm = 0
+        socket.connect_timeout = 5_000
+        if self._credentials.curve and not self._probing:
+            socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self._credentials.curve
+        self.socket, self._shook_hands = socket, False
+        self.monitor = socket.get_monitor_socket(_EVENTS, f"inproc://queuesvc-link-{os.urandom(8).hex()}")
+        for each in (socket, self.monitor):
+            self._poller.register(each, zmq.POLLIN)
+        try:
+            socket.connect(str(self.address))
+        except zmq.ZMQError as error:
+            self._refuse(Error(f"cannot connect to {self.address}: {error.strerror}"), now)
+            return
+        if not self._probing:
+            self.send(Hello(_HELLO))
+
+    def send(self, request: Any) -> None:
+        if self.socket is not None:
+            token = {} if self._credentials.token is None else {"token": self._credentials.token}
+            try:
+                self.socket.send_multipart(REQUESTS.encode(request, **token), zmq.DONTWAIT)
+            except zmq.Again:
+                return  # The connection has just ended, and the monitor is about to say so.
+
+    def replies(self, now: float) -> Iterator[Any]:
+        """What has arrived for calls and streams. The link deals with what concerns the link itself."""
+        while self.socket is not None and (frames := transport.receive(self.socket)) is not None:
+            self.heard_at = now
+            try:
+                reply = REPLIES.decode(frames)
+            except ProtocolError as error:
+                self._refuse(
+                    ProtocolError(f"{self.address} is not a daemon that this client understands: {error}"), now
+                )
+                return
+            if isinstance(reply, Welcome):
+                self.welcome, self.refusal = reply, None
+                self.has_answered = self.has_been_tried = True
+            elif isinstance(reply, Failure) and reply.id in (None, _HELLO):
+                self._refuse(type(reply.error())(f"{self.address}: {reply.message}"), now)
+            else:
+                yield reply
+
+    def watch(self, now: float) -> None:
+        """Act on the socket's events."""
+        while self.monitor is not None and (frames := transport.receive(self.monitor)) is not None:
+            event, detail = struct.unpack("=HI", frames[0])
+            if event == zmq.EVENT_CONNECTED:
+                self._connected_at = now
+            elif event == zmq.EVENT_CONNECT_RETRIED:
+                self.has_been_tried = True
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED and not self._probing:
+                self._shook_hands, self._rebuffs = True, 0
+            else:
+                self._handshake_or_connection_ended(event, detail, now)
+
+    def close(self, linger_ms: int = 0) -> None:
+        if self.socket is not None and self.monitor is not None:
+            self.socket.disable_monitor()
+            for each in (self.socket, self.monitor):
+                self._poller.unregister(each)
+                each.close(linger_ms)
+        self.socket = self.monitor = self.welcome = None
+
+    @property
+    def _probing(self) -> bool:
+        """A daemon hangs up without a word on a wrong server key, and so does a relay with nothing behind it.
+
+        To tell them apart, every third attempt goes without keys and says nothing: only a daemon will object.
+        """
+        return self._rebuffs == 2 and self._credentials.curve is not None
+
+    def _handshake_or_connection_ended(self, event: int, detail: int, now: float) -> None:
+        keyed = self._credentials.curve is not None
+        mismatch = event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and detail == zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH
+        problem = None
+        if self._probing:
+            self._rebuffs = 3 if mismatch else 0
+        elif mismatch:
+            problem = (
+                "does not use keys: leave out keys=" if keyed else "uses keys: pass keys=, the folder that has them"
+            )
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            problem = "does not admit this client's key"
+        elif keyed and not self._shook_hands and now - self._connected_at < _PROMPT_S:
+            self._rebuffs = (self._rebuffs + 1) % 4
+            problem = None if self._rebuffs else "has another key than the server.key that was given"
+        if problem:
+            self._refuse(AuthError(f"the daemon at {self.address} {problem}"), now)
+        else:
+            self.close()
+            self.has_been_tried, self.refusal, self._retry_at = True, None, now + _RETRY_S
+
+    def _refuse(self, error: Error, now: float) -> None:
+        self.close()
+        self.refusal, self._retry_at = error, now + _RETRY_REFUSED_S
+        self.has_answered = self.has_been_tried = True

@@ -1,1 +1,0 @@
-"""Order, draws, queueing, joining and restart rules. Nothing here does I/O or reads a clock."""

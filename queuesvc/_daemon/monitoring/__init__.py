@@ -1,0 +1,1 @@
+"""Counters, rates, the bottleneck verdict, and the status that is built from them."""

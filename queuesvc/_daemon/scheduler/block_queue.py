@@ -1,0 +1,88 @@
+"""The bounded queue between the index producer and the workers."""
+
+from typing import NamedTuple
+
+from queuesvc._base.types import Array
+from queuesvc._daemon.scheduler.chunks import Job, RankShard
+from queuesvc._daemon.scheduler.restart import Budget, Loss
+
+BLOCK_ROWS = 4096
+
+
+class Produce(NamedTuple):
+    """Ask the producer for the record indices of one block of a lane."""
+
+    lane: RankShard
+    block: int
+
+    @property
+    def first(self) -> int:
+        return self.lane.sharding.position(self.lane.phase, self.block * BLOCK_ROWS)
+
+
+class BlockQueue:
+    """Holds at most `capacity` blocks, those on order included. When it is full the least recently read one goes."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._blocks: dict[Produce, Array] = {}
+        self._ordered: dict[Produce, bool] = {}  # Whether the running producer has been told.
+        self._budget = Budget()
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def dequeue_many(self, lane: RankShard, start: int, most: int) -> Array | None:
+        """Up to `most` indices from ordinal `start`, or None until their block has been produced."""
+        number, inside = divmod(start, BLOCK_ROWS)
+        wanted = Produce(lane, number)
+        block = self._blocks.pop(wanted, None)
+        if block is None:
+            self._order(wanted)
+            return None
+        self._blocks[wanted] = block
+        if inside + most > BLOCK_ROWS // 2:
+            self._order(Produce(lane, number + 1))
+        return block[inside : inside + most]
+
+    def orders(self) -> list[Produce]:
+        """What the producer has not been asked for yet. It answers in the same order."""
+        new = [order for order, told in self._ordered.items() if not told]
+        self._ordered.update(dict.fromkeys(new, True))
+        return new
+
+    @property
+    def awaited(self) -> Produce | None:
+        """The order that the producer is working on."""
+        return next((order for order, told in self._ordered.items() if told), None)
+
+    def block_produced(self, indices: Array | None) -> None:
+        """Take the answer to `awaited`. None means that it could not be made."""
+        if (order := self.awaited) is not None:
+            del self._ordered[order]
+            self._budget = Budget()
+            if indices is not None:
+                self._blocks[order] = indices
+
+    def producer_lost(self, loss: Loss) -> Job | None:
+        """Every order goes to its successor, unless one keeps ending producers: that one's job is returned."""
+        fatal = self.awaited
+        if fatal is None or self._budget.allows_another_try(loss):
+            fatal = None
+        else:
+            self.block_produced(None)
+        self._ordered = dict.fromkeys(self._ordered, False)
+        return fatal.lane.job if fatal else None
+
+    def lanes(self) -> list[RankShard]:
+        return [order.lane for order in self._ordered]
+
+    def discard_all_but(self, jobs: set[int]) -> None:
+        self._blocks = {order: block for order, block in self._blocks.items() if order.lane.job.number in jobs}
+
+    def _order(self, wanted: Produce) -> None:
+        if wanted in self._ordered or wanted in self._blocks or len(self._ordered) >= self.capacity // 2:
+            return
+        if len(self._blocks) + len(self._ordered) >= self.capacity:
+            del self._blocks[next(iter(self._blocks))]
+        self._ordered[wanted] = False

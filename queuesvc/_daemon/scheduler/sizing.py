@@ -1,0 +1,65 @@
+"""How many rows make a chunk, how large its slot is, and how much one stream may hold."""
+
+from queuesvc._daemon.scheduler.arena import ALIGNMENT, aligned
+from queuesvc._daemon.scheduler.block_queue import BLOCK_ROWS
+from queuesvc._daemon.scheduler.chunks import ChunkStore, Workload
+from queuesvc._daemon.scheduler.stream_state import Request, StreamState
+
+CHUNK_S = 0.25
+"""A chunk is sent whole, so this is about the longest that a finished row waits for its neighbours."""
+_DEPTH, _REMOTE_DEPTH = 2, 4
+# Each chunk costs the collector, a worker and the client about 2 ms of Python in all. Beyond 32 MiB, glibc would give
+# the client fresh pages for every one.
+_CHUNK_BYTES = 30 << 20
+_MIN_SHARE_S = 0.005
+_FIRST_ROW_BYTES = 1 << 20
+
+
+def worker_depth(workload: Workload) -> int:
+    """How many chunks a worker holds. It has its next one too, so it never waits for the collector and can read ahead.
+
+    At a chunk's end it knows only the records of the others. Remote ones must be asked for long before they are
+    needed, so the same amount of work is then cut into more chunks, if its rows allow that.
+    """
+    can_be_cut = _REMOTE_DEPTH * (workload.row_s or 0) <= _DEPTH * CHUNK_S
+    return _REMOTE_DEPTH if workload.is_remote and can_be_cut else _DEPTH
+
+
+def chunk_rows(demand: StreamState, request: Request, store: ChunkStore, workers: int) -> int:
+    """The size of the request's next chunk; 0 if another chunk holds its next row."""
+    workload = request.lane.job.workload
+    following = store.at_or_after(request.lane, request.planned)
+    rows = min(request.stop, following.start if following else request.stop) - request.planned
+    if workload.row_bytes is None or workload.row_s is None:
+        return max(0, min(rows, 1))
+    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * _DEPTH * max(workers, 1)))
+    # A stream that asks for little at a time should still keep every worker busy.
+    share = max(demand.rows_owed / max(workers, 1), _MIN_SHARE_S / max(workload.row_s, 1e-9))
+    whole = min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share)
+    most = max(1, int(min(whole * _DEPTH / worker_depth(workload), BLOCK_ROWS)))
+    # Equal parts, rather than full chunks and a scrap.
+    return -(-rows // -(-rows // most)) if rows > 0 else 0
+
+
+def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
+    wanted = int(rows * (workload.row_bytes or _FIRST_ROW_BYTES) + 0.5)
+    return max(min(aligned(wanted), aligned(store.slots.capacity // 4)), ALIGNMENT)
+
+
+def has_credit(demand: StreamState, size: int, store: ChunkStore, workers: int) -> bool:
+    """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
+    messages = len(demand.claims) + len(demand.unacknowledged)
+    if messages >= _most_messages(demand, workers):
+        return False
+    return not messages or demand.held_bytes + size <= store.available_bytes
+
+
+def credit_is_due(demand: StreamState, store: ChunkStore, workers: int) -> bool:
+    """Every credit wakes the collector, so none is asked for while the stream is being served and has room to spare."""
+    messages = len(demand.claims) + len(demand.unacknowledged)
+    is_half_spent = 2 * messages > _most_messages(demand, workers)
+    return not demand.claims or is_half_spent or 3 * demand.held_bytes > store.available_bytes
+
+
+def _most_messages(demand: StreamState, workers: int) -> int:
+    return 2 * worker_depth(demand.job.workload) * workers + 12

@@ -1,0 +1,78 @@
+"""What one stream has asked the daemon for, and how far each request has got."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from queuesvc._base.types import Array
+from queuesvc._daemon.scheduler.chunks import Chunk, Job, RankShard
+from queuesvc._order.sharding import Sharding
+
+
+@dataclass(eq=False)
+class Request:
+    """Ordinals of a lane: those below `sent` have gone out, and those below `planned` have a chunk."""
+
+    number: int
+    lane: RankShard
+    sent: int
+    planned: int
+    stop: int
+    indices: Array | None = None
+    controls: Array | None = None
+
+    def chosen(self, rows: int) -> tuple[Array | None, Array | None]:
+        """The next `rows` unplanned indices and controls, where the trainer chose them."""
+        if self.indices is None:
+            return None, None
+        start = len(self.indices) - (self.stop - self.planned)
+        some = slice(start, start + rows)
+        return self.indices[some], None if self.controls is None else self.controls[some]
+
+
+class Claim(NamedTuple):
+    """A request's share of a chunk, which keeps the chunk pinned."""
+
+    request: Request
+    chunk: Chunk
+    start: int
+    stop: int
+    cost: int
+
+
+@dataclass(eq=False)
+class StreamState:
+    job: Job
+    sharding: Sharding
+    cursor: int
+    """The position that this stream is expected to want next."""
+    since: int
+    """Rows read before this time on the join's clock must be checked against their files before they are sent."""
+    requests: deque[Request] = field(default_factory=deque)
+    claims: deque[Claim] = field(default_factory=deque)
+    unacknowledged: deque[int] = field(default_factory=deque)
+    credit_due: bool = True
+    """Whether the client has been told to acknowledge at once."""
+    held_bytes: int = 0
+    """The cost of every claim, and of every message that the client has not acknowledged."""
+    recent_worker_s: float = 0.0
+    rows_sent: int = 0
+
+    @property
+    def rows_owed(self) -> int:
+        return sum(request.stop - request.sent for request in self.requests)
+
+    @property
+    def in_transit(self) -> list[int]:
+        """The cost of each message whose acknowledgement is awaited."""
+        return list(self.unacknowledged) if self.credit_due else []
+
+    def unplanned(self) -> Request | None:
+        return next((request for request in self.requests if request.planned < request.stop), None)
+
+    def expects(self, chunk: Chunk) -> bool:
+        """Whether this stream, going on as it is, will come to the chunk's rows."""
+        if chunk.lane.private or chunk.lane.sharding != self.sharding:
+            return False
+        phase, ordinal = self.sharding.locate(self.cursor)
+        return phase == chunk.lane.phase and ordinal < chunk.stop

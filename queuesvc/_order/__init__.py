@@ -1,0 +1,1 @@
+"""Which record stands at each position, and its random numbers. Frozen: results never change between releases."""

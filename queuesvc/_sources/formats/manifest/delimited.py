@@ -1,0 +1,254 @@
+"""Cuts CSV, TSV and `path label` lines into a sheet, finding the delimiter and the header."""
+
+import array
+import contextlib
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import TextIO
+
+from queuesvc._base.errors import ConfigError
+from queuesvc._sources.formats.manifest.roles import IMAGE_NAMES, LABEL_NAMES, SPECIAL_NAMES, plain_name
+from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.formats.manifest.values import is_number
+from queuesvc._sources.index.columns import TextsBuilder
+from queuesvc._sources.scan_context import IMAGE_EXTENSIONS, ScanContext, is_image
+
+SPACES = " "
+# In order of preference: a comma may be a decimal one, or part of a name, and a space is often part of one.
+_DELIMITERS = ("\t", ";", ",", "|", SPACES)
+_SAMPLE_LINES = 300
+# Few enough that rows die young, and the garbage collector has no work.
+_BLOCK_ROWS = 256
+_BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
+_EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
+_PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
+_LONGEST_CELL = 2**24
+_TOTALS = ("total", "totals", "grandtotal", "sum")
+
+_Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+
+def read_delimited(text: TextIO, where: str, context: ScanContext, count_files: Callable[[list[str]], int]) -> Sheet:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    head = list(itertools.islice(text, _SAMPLE_LINES))
+    if head:
+        head[0] = head[0].removeprefix("\ufeff")
+    delimiter = context.option("delimiter", str)
+    if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\r?\n?', head[0], re.I)):
+        delimiter, head[0] = delimiter or declared[1], "\n"
+    delimiter = delimiter or max(_DELIMITERS, key=lambda delimiter: _fitness(head, delimiter))
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ConfigError(f"the delimiter of {where!r} must be one character, not {delimiter!r}")
+    rows = _rows(itertools.chain(head, text), delimiter, where)
+    top = list(itertools.islice(_tidy(rows), _SAMPLE_LINES))
+    if not top:
+        raise ConfigError(f"{where!r} is empty")
+    given = context.option("columns", list)
+    if given is not None and not (given and all(isinstance(name, str) for name in given)):
+        raise ConfigError(f"the option 'columns' of {where!r} must be a list of names, not {given!r}")
+    start, header = _Top(top, where, context, count_files).split()
+    body = context.progress(itertools.chain(top[start:], rows), "reading", "rows")
+    names = given or header or [""] * _usual_width(top[start:])
+    sheet = _sheet(where, names, header, body, delimiter)
+    sheet.headed = bool(given or header)
+    return sheet
+
+
+def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
+    """Without `where`, open quotes are not reported."""
+    return _spaced(lines) if delimiter == SPACES else _separated(lines, delimiter, where)
+
+
+def _tidy(rows: Iterable[_Row]) -> Iterator[_Row]:
+    """Leaves out blank rows, comments, the space round cells, and empty cells at a row's end."""
+    for number, cells in rows:
+        cells = [cell.strip(_BLANKS) for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells and not (cells[0].startswith(("#", "```")) and _is_comment(cells)):
+            yield number, cells
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A file, a class or a header's first name may begin with # too."""
+    if len(cells) > 1 and any(plain_name(cell) in IMAGE_NAMES for cell in cells[:2]):
+        return False
+    return cells[0].startswith("# ") or not any(map(is_image, cells))
+
+
+def _separated(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    done = 0
+    try:
+        for cells in reader:
+            if reader.line_num > done + 1 and where and any(_swallows_rows(cell, delimiter) for cell in cells):
+                raise ConfigError(f"{where!r}, line {done + 1}: a quote is not closed; close it, or double it")
+            yield done + 1, cells
+            done = reader.line_num
+    except csv.Error as error:
+        raise ConfigError(f"{where!r}, line {done + 1}: {error}; is a quote left open?") from None
+
+
+def _swallows_rows(cell: str, delimiter: str) -> bool:
+    """A cell may hold line breaks, but not lines that are rows themselves."""
+    rows = [line.split(delimiter) for line in cell.splitlines()[1:]]
+    return any(is_image(part.strip(' "')) for row in rows for part in row) or (
+        bool(rows) and all(len(row) > 1 and " " not in row[0] for row in rows)
+    )
+
+
+def _spaced(lines: Iterable[str]) -> Iterator[_Row]:
+    """A path, which may have spaces if it is quoted or has an extension, and then one name or any numbers."""
+    for number, line in enumerate(lines, 1):
+        line = line.strip(_BLANKS)
+        cells = line.split()
+        if line.startswith("# ") and not (len(cells) > 2 and plain_name(cells[1]) in IMAGE_NAMES):
+            continue
+        if len(cells) > 2 and plain_name(cells[cells[0] == "#"]) in IMAGE_NAMES and not any(map(is_image, cells)):
+            yield number, cells[cells[0] == "#" :]
+        elif (len(cells) == 2 and is_image(cells[0])) or not (match := _PATH_FIRST.fullmatch(line)):
+            yield number, list(map(_unquoted, cells))
+        else:
+            rest = (match[2] or "").split()
+            yield number, [_unquoted(match[1]), *(rest if all(map(is_number, rest)) else [_unquoted(match[2])])]
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'" else cell
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    """Where widths are equally common, the larger: rows lose empty cells from their ends."""
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _fitness(lines: list[str], delimiter: str) -> tuple[int, ...]:
+    """How well a delimiter explains some lines: it should leave file names whole and rows equally wide."""
+    rows: list[_Row] = []
+    with contextlib.suppress(ConfigError):
+        rows.extend(_tidy(_rows(lines, delimiter, None)))
+    cut = [cells for _, cells in rows if len(cells) > 1]
+    named = sum(any(plain_name(cell) in IMAGE_NAMES for cell in cells) for cells in cut[:20]) > 0
+    with_files = sum(any(map(is_image, cells)) for _, cells in rows)
+    width = _usual_width(rows)
+    even = sum(len(cells) == width for cells in cut)
+    return with_files > 0, named and width > 1, 2 * len(cut) > len(rows), with_files, delimiter != SPACES, even
+
+
+class _Top:
+    """The first rows of a file: perhaps a title, perhaps a header, and then data."""
+
+    def __init__(
+        self, rows: list[_Row], where: str, context: ScanContext, count_files: Callable[[list[str]], int]
+    ) -> None:
+        self._rows = [cells for _, cells in rows]
+        self._lines = [line for line, _ in rows]
+        self._where, self._count_files = where, count_files
+        self._named = "columns" in context.options
+        wanted = context.options.get("image")
+        self._image_names = {plain_name(str(wanted)), *IMAGE_NAMES} if wanted else set(IMAGE_NAMES)
+        self._known = self._image_names.union(LABEL_NAMES, SPECIAL_NAMES)
+        self._least = min(_usual_width(rows), 2)
+
+    def split(self) -> tuple[int, list[str] | None]:
+        """Where the data starts, and the header if there is one."""
+        rows = self._rows
+        first_file = next((at for at, cells in enumerate(rows) if any(map(is_image, cells))), None)
+        above = [at for at in range(len(rows))[:first_file][:30] if sum(map(bool, rows[at])) >= self._least]
+        scores = {at: sum(plain_name(cell) in self._known for cell in rows[at]) for at in above}
+        known = [at for at in above if scores[at] and self._is_named_header(at)]
+        if known:
+            best = max(known, key=lambda at: (scores[at], len(rows[at])))
+            return best + 1, rows[best]
+        if first_file is None:
+            width = _usual_width(list(enumerate(rows)))
+            start = next(at for at, cells in enumerate(rows) if len(cells) >= width)
+            return (start, None) if self._is_data(start, sure=False) else (start + 1, rows[start])
+        start = next((at for at in above if self._count_files(rows[at][:1])), first_file)
+        while start - 1 in above and self._is_data(start - 1, sure=True):
+            start -= 1
+        fits = start - 1 in above and len(rows[start - 1]) >= len(rows[start])
+        return start, rows[start - 1] if fits else None
+
+    def _is_named_header(self, at: int) -> bool:
+        """A class may be called "photo" or "target", and a title may hold such a word."""
+        cells = self._rows[at]
+        if all(plain_name(cell) in self._known for cell in cells if cell):
+            return True
+        wide = len(cells) >= _usual_width(list(enumerate(self._rows[at + 1 :])))
+        return wide and (plain_name(cells[0]) in self._image_names or not self._count_files(cells[:1]))
+
+    def _is_data(self, at: int, sure: bool) -> bool:
+        """Whether a row with no file extension in it is data. `sure`: its neighbours have one, so no doubt is left."""
+        cells, below = self._rows[at], self._rows[at + 1 :]
+        columns = [[row[place] for row in below if place < len(row) and row[place]] for place in range(len(cells))]
+        if self._count_files(cells[:1]) or (self._named and not sure):
+            return True
+        if sure and cells == list(map(str, range(len(cells)))):  # pandas numbers the columns that have no names
+            return False
+        pairs = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell and column]
+        numeric = [cell for cell, column in pairs if all(map(is_number, column))]
+        if not all(map(is_number, numeric)):
+            return False
+        if len(cells) == _usual_width(list(enumerate(below))) and (numeric or any(a in b for a, b in pairs)):
+            return True
+        if sure:
+            return False
+        raise ConfigError(
+            f"{self._where!r}, line {self._lines[at]}: {cells[0]!r} names no image, so this may be a header or a row "
+            "whose file is missing; set image to a name in the header, or columns if there is none, and check root"
+        )
+
+
+def _plain_columns(block: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
+    """A block's columns, by a quicker way, if all its rows are surely whole rows of data."""
+    rows = [cells for _, cells in block]
+    if set(map(len, rows)) != {width}:
+        return None
+    columns = [[cell.strip(_BLANKS) for cell in column] for column in zip(*rows, strict=True)]
+    first = "".join(columns[0])
+    if "#" in first or "`" in first or not any(map(all, columns)) or (header and header[0] in columns[0]):
+        return None
+    return columns
+
+
+def _data_rows(block: list[_Row], header: list[str] | None, last: bool) -> list[_Row]:
+    """Files that were joined repeat their header, and a spreadsheet's last row may add up the others."""
+    rows = [row for row in _tidy(block) if row[1] != header]
+    if last and rows and plain_name(rows[-1][1][0]) in _TOTALS and not any(map(is_image, rows[-1][1])):
+        rows.pop()
+    return rows
+
+
+def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterator[_Row], delimiter: str) -> Sheet:
+    builders = [TextsBuilder() for _ in names]
+    lines = array.array("I")
+    following = list(itertools.islice(rows, _BLOCK_ROWS))
+    while block := following:
+        following = list(itertools.islice(rows, _BLOCK_ROWS))
+        columns = _plain_columns(block, len(names), header) if following else None
+        if columns is None:
+            block = _data_rows(block, header, last=not following)
+            for line, cells in block:
+                if len(cells) > len(names):
+                    raise ConfigError(
+                        f"{where!r}, line {line}: there are {len(cells)} cells where {len(names)} are expected; "
+                        f"put quotes round a cell that holds {delimiter!r}, or give every column a name"
+                    )
+            columns = [[cells[at] if at < len(cells) else "" for _, cells in block] for at in range(len(names))]
+        lines.extend([line for line, _ in block])
+        for builder, column in zip(builders, columns, strict=True):
+            builder.extend(column)
+    sheet = Sheet(where, {}, lines, delimiter=delimiter)
+    for number, (name, builder) in enumerate(zip(names, builders, strict=True), 1):
+        texts = builder.finish()
+        if name in sheet.columns:
+            raise ConfigError(f"{where!r} has two columns called {name!r}; rename one")
+        if name or len(texts.data):
+            sheet.columns[name or f"column{number}"] = texts
+    return sheet

@@ -1,0 +1,1 @@
+"""The packed index of a dataset, and reading records through it."""

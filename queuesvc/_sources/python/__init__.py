@@ -1,0 +1,1 @@
+"""Datasets that the user's Python builds."""

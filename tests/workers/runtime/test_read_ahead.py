@@ -1,0 +1,63 @@
+import threading
+
+import pytest
+
+from queuesvc._base.errors import BadRecord
+from queuesvc_workers.runtime.read_ahead import ReadAhead
+
+
+def square(key):
+    if key == 7:
+        raise BadRecord("seven")
+    return key * key
+
+
+def test_reads_overlap_and_come_back_in_order():
+    together = threading.Barrier(4)
+    reader = ReadAhead(lambda key: (together.wait(30), square(key))[1])
+    reader.expect(range(8))
+    assert [reader.take(key) for key in range(7)] == [key * key for key in range(7)]
+    with pytest.raises(BadRecord, match="seven"):
+        reader.take(7)
+
+
+def test_reads_out_of_turn_and_changed_plans_give_the_right_record():
+    reader, announced = ReadAhead(square), []
+    reader.burst([1, 2, 7, 3], announced.append)
+    reader.expect([1, 2, 4, 5])
+    reader.expect([1, 2, 4, 6])
+    assert [reader.take(key) for key in (1, 9, 2, 4, 6)] == [1, 81, 4, 16, 36]
+    assert reader.is_empty
+    assert announced == [1, 2, 7][: len(announced)]
+
+
+def leads(reader, rows_a_chunk, chunks=8):
+    """How many reads are started beyond each row, for a worker that knows this chunk and the next."""
+    for row in range(rows_a_chunk * chunks):
+        if reader.runs_low:
+            reader.expect(range(row, (row // rows_a_chunk + 2) * rows_a_chunk))
+        reader.take(row)
+        yield len(reader._started)
+
+
+@pytest.mark.parametrize("rows_a_chunk", [8, 50, 80, 128, 500])
+def test_every_thread_has_a_read_as_far_as_records_are_known(rows_a_chunk):
+    reader = ReadAhead(str)
+    reader._depth = 64
+    assert min(leads(reader, rows_a_chunk)) >= min(rows_a_chunk, 96)
+
+
+@pytest.mark.parametrize(("record_bytes", "most"), [(1 << 20, 64), (1 << 30, 16)])
+def test_fewer_large_records_are_read_ahead(record_bytes, most):
+    reader = ReadAhead(str, bytes_of=lambda value: record_bytes)
+    reader.take(-1)
+    assert max(leads(reader, 200, chunks=2)) == most - 1
+
+
+def test_what_was_read_but_not_taken_is_forgotten_at_rest():
+    version = [1]
+    reader = ReadAhead(lambda key: version[0])
+    reader.burst(["a"], lambda key: None)
+    version[0] = 2
+    reader.rest()
+    assert reader.take("a") == 2

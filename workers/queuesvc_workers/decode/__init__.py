@@ -1,0 +1,1 @@
+"""From a record to pixels: the fast decoders and the decoded cache."""

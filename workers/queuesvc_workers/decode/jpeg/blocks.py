@@ -1,0 +1,173 @@
+"""Decodes a rectangle of MCUs into planes of samples. Each lane takes a row of them at a time.
+
+A lane runs until its MCU ends or it meets a long symbol. Entries may come from a file, so they are not trusted: a
+lane's position is checked before each MCU. Between calls, all coefficients are zero.
+"""
+
+from queuesvc._base.types import Array
+from queuesvc_workers.decode.jpeg.idct import to_2x2, to_4x4, to_8x8, to_level
+from queuesvc_workers.decode.jpeg.intrinsics import (
+    Fields,
+    is_spent,
+    leading,
+    lowered,
+    lowest_bit,
+    marked_window,
+    position,
+    stalled_lanes,
+    unsigned,
+)
+from queuesvc_workers.decode.jpeg.layout import (
+    DECODE_LANES,
+    LANE_COEFFICIENTS,
+    MCU_ENDED,
+    PARKED,
+    PLANE_MARGIN,
+    STALL,
+    STALLED,
+    STEPS,
+    Work,
+)
+from queuesvc_workers.decode.jpeg.tables import read_symbol, slot_of
+from queuesvc_workers.kernels.jit import inline, kernel
+from queuesvc_workers.kernels.vectors import I16, Memory, Value
+
+
+@lowered
+def _round(w: Fields, stream: Memory) -> Value:
+    """Decode a coefficient in each step of each lane. Tells if any stalled."""
+    lanes = range(DECODE_LANES)
+    windows = [marked_window(stream, (w.bit + lane).load()) for lane in lanes]
+    states = [(w.state + lane).load() for lane in lanes]
+    for step in range(STEPS):
+        for lane in lanes:
+            table = unsigned(w.decode_table + states[lane])
+            if step == STEPS - 1:
+                table = table.like(STALL).where(is_spent(windows[lane]), table)
+            entry = table + windows[lane].shift_unsigned(table & 63)
+            states[lane] = unsigned(w.decode_next + states[lane]) + unsigned(w.advance + entry)
+            bits = unsigned(w.bits + entry)
+            value = leading(windows[lane], bits).to(I16) + (w.bias + entry).load()
+            windows[lane] <<= bits
+            (w.coefficients + lane * LANE_COEFFICIENTS + unsigned(w.place + states[lane])).store(value)
+    together = states[0].like(0)
+    for lane in lanes:
+        (w.bit + lane).store(position(windows[lane], (w.bit + lane).load()))
+        (w.state + lane).store(states[lane])
+        together |= states[lane]
+    return together & STALLED
+
+
+@inline
+def _read_long_symbol(w: Work, stream: Array, lane: int) -> None:
+    bits, advance, value = read_symbol(w, stream, w.bit[lane], slot_of(w, w.state[lane]))
+    w.bit[lane] += bits
+    w.state[lane] += advance - STALLED
+    w.coefficients[lane * LANE_COEFFICIENTS + w.place[w.state[lane]]] = value
+
+
+@inline
+def _finish_mcu(w: Work, lane: int, planes: Array, row: int, column: int) -> None:
+    """Transform a lane's blocks into the MCU at this place of the planes. Left of them, only keep the predictors."""
+    for block in range(w.blocks):
+        at, component = lane * LANE_COEFFICIENTS + 64 * block, w.component_of[block]
+        dc = w.dc[4 * lane + component]
+        w.dc[4 * lane + component] = dc + w.coefficients[at]
+        size = w.block_size[component]
+        to = w.origin[block] + row * w.row_step[block] + column * w.column_step[block]
+        if column < 0:
+            _clear(w, at)
+        elif size == 8:
+            to_8x8(w, at, component, dc, planes, to)
+        elif size == 4:
+            to_4x4(w, at, component, dc, planes, to)
+        elif size == 2:
+            to_2x2(w, at, component, dc, planes, to)
+        else:
+            # At this size libjpeg repeats chroma that is halved in one direction, and does not smooth it.
+            twin = (w.wide - 1 + (w.tall - 1) * w.stride[component]) if component else 0
+            planes[to] = planes[to + twin] = to_level(w, component, w.dc[4 * lane + component])
+            _clear(w, at)
+
+
+@lowered
+def _clear(w: Fields, at: Value) -> None:
+    (w.coefficients + at).store(at.like(0).to(I16).splat(64))
+
+
+@kernel
+def _lay_out_planes(w: Work, rows: int, columns: int) -> None:
+    size, width, height, luma_blocks = w.side, w.side * w.wide, w.side * w.tall, w.wide * w.tall
+    start = PLANE_MARGIN
+    for component in range(w.components):
+        if component == 1:
+            width, height = width >> w.half_width, height >> w.half_height
+            size = min(width, height)
+        stride = width * columns + 2 * PLANE_MARGIN
+        w.plane_at[component], w.stride[component], w.block_size[component] = start, stride, size
+        for i in range(1 if component else luma_blocks):
+            block = luma_blocks + component - 1 if component else i
+            w.origin[block] = start + size * ((i >> w.wide - 1) * stride + (i & w.wide - 1))
+            w.row_step[block], w.column_step[block] = height * stride, width
+        start += height * rows * stride
+
+
+def plane_bytes(rows: int, columns: int, mcu_height: int, mcu_width: int) -> int:
+    """Enough for the planes of this many MCUs."""
+    return 3 * rows * mcu_height * (columns * mcu_width + 2 * PLANE_MARGIN)
+
+
+@inline
+def _enter_row(w: Work, lane: int, entries: Array, spacing: int, row: int, left: int) -> None:
+    entry = entries[row * -(-w.across // spacing) + left // spacing]
+    w.job[lane], w.column[lane], w.bit[lane] = row, left // spacing * spacing, entry.bit
+    for component in range(3):
+        w.dc[4 * lane + component] = entry.dc[component]
+
+
+@kernel
+def decode_mcus(
+    work: Array,
+    stream: Array,
+    entries: Array,
+    spacing: int,
+    planes: Array,
+    top: int,
+    left: int,
+    bottom: int,
+    right: int,
+) -> bool:
+    """False if the samples cannot be relied on. Each row of `entries` has one for every `spacing` MCUs."""
+    w = work[0]
+    _lay_out_planes(w, bottom - top, right - left)
+    for lane in range(DECODE_LANES):
+        w.state[lane], w.bit[lane], w.column[lane] = MCU_ENDED, 0, right
+    next_row, busy, regular = top, DECODE_LANES, True
+    while busy:
+        stalled = stalled_lanes(w, DECODE_LANES)
+        while stalled:
+            lane = lowest_bit(stalled)
+            stalled &= stalled - 1
+            if w.state[lane] != MCU_ENDED:
+                _read_long_symbol(w, stream, lane)
+                continue
+            if w.column[lane] < right:
+                _finish_mcu(w, lane, planes, w.job[lane] - top, w.column[lane] - left)
+                w.column[lane] += 1
+                if w.interval and (w.job[lane] * w.across + w.column[lane]) % w.interval == 0:
+                    w.bit[lane] = (w.bit[lane] + 7) & -8
+                    w.dc[4 * lane] = w.dc[4 * lane + 1] = w.dc[4 * lane + 2] = 0
+            if w.column[lane] == right and next_row < bottom:
+                _enter_row(w, lane, entries, spacing, next_row, left)
+                next_row += 1
+            w.state[lane] = 0
+            if w.column[lane] == right or w.bit[lane] > w.stream_bits:
+                regular &= w.bit[lane] <= w.stream_bits
+                w.state[lane], w.bit[lane] = PARKED, 0
+                busy -= 1
+        while busy and not _round(w, stream):
+            pass
+    for i in range(16):
+        regular &= w.magnitudes[i] >= 0
+        w.magnitudes[i] = 0
+    return regular

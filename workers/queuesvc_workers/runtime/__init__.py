@@ -1,0 +1,1 @@
+"""The child processes' main loop, and how a worker makes a chunk."""

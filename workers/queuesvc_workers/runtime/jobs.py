@@ -1,0 +1,38 @@
+"""The jobs that a child has been told about."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from queuesvc._base.limits import Limits
+from queuesvc._order.samplers import Order, make_order
+from queuesvc._recipes import Recipe
+from queuesvc._sources import attach
+from queuesvc._sources.base import Source
+from queuesvc._wire import children as wire
+
+
+@dataclass
+class Job:
+    spec: wire.Define
+    source: Source
+
+    @cached_property
+    def order(self) -> Order:
+        return make_order(self.source, self.spec.seed, self.spec.shuffle, self.spec.sampler, self.spec.indices)
+
+    @cached_property
+    def ends_in_floats(self) -> bool:
+        return not Recipe(self.spec.steps).can_end_uint8
+
+
+class Jobs(dict[int, Job]):
+    def __init__(self, setup: wire.Setup) -> None:
+        super().__init__()
+        self.limits = Limits(**setup.limits)
+        self.sources = [attach(plain, self.limits) for plain in setup.datasets]
+
+    def note(self, message: wire.Define | wire.Forget) -> None:
+        if isinstance(message, wire.Define):
+            self[message.job] = Job(message, self.sources[message.dataset])
+        else:
+            del self[message.job]

@@ -1,0 +1,112 @@
+"""What the producer and the workers have in common: how they start, listen and end."""
+
+import faulthandler
+import gc
+import mmap
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol
+
+from queuesvc._base import system
+from queuesvc._base.errors import Error
+from queuesvc._base.logs import start_logging
+from queuesvc._wire import children as wire
+from queuesvc._wire.channel import Channel
+
+
+class WorkerStatus:
+    """Where a child says what it is doing, so that the daemon can name the cause of a crash or a hang."""
+
+    def __init__(self, fd: int) -> None:
+        self._cells = memoryview(mmap.mmap(fd, wire.BOARD_BYTES)).cast("q")
+
+    def begin(self, chunk: int) -> None:
+        self._cells[wire.BOARD_CHUNK] = chunk
+
+    def show(self, phase: int, record: int = -1) -> None:
+        cells = self._cells
+        cells[wire.BOARD_RECORD] = record
+        cells[wire.BOARD_PHASE] = phase
+        cells[wire.BOARD_TICKS] += 1
+
+
+class Inbox:
+    """The daemon's messages that have not been dealt with yet."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.waiting: deque[Any] = deque()
+
+    def look(self) -> None:
+        """Take in what has arrived, without waiting."""
+        self.waiting.extend(self._channel.receive())
+
+    def take(self) -> Any:
+        while not self.waiting:
+            self.waiting.extend(self._channel.receive(wait=True))
+        return self.waiting.popleft()
+
+
+class Role(Protocol):
+    def ready(self) -> wire.Ready: ...
+
+    def answer(self, message: Any) -> Any:
+        """The reply to a message of the daemon, or None."""
+
+    def rest(self) -> None:
+        """Called when there is nothing to do."""
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors speak for themselves. Anything else comes with its traceback."""
+    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error)).rstrip()
+
+
+def run_program(make_role: Callable[[wire.Setup, WorkerStatus, Inbox], Role]) -> NoReturn:
+    """Serve the daemon over the socket that the command line names, until the daemon closes it."""
+    system.die_with_parent()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    faulthandler.enable()
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])), wire.FROM_CHILD, wire.TO_CHILD)
+    channel.connection.set_inheritable(False)
+    inbox, role = Inbox(channel), None
+    try:
+        setup = inbox.take()
+        if os.getppid() != setup.parent:
+            raise EOFError
+        sys.path += setup.path
+        start_logging(setup.log_format, setup.log_level)
+        board = WorkerStatus(setup.board_fd)
+        role = make_role(setup, board, inbox)
+        gc.freeze()  # Or every full collection would walk all of Numba.
+        channel.send(role.ready())
+        _serve(role, board, inbox, channel)
+    except EOFError:
+        pass  # The daemon has gone, and a child holds nothing worth saving.
+    except Exception as error:
+        if role is not None:
+            raise
+        channel.send(wire.Failed(describe(error)))
+    sys.stdout.flush()
+    # A thread that is stuck in a read must not hold up the exit.
+    os._exit(0)
+
+
+def _serve(role: Role, board: WorkerStatus, inbox: Inbox, channel: Channel) -> None:
+    while True:
+        if not inbox.waiting and not channel.wait(timeout_s=0.25):
+            role.rest()
+        message = inbox.take()
+        try:
+            reply = role.answer(message)
+        except Exception as error:
+            reply = wire.Failed(describe(error))
+        board.show(wire.IDLE)
+        if reply is not None:
+            channel.send(reply)

@@ -1,0 +1,113 @@
+"""A worker's state between chunks, and its answers to the daemon."""
+
+import dataclasses
+import functools
+import json
+import mmap
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from queuesvc._base.errors import Error
+from queuesvc._decoders import pixel_version
+from queuesvc._sources.base import Source
+from queuesvc._storage.cache_folder import CacheFolder
+from queuesvc._wire import children as wire
+from queuesvc_workers.decode.pictures import Fetched, Pictures
+from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, stamp_of
+from queuesvc_workers.runtime.jobs import Jobs
+from queuesvc_workers.runtime.program import Inbox, WorkerStatus
+from queuesvc_workers.runtime.read_ahead import ReadAhead
+from queuesvc_workers.transforms.pipeline import Pipeline
+
+
+class Worker:
+    def __init__(self, setup: wire.Setup, board: WorkerStatus, inbox: Inbox) -> None:
+        self._jobs, self._inbox = Jobs(setup), inbox
+        self._arena = np.frombuffer(mmap.mmap(setup.arena_fd, 0), np.uint8)
+        kept = setup.cache_folder
+        folder = CacheFolder(Path(kept["path"]), kept["limit_bytes"], kept["named"]) if kept else None
+        pictures = Pictures(
+            self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder, setup.cache_fill_share
+        )
+        reader: ReadAhead[Read, Fetched] = ReadAhead(
+            lambda read: pictures.fetch(*read),
+            lambda read: self._jobs.sources[read[0]].is_remote(read[1]),
+            lambda fetched: len(fetched.data) if isinstance(fetched.data, bytes) else 0,
+        )
+        self._tools = Tools(board, pictures, reader, self._later_reads)
+        self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
+        self._pipelines: dict[int, Pipeline] = {}
+        self._reported: Counter[str] = Counter()
+        for source in self._jobs.sources:
+            source.prepare()
+        if not all(map(_holds_arrays, self._jobs.sources)):
+            pictures.prepare()
+        for steps in setup.recipes:
+            self._prepared(json.dumps(steps))
+
+    def ready(self) -> wire.Ready:
+        return wire.Ready(pixel_version())
+
+    def answer(self, message: wire.Define | wire.Forget | wire.Task) -> wire.Made | wire.Checked | None:
+        if not isinstance(message, wire.Task):
+            self._jobs.note(message)
+            self._pipelines.pop(message.job, None)
+            return None
+        self._tools.board.begin(message.chunk)
+        return self._check(message) if message.stamp else self._make(message)
+
+    def rest(self) -> None:
+        self._tools.reader.rest()
+
+    def _prepare(self, steps: str) -> Pipeline:
+        self._tools.board.show(wire.PREPARING)
+        pipeline = Pipeline(json.loads(steps), self._jobs.limits)
+        pipeline.prepare()
+        return pipeline
+
+    def _make(self, task: wire.Task) -> wire.Made:
+        job, reader = self._jobs[task.job], self._tools.reader
+        if task.job not in self._pipelines:
+            self._pipelines[task.job] = self._prepared(json.dumps(job.spec.steps))
+        began, waited_before_s = time.perf_counter(), reader.waited_s
+        memory = self._arena[task.offset : task.offset + task.size]
+        maker = ChunkMaker(self._tools, job, self._pipelines[task.job], task, memory)
+        samples = maker.make()
+        shape = list(samples.pixels.shape)
+        if samples.pixels.nbytes <= task.size:
+            samples = dataclasses.replace(samples, pixels=samples.pixels.reshape(-1)[:0])
+        if len(samples) < len(task.indices) or not reader.active:
+            reader.rest()
+        waited_s = reader.waited_s - waited_before_s
+        counts = Counter(self._tools.pictures.counters)
+        news, self._reported = counts - self._reported, counts
+        busy_s, is_remote = time.perf_counter() - began - waited_s, job.source.is_remote(int(task.indices[0]))
+        return wire.Made(samples, shape, maker.stamp, busy_s, waited_s, dict(news), is_remote)
+
+    def _check(self, task: wire.Task) -> wire.Checked:
+        source, stamps = self._jobs[task.job].source, []
+        try:
+            for record in task.indices.tolist():
+                self._tools.board.show(wire.READING, record)
+                stamps.append(source.stamp(record))
+        except Error:
+            return wire.Checked(False)
+        return wire.Checked(stamp_of(stamps) == task.stamp)
+
+    def _later_reads(self) -> Iterator[Read]:
+        self._inbox.look()
+        for message in self._inbox.waiting:
+            if isinstance(message, wire.Task) and message.job in self._pipelines:
+                yield from reads_of(self._jobs[message.job], message, self._pipelines[message.job])
+
+
+def _holds_arrays(source: Source) -> bool:
+    """Whether the source never needs a decoder."""
+    try:
+        return source.read_block(np.zeros(1, np.int64)) is not None
+    except Error:
+        return False

@@ -1,0 +1,133 @@
+"""One image on its way through a recipe.
+
+Nothing is computed until it must be. A crop moves a window, a flip sets a flag, padding, resizing and rotation stack
+layers, and affine steps change a `ScaleOffset`. So only the pixels that reach the sample are decoded and
+resampled, and the last layer writes straight to the output.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
+from queuesvc._decoders.base import Picture, Pixels
+from queuesvc_workers.kernels import moments
+from queuesvc_workers.transforms import layers
+from queuesvc_workers.transforms.layers import Box
+from queuesvc_workers.transforms.scale_offset import UNCHANGED, ScaleOffset
+
+
+class Sample(NamedTuple):
+    """uint8 pixels with a float32 scale and offset of shape (channels,) or (1,), or float32 values with neither."""
+
+    pixels: Array
+    scale: Array | None
+    offset: Array | None
+
+
+class Canvas:
+    height: int
+    width: int
+    channels: int
+    _picture: Picture
+    _top: int
+    _left: int
+    _mirrored: bool
+    _own: Array | None
+    """The window's pixels, if they exist already and are nobody else's."""
+
+    def __init__(self, picture: Picture, limits: Limits) -> None:
+        self.limits = limits
+        self.scale_offset: ScaleOffset = UNCHANGED
+        """What the affine steps so far make of the pixels."""
+        self.flat = False
+        self._show(picture)
+
+    def pixels(self) -> Array:
+        """The image's values, (height, width, channels), C-contiguous, to be changed in place if the step likes.
+
+        They are uint8 until an affine step, a Python step or the record itself makes them float32.
+        """
+        pixels = self.levels()
+        if self.scale_offset is not UNCHANGED:
+            layers.check_size(self.height, self.width, 4 * self.channels, self.limits)
+            pixels = self.scale_offset.applied(pixels[None])[0]
+            self.replace(pixels)
+        return pixels
+
+    def levels(self) -> Array:
+        """Like `pixels`, but before `scale_offset`, which is left to be applied later."""
+        if self._own is not None:
+            return self._own
+        pixels = layers.render(self._picture, self._box(), self._mirrored, None)
+        self._show(Pixels(pixels), pixels)
+        return pixels
+
+    def replace(self, pixels: Array) -> None:
+        """Go on with these values: writable, C-contiguous uint8 or float32 of (height, width, channels)."""
+        self.scale_offset = UNCHANGED
+        self._show(Pixels(pixels), pixels)
+
+    def moments(self) -> Array:
+        """The mean and variance of each channel of `levels`, as (2, channels, 1)."""
+        return moments.moments(self.levels()[None])
+
+    def crop(self, top: int, left: int, height: int, width: int) -> None:
+        if height != self.height or width != self.width:
+            self._top += top
+            self._left += self.width - width - left if self._mirrored else left
+            self.height, self.width, self._own = height, width, None
+
+    def mirror(self) -> None:
+        self._mirrored, self._own = not self._mirrored, None
+
+    def flip_vertically(self) -> None:
+        self._rearrange(np.arange(self.height)[::-1], np.arange(self.width), (0,))
+
+    def pad(self, padding: Sequence[int], mode: str, fill: Sequence[int]) -> None:
+        left, top, right, bottom = padding
+        layers.check_size(top + self.height + bottom, left + self.width + right, self.channels, self.limits)
+        if mode == "constant" and self.scale_offset is not UNCHANGED:
+            self.pixels()
+        rows = layers.padded_axis(self.height, top, bottom, mode)
+        self._rearrange(rows, layers.padded_axis(self.width, left, right, mode), fill)
+
+    def resize(self, size: tuple[int, int], interpolation: str, antialias: bool) -> None:
+        if size != (self.height, self.width):
+            if self._mirrored or self.scale_offset is not UNCHANGED:
+                self.pixels()
+            self._show(layers.Resized(self._picture, self._box(), size, interpolation, antialias, self.limits))
+
+    def rotate(self, rotation: layers.Rotation, size: tuple[int, int]) -> None:
+        if self._mirrored or self.scale_offset is not UNCHANGED or self._picture.shape[:2] != (self.height, self.width):
+            self.pixels()
+        self._show(layers.Rotated(self._picture, rotation, size, self.limits))
+
+    def finish(self, out: Array) -> Sample:
+        """The sample, at the start of the flat bytes `out` if it fits there."""
+        if self.flat and self.scale_offset.by_channel:
+            self.pixels()
+        pixels = layers.render(self._picture, self._box(), self._mirrored, out)
+        if pixels.dtype == np.uint8:
+            scale, offset = self.scale_offset.rounded
+            return Sample(pixels.reshape(-1) if self.flat else pixels, scale[0], offset[0])
+        if self.scale_offset is not UNCHANGED:
+            pixels[...] = self.scale_offset.applied(pixels[None])[0]
+        return Sample(pixels.reshape(-1) if self.flat else pixels, None, None)
+
+    def _show(self, picture: Picture, own: Array | None = None) -> None:
+        self._picture = picture
+        self._own = own
+        self._top = self._left = 0
+        self._mirrored = False
+        self.height, self.width, self.channels = picture.shape
+
+    def _box(self) -> Box:
+        return Box(self._top, self._left, self.height, self.width)
+
+    def _rearrange(self, rows: Array, columns: Array, fill: Sequence[int]) -> None:
+        if self._mirrored:
+            columns = np.where(columns < 0, -1, self.width - 1 - columns)
+        self._show(layers.Rearranged(self._picture, self._box(), rows, columns, fill, self.limits))

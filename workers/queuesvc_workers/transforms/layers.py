@@ -1,0 +1,187 @@
+"""Pictures that are computed from other pictures, and only where they are looked at."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from queuesvc._base.errors import BadRecord
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
+from queuesvc._decoders.base import Patch, Picture
+from queuesvc_workers.kernels import gather, resize, rotate
+
+_FILTER_MARGIN = 4  # A bicubic filter reaches two pixels out, and the rest allows for rounding.
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+def check_size(height: int, width: int, pixel_bytes: int, limits: Limits) -> None:
+    if height * width > limits.max_image_pixels:
+        raise BadRecord(f"the recipe makes it {height} x {width}, over max_image_pixels ({limits.max_image_pixels})")
+    if height * width * pixel_bytes > limits.max_image_bytes:
+        raise BadRecord(f"the recipe makes it {height} x {width}, over max_image_bytes ({limits.max_image_bytes})")
+
+
+def check_fill(fill: Sequence[int], channels: int) -> None:
+    if len(fill) not in (1, channels):
+        raise BadRecord(f"it has {channels} channel(s), but the recipe's fill has {len(fill)} values")
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], out: Array | None) -> Array:
+    """An array at the start of the flat bytes `out`, or a new one if it does not fit there."""
+    if out is not None:
+        try:
+            return np.ndarray(shape, dtype, out)
+        except TypeError:  # The buffer is too small.
+            pass
+    return np.empty(shape, dtype)
+
+
+@lru_cache(maxsize=256)
+def _short_padded_axis(length: int, before: int, after: int, mode: Any) -> Array:
+    index = np.arange(length, dtype=np.int64)
+    return (
+        np.pad(index, (before, after), constant_values=-1)
+        if mode == "constant"
+        else np.pad(index, (before, after), mode)
+    )
+
+
+def padded_axis(length: int, before: int, after: int, mode: str) -> Array:
+    """For each place on a padded axis, where it comes from on the plain one, or -1 for the fill. Do not write to it."""
+    make = _short_padded_axis if before + length + after <= 4096 else _short_padded_axis.__wrapped__
+    return make(length, before, after, mode)
+
+
+class Layer(ABC):
+    shape: tuple[int, int, int]
+    limits: Limits
+
+    @abstractmethod
+    def render(self, box: Box, flip: bool, out: Array | None) -> Array:
+        """The box's pixels, mirrored if `flip`, in `out` if they fit and otherwise in a new array."""
+
+    def patch(self, top: int, left: int, height: int, width: int) -> Patch:
+        return Patch(self.render(Box(top, left, height, width), False, None), top, left)
+
+    def _target(self, box: Box, source: Array, out: Array | None) -> Array:
+        check_size(box.height, box.width, self.shape[2] * source.itemsize, self.limits)
+        return allocate((box.height, box.width, self.shape[2]), source.dtype, out)
+
+
+def render(picture: Picture, box: Box, flip: bool, out: Array | None) -> Array:
+    """`Layer.render` for any picture."""
+    if isinstance(picture, Layer):
+        return picture.render(box, flip, out)
+    pixels, top, left = picture.patch(*box)
+    top, left = box.top - top, box.left - left
+    target = allocate((box.height, box.width, pixels.shape[2]), pixels.dtype, out)
+    if flip:
+        gather.copy_mirrored(pixels, top, left, target)
+    else:
+        target[...] = pixels[top : top + box.height, left : left + box.width]
+    return target
+
+
+class Resized(Layer):
+    def __init__(
+        self, source: Picture, box: Box, size: tuple[int, int], interpolation: str, antialias: bool, limits: Limits
+    ) -> None:
+        self.source, self.box, self.filter, self.limits = source, box, (interpolation, antialias), limits
+        self.shape = (*size, source.shape[2])
+
+    def render(self, box: Box, flip: bool, out: Array | None) -> Array:
+        top, left, height, width = self.box
+        size = self.shape[:2]
+        if size == (box.height, box.width):
+            patch = self.source.patch(top, left, height, width)
+        else:
+            y0, y1 = resize.source_span(height, size[0], box.top, box.height, *self.filter)
+            x0, x1 = resize.source_span(width, size[1], box.left, box.width, *self.filter)
+            patch = self.source.patch(top + y0, left + x0, y1 - y0, x1 - x0)
+        target = self._target(box, patch.pixels, out)
+        top, left = top - patch.top, left - patch.left
+        resize.resize(patch.pixels, top, left, height, width, target, flip, *self.filter, size, box[:2])
+        return target
+
+
+class Rotation(NamedTuple):
+    cos: float
+    sin: float
+    interpolation: str
+    fill: Sequence[int]
+    center: tuple[float, float] | None
+
+
+class Rotated(Layer):
+    def __init__(self, source: Picture, rotation: Rotation, size: tuple[int, int], limits: Limits) -> None:
+        check_fill(rotation.fill, source.shape[2])
+        self.source, self.rotation, self.limits = source, rotation, limits
+        self.shape = (*size, source.shape[2])
+
+    def render(self, box: Box, flip: bool, out: Array | None) -> Array:
+        check_size(*self.source.shape, self.limits)
+        pixels = _in_full_frame(self.source, self._footprint(box))
+        target = self._target(box, pixels, out)
+        cos, sin, interpolation, fill, center = self.rotation
+        colour = fill[0] if len(fill) == 1 else fill
+        rotate.rotate(pixels, cos, sin, target, box[:2], flip, interpolation, colour, center, self.shape[:2])
+        return target
+
+    def _footprint(self, box: Box) -> Box:
+        """The part of the source that the box shows."""
+        height, width, _ = self.source.shape
+        cos, sin, _, _, center = self.rotation
+        x, y = center or (width / 2, height / 2)
+        u = box.left + (box.width + width - self.shape[1]) / 2 - x
+        v = box.top + (box.height + height - self.shape[0]) / 2 - y
+        top, rows = _around(y + u * sin + v * cos, abs(box.width * sin) + abs(box.height * cos), height)
+        left, columns = _around(x + u * cos - v * sin, abs(box.width * cos) + abs(box.height * sin), width)
+        return Box(top, left, rows, columns)
+
+
+def _around(middle: float, extent: float, size: int) -> tuple[int, int]:
+    """The start and length, never 0, of what a filter reads of an axis for the points in this stretch."""
+    reach = extent / 2 + _FILTER_MARGIN
+    start = min(max(int(middle - reach), 0), size - 1)
+    return start, max(min(int(middle + reach), size) - start, 1)
+
+
+def _in_full_frame(picture: Picture, box: Box) -> Array:
+    """An array of the picture's shape that is right inside the box. Shifting the frame would change the rounding."""
+    pixels, top, left = picture.patch(*box)
+    if (top, left, pixels.shape) == (0, 0, picture.shape):
+        return pixels
+    frame = np.empty(picture.shape, pixels.dtype)
+    part = pixels[box.top - top :, box.left - left :][: box.height, : box.width]
+    frame[box.top : box.top + box.height, box.left : box.left + box.width] = part
+    return frame
+
+
+class Rearranged(Layer):
+    """Each row and column is one of the source's box, by `rows` and `columns`, or is the fill where they hold -1."""
+
+    def __init__(
+        self, source: Picture, box: Box, rows: Array, columns: Array, fill: Sequence[int], limits: Limits
+    ) -> None:
+        check_fill(fill, source.shape[2])
+        self.source, self.box, self.fill, self.limits = source, box, fill, limits
+        self.rows, self.columns = rows, columns
+        self.shape = (len(rows), len(columns), source.shape[2])
+
+    def render(self, box: Box, flip: bool, out: Array | None) -> Array:
+        rows = self.rows[box.top : box.top + box.height]
+        columns = self.columns[box.left : box.left + box.width][:: -1 if flip else 1]
+        (y0, y1), (x0, x1) = gather.span(rows), gather.span(columns)
+        pixels, top, left = self.source.patch(self.box.top + y0, self.box.left + x0, y1 - y0, x1 - x0)
+        target = self._target(box, pixels, out)
+        gather.gather_one(pixels, self.box.top - top, self.box.left - left, rows, columns, self.fill, target)
+        return target

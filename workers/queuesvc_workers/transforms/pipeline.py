@@ -1,0 +1,94 @@
+"""Runs a resolved recipe: on one picture at a time, or on a whole block of small arrays."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array, JsonDict
+from queuesvc._decoders.base import Picture
+from queuesvc._order import draws
+from queuesvc._recipes import Recipe
+from queuesvc_workers.kernels import gather
+from queuesvc_workers.transforms import blockwise, build
+from queuesvc_workers.transforms.base import Step
+from queuesvc_workers.transforms.canvas import Canvas, Sample
+
+__all__ = ["Pipeline", "Plan", "Sample"]
+
+
+@dataclass
+class Plan:
+    """All that is random or conditional about a chunk of rows."""
+
+    active: Array
+    """bool (steps, rows): which steps apply to which rows."""
+    draws: list[Array]
+    """For each step, (rows, any number)."""
+
+    @cached_property
+    def lists(self) -> list[tuple[list[bool], list[Any]]]:
+        """The same for each step as Python lists, which are far cheaper to read one row at a time."""
+        return list(zip(self.active.tolist(), (step.tolist() for step in self.draws), strict=True))
+
+
+class Pipeline:
+    def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
+        self.decode = Recipe(steps).decode
+        self.steps = [build(step) for step in steps[1:]]
+        self._limits = limits
+        seen: Counter[str] = Counter()
+        self._occurrences = []
+        for step in self.steps:
+            self._occurrences.append(seen[step.name])
+            seen[step.name] += 1
+
+    def prepare(self) -> None:
+        """Compile or load the kernels that these steps need on uint8 images, and import Python steps."""
+        gather.prepare()
+        for step in self.steps:
+            step.prepare()
+
+    def plan(self, seed: int, positions: Array, controls: Array) -> Plan:
+        controls = np.asarray(controls).astype(np.int64, copy=False)
+        active = np.ones((len(self.steps), len(positions)), bool)
+        drawn = []
+        for step, occurrence, applies in zip(self.steps, self._occurrences, active, strict=True):
+            if step.args["when"]:
+                applies &= (controls & step.args["when"]) != 0
+            if step.args["unless"]:
+                applies &= (controls & step.args["unless"]) == 0
+            drawn.append(_draw(step, draws.key(seed, step.name, occurrence), positions, applies))
+        return Plan(active, drawn)
+
+    def run(self, plan: Plan, row: int, picture: Picture, out: Array) -> Sample:
+        """The sample of one row, written at the start of the flat bytes `out` if it fits there."""
+        image = Canvas(picture, self._limits)
+        for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
+            if active[row]:
+                step.apply(image, drawn[row])
+        return image.finish(out)
+
+    def run_block(self, plan: Plan, images: Array, out: Array) -> Sample | None:
+        """All rows at once, with the values that `run` gives. None means that they must go through `run`."""
+        if images.ndim != 4 or not images.size or images.dtype not in (np.uint8, np.float32):
+            return None
+        if self.decode.channels == 3 and images.shape[3] == 1:
+            images = np.broadcast_to(images, (*images.shape[:3], 3))
+        if self.decode.channels not in (None, images.shape[3]):
+            return None
+        return blockwise.run(self.steps, plan.active, plan.draws, images, out, self._limits)
+
+
+def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:
+    """The step's draws. Rows that lose the toss for `p` are cleared in `applies`."""
+    if (not step.uniforms and step.args["p"] == 1) or not applies.any():
+        return np.empty((len(positions), 0))
+    # The first number is always the toss, so that changing `p` does not move the others.
+    uniforms = draws.uniform(key, positions, 1 + step.uniforms)
+    if step.args["p"] < 1:
+        applies &= uniforms[:, 0] < step.args["p"]
+    return step.draw(uniforms[:, 1:])
