@@ -1,9 +1,13 @@
+import itertools
 import threading
 
 import pytest
 
+import queuesvc
+from benchmarks.service.distance import slow_reads_environment
 from queuesvc._base.errors import BadRecord
 from queuesvc_workers.runtime.read_ahead import ReadAhead
+from support.daemons import Served, write_folder
 
 
 def square(key):
@@ -61,3 +65,21 @@ def test_what_was_read_but_not_taken_is_forgotten_at_rest():
     version[0] = 2
     reader.rest()
     assert reader.take("a") == 2
+
+
+def test_usual_size_may_decay_to_nothing():
+    """Hits in the decoded cache read no bytes, so the moving average passes through every tiny number."""
+    reader = ReadAhead(str, bytes_of=lambda value: 1000 * (value == "first"))
+    reader.take("first")
+    for key in range(12_000):
+        reader.expect([])
+        assert reader.take(key) == str(key)
+
+
+def test_daemon_goes_on_when_the_cache_of_slow_storage_is_warm(tmp_path):
+    folder = write_folder(tmp_path / "slow", classes=4, per_class=100, height=20, width=20)
+    env = slow_reads_environment(folder, 3, tmp_path)
+    with Served(folder, "--workers", 1, "--size", 16, env=env) as daemon, queuesvc.connect(daemon.address) as client:
+        batches = itertools.islice(client.stream(batch_size=100), 300)
+        assert sum(len(labels) for _, labels in batches) == 30_000
+        assert "Traceback" not in daemon.log

@@ -78,7 +78,7 @@ class ReadAhead(Generic[Key, Value]):
         if self._errands:
             self._errands.advance()
         most = _MAX_REMOTE if self._errands else self._depth + _QUEUED_FOR_THREADS
-        most = min(most, max(int(_MAX_BYTES / (self._usual_bytes or 1)), _MIN_AHEAD))
+        most = min(most, max(int(_MAX_BYTES / max(self._usual_bytes, 1)), _MIN_AHEAD))
         first = len(self._in_hand)
         wanted = list(itertools.islice(keys, first, first + most))
         for place, (read, key) in enumerate(zip(self._started, wanted, strict=False)):
