@@ -1,20 +1,25 @@
-"""Checks of single values. Each returns the value in its one resolved form, or raises `Expected`.
+"""The types of step arguments, built on `_base/validation.py`. A check returns the resolved value or raises `Expected`.
 
 A check accepts its own output, and that output can be written as JSON or msgpack.
 """
 
 import math
 import numbers
-import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from queuesvc._base import validation
+from queuesvc._base.validation import Expected as Expected
+from queuesvc._base.validation import is_list as is_list
+from queuesvc._base.validation import is_real
+from queuesvc._base.validation import shown as shown
+
 Check = Callable[[Any], Any]
 
 LARGEST = 2**31 - 1
-_DEEPEST = 16
+_MAX_DEPTH = 16
 # Pillow's numbers, and torchvision's name for Pillow's nearest.
 _FILTERS: dict[object, str] = {
     **dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"))),
@@ -23,52 +28,23 @@ _FILTERS: dict[object, str] = {
 }
 
 
-class Expected(Exception):
-    """A value is wrong. The message completes "NAME must be ..."."""
-
-
-def shown(value: object) -> str:
-    """A short form of any value, for a message."""
-    try:
-        return reprlib.repr(value)
-    except ValueError:  # Python refuses to print an integer of thousands of digits.
-        return f"a huge {type(value).__name__}"
-
-
-def is_list(value: object) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-
-
-def _is_real(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
 def _span(low: float, high: float) -> str:
     if high == LARGEST:
         return "" if low == -LARGEST else f" of at least {low:g}"
     return f" from {low:g} to {high:g}" if high < LARGEST else f" from {low} to {high}"
 
 
-def boolean(value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise Expected("true or false")
-    return bool(value)
+boolean = validation.as_boolean
 
 
 def integer(low: int = 0, high: int = LARGEST) -> Check:
-    def check(value: Any) -> int:
-        if not (_is_real(value) and low <= value <= high and value == int(value)):
-            too_large = _is_real(value) and value > high
-            raise Expected(f"a whole number{f' from {low} to {high}' if too_large else _span(low, high)}")
-        return int(value)
-
-    return check
+    return lambda value: validation.as_integer(value, low, high)
 
 
 def number(low: float = -LARGEST, high: float = LARGEST) -> Check:
     def check(value: Any) -> float:
-        if not (_is_real(value) and low <= value <= high):
-            huge = _is_real(value) and abs(value) > LARGEST
+        if not (is_real(value) and low <= value <= high):
+            huge = is_real(value) and abs(value) > LARGEST
             raise Expected(f"a number{f' from {low:g} to {high:g}' if huge else _span(low, high)}")
         return float(value) + 0.0  # Adding zero turns -0.0 into 0.0.
 
@@ -76,7 +52,7 @@ def number(low: float = -LARGEST, high: float = LARGEST) -> Check:
 
 
 def positive(value: Any) -> float:
-    if not (_is_real(value) and 1 / LARGEST <= value <= LARGEST):
+    if not (is_real(value) and 1 / LARGEST <= value <= LARGEST):
         raise Expected("a number above 0")
     return float(value)
 
@@ -97,7 +73,7 @@ def interpolation(*names: str) -> Check:
     def check(value: Any) -> Any:
         if isinstance(value, str):
             value = value.lower()
-        return one_of(_FILTERS.get(value, value) if isinstance(value, str) or _is_real(value) else value)
+        return one_of(_FILTERS.get(value, value) if isinstance(value, str) or is_real(value) else value)
 
     return check
 
@@ -107,18 +83,7 @@ def optional(check: Check) -> Check:
 
 
 def several(check: Check, lengths: tuple[int, ...] | range, form: str) -> Check:
-    """A list of one of these lengths, described as `form`. Where 1 is allowed, a bare value is a list of one."""
-
-    def check_all(value: Any) -> list[Any]:
-        items = value if is_list(value) else [value]
-        if len(items) not in lengths:
-            raise Expected(form)
-        try:
-            return [check(item) for item in items]
-        except Expected as error:
-            raise Expected(f"{form}, each {error}") from None
-
-    return check_all
+    return lambda value: validation.as_list(value, check, lengths, form)
 
 
 def per_channel(check: Check) -> Check:
@@ -141,7 +106,7 @@ def interval(check: Check) -> Check:
 
 def size(value: object) -> list[int]:
     """[height, width], from that or from the side of a square."""
-    sides = several(integer(1), (1, 2), "one side or [height, width]")(value)
+    sides = validation.as_sides(value, LARGEST)
     return [sides[0], sides[-1]]
 
 
@@ -155,8 +120,8 @@ def plain(value: Any, depth: int = 0) -> Any:
         return int(value)
     if isinstance(value, float | np.floating) and math.isfinite(value):
         return float(value)
-    if depth < _DEEPEST and is_list(value):
+    if depth < _MAX_DEPTH and is_list(value):
         return [plain(item, depth + 1) for item in value]
-    if depth < _DEEPEST and isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+    if depth < _MAX_DEPTH and isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {plain(key): plain(value[key], depth + 1) for key in sorted(value)}
     raise Expected("made of tables, lists, text, true, false and finite numbers")
