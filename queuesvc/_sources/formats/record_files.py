@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._sources.format import SPLITS
@@ -64,8 +65,7 @@ def class_names(context: ScanContext, name: str, listing: str) -> list[str]:
     path = posixpath.join(posixpath.dirname(name), listing)
     if path not in beside(context, name):
         return []
-    content = context.open(path).read(0, _MAX_NAME_BYTES)
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = decode_text(context.open(path).read(0, _MAX_NAME_BYTES), context.root + path)
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

@@ -144,7 +144,8 @@ def test_keys_are_as_written(read, root):
 def test_names_on_disk_may_be_decomposed_or_not_utf8(read, root):
     names = [unicodedata.normalize("NFD", "été/ü.jpg"), os.fsdecode(b"na\xefve.jpg")]
     make_files(root, *names)
-    assert contents(read("été/ü.jpg\n".encode() + b"na\xefve.jpg\n")) == names
+    for encoding in ("utf-8", "cp1252"):
+        assert contents(read("été/ü.jpg\nnaïve.jpg\n".encode(encoding))) == names
 
 
 def test_other_columns(read):

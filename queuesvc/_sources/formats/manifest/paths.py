@@ -10,7 +10,7 @@ import numpy as np
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
-from queuesvc._sources.formats.manifest.text import FALLBACK, Sheet
+from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.index.columns import Texts, TextsBuilder
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext, is_image, key_of
@@ -26,8 +26,8 @@ def _loose(name: str) -> str:
     """A name without the differences that Windows, macOS and word processors make: case, and how it is composed."""
     if name.isascii():
         return name.lower()
-    # A name that is not UTF-8 is read as the manifest's text would be.
-    text = raw(name).decode("utf-8", FALLBACK)
+    # A file name that is not UTF-8 most likely comes from Windows.
+    text = name if key_of(name) == name else raw(name).decode("cp1252", "replace")
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
 
 

@@ -13,7 +13,7 @@ from queuesvc._sources.formats.manifest import roles
 from queuesvc._sources.formats.manifest.delimited import read_delimited
 from queuesvc._sources.formats.manifest.json_lines import read_json
 from queuesvc._sources.formats.manifest.paths import Finder, words_of
-from queuesvc._sources.formats.manifest.text import Sheet, opened
+from queuesvc._sources.formats.manifest.text import Sheet, open_text
 from queuesvc._sources.formats.manifest.values import Values
 from queuesvc._sources.formats.tree import Branch
 from queuesvc._sources.index.columns import Named
@@ -80,7 +80,7 @@ class _Manifest:
         self._context = context
         shard = context.open(name)
         self.finder = Finder(context, shard.location.rpartition("/")[0] + "/", root)
-        with opened(shard, context.option("encoding", str)) as text:
+        with open_text(shard, context.option("encoding", str)) as text:
             head = text.read(4096).lstrip("\ufeff \t\r\n")
             text.seek(0)
             if "".join(head.split()).startswith(('{"', '[{"')) or _has_extension(name, (".jsonl", ".ndjson", ".json")):

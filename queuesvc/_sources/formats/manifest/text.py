@@ -1,38 +1,19 @@
 """A manifest as text, and as a sheet of cells."""
 
-import codecs
-import contextlib
 import gzip
 import io
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TextIO
+from typing import TextIO
 
+from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError, DataLoss
 from queuesvc._sources.index.columns import Texts
 from queuesvc._sources.index.shards import Shard
 
-FALLBACK = "queuesvc.windows-1252"
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are Windows-1252. Deciding for each keeps a file that mixes the two readable."""
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    byte = bytes(error.object[error.start : error.start + 1])
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
-
-
-codecs.register_error(FALLBACK, _as_windows)
 
 
 @dataclass
@@ -54,35 +35,21 @@ class Sheet:
         return f"{self.where!r}, line {self.lines[row]}"
 
 
-@contextlib.contextmanager
-def opened(shard: Shard, encoding: str | None) -> Iterator[TextIO]:
+def open_text(shard: Shard, encoding: str | None = None) -> TextIO:
     """The file's text, with its line ends as they are."""
-    binary: Any = shard.open()
-    try:
-        if binary.peek(2).startswith(b"\x1f\x8b"):
-            binary = gzip.GzipFile(fileobj=binary)
-        head = binary.read(4096)
-        binary.seek(0)
-        if head.startswith(_WORKBOOKS):
-            raise ConfigError(f"{shard.location!r} is a workbook or an archive, not text; save it as CSV")
-        chosen = encoding or _encoding(head)
-        errors = FALLBACK if chosen == "utf-8-sig" and not encoding else "strict"
+    where, data = shard.location, shard.read(0, shard.size)
+    if data.startswith(_GZIP):
         try:
-            text = io.TextIOWrapper(binary, chosen, errors, newline="")
-        except LookupError:
-            raise ConfigError(f"unknown encoding {encoding!r} for {shard.location!r}") from None
-        yield text
+            data = gzip.decompress(data)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataLoss(f"{where!r} is cut or damaged ({error})") from None
+    if data.startswith(_WORKBOOKS):
+        raise ConfigError(f"{where!r} is a workbook or an archive, not text; save it as CSV")
+    try:
+        # UTF-8 takes a quarter of the memory that a StringIO would.
+        data = (data.decode(encoding) if encoding else decode_text(data, where)).encode()
+    except LookupError:
+        raise ConfigError(f"unknown encoding {encoding!r} for {where!r}") from None
     except UnicodeError as error:
-        raise ConfigError(f"cannot decode {shard.location!r}: {error}; save it as UTF-8, or set encoding") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataLoss(f"{shard.location!r} is cut or damaged ({error})") from None
-
-
-def _encoding(head: bytes) -> str:
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+        raise ConfigError(f"cannot decode {where!r}: {error}; save it as UTF-8, or set encoding") from None
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")

@@ -1,0 +1,19 @@
+"""Turns the bytes of a text file into text."""
+
+from queuesvc._base.errors import ConfigError
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Almost any short text of even length is valid UTF-16, so these are candidates only for data that has NUL bytes.
+_WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
+
+
+def decode_text(data: bytes, where: str) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark. `where` names the file in errors."""
+    from charset_normalizer import from_bytes
+
+    candidates = _ENCODINGS + _WITHOUT_MARK if b"\0" in data else _ENCODINGS
+    # Tables are mostly digits and punctuation, which the default threshold rejects as noise.
+    match = from_bytes(data, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False).best()
+    if match is None:
+        raise ConfigError(f"cannot decode {where!r}: it is not UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")
+    return str(match).removeprefix("\ufeff")
