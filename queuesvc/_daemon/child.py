@@ -29,59 +29,59 @@ class Child:
         self.ready = False
         self.jobs: set[int] = set()
         """The jobs that it has been told about."""
-        self.ending: restart.Loss | None = None
+        self.ending: restart.Exit | None = None
         """Set once it has been killed, until it is reaped."""
-        self._stopped, self._stuck = restart.Watch(), restart.Watch()
+        self._stopped, self._stuck = restart.StallTimer(), restart.StallTimer()
         inherited = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
         ours, theirs = socket.socketpair()
-        board_fd = system.shared_file("board", wire.BOARD_BYTES)
+        status_fd = system.shared_file("status", wire.STATUS_BYTES)
         try:
-            self._board = memoryview(mmap.mmap(board_fd, wire.BOARD_BYTES)).cast("q")
+            self._status = memoryview(mmap.mmap(status_fd, wire.STATUS_BYTES)).cast("q")
             self.process = launch.start_module(
                 module,
                 str(theirs.fileno()),
                 environment=_ONE_THREAD | inherited | _SAME_HASHES,
-                pass_fds=(theirs.fileno(), board_fd, *fds),
+                pass_fds=(theirs.fileno(), status_fd, *fds),
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,  # Standard output carries the `ready` line and nothing else.
             )
         finally:
             theirs.close()
-            os.close(board_fd)
+            os.close(status_fd)
         ours.setblocking(False)
         self.fd = ours.fileno()
         self.channel = Channel(ours, wire.TO_CHILD, wire.FROM_CHILD)
-        self.channel.send(dataclasses.replace(setup, board_fd=board_fd))
+        self.channel.send(dataclasses.replace(setup, status_fd=status_fd))
 
-    def trouble(self, now: float, owes_answer: bool, sample_timeout_s: float) -> restart.Loss | None:
+    def trouble(self, now: float, owes_answer: bool, sample_timeout_s: float) -> restart.Exit | None:
         """Why the child should be replaced, if it should."""
         if self.process.poll() is not None:
-            return restart.Loss("")
+            return restart.Exit("")
         if self._stopped.still_s(system.is_stopped(self.process.pid) or None, now) > restart.STOPPED_S:
-            return restart.Loss("was stopped by a signal", stopped=True)
-        preparing = not self.ready or self._board[wire.BOARD_PHASE] == wire.PREPARING
+            return restart.Exit("was stopped by a signal", stopped=True)
+        preparing = not self.ready or self._status[wire.STATUS_PHASE] == wire.PREPARING
         patience_s = max(sample_timeout_s, restart.PREPARING_S) if preparing else sample_timeout_s
-        activity = (self.ready, self._board.tobytes()) if owes_answer or not self.ready else None
+        activity = (self.ready, self._status.tobytes()) if owes_answer or not self.ready else None
         if self._stuck.still_s(activity, now) > patience_s and not system.is_stopped(self.process.pid):
-            return restart.Loss(f"made no progress for {patience_s:g} s", hung=True)
+            return restart.Exit(f"made no progress for {patience_s:g} s", hung=True)
         return None
 
-    def kill(self, loss: restart.Loss) -> None:
-        """A `loss` that does not say how is completed from the exit status."""
-        self.ending = loss
+    def kill(self, ending: restart.Exit) -> None:
+        """A `exit` that does not say how is completed from the exit status."""
+        self.ending = ending
         launch.signal_group(self.process, signal.SIGKILL)
         self.channel.connection.close()
 
-    def reap(self) -> restart.Loss | None:
+    def reap(self) -> restart.Exit | None:
         """The whole story, once the process is gone and can write nothing more."""
-        if self.ending is None or (status := self.process.poll()) is None:
+        if self.ending is None or (code := self.process.poll()) is None:
             return None
-        phase = self._board[wire.BOARD_PHASE]
+        phase = self._status[wire.STATUS_PHASE]
         return dataclasses.replace(
             self.ending,
-            how=self.ending.how or launch.how_it_ended(status),
-            chunk=None if phase == wire.IDLE else self._board[wire.BOARD_CHUNK],
-            record=self._board[wire.BOARD_RECORD] if phase in (wire.READING, wire.COMPUTING) else restart.NO_RECORD,
+            how=self.ending.how or launch.how_it_ended(code),
+            chunk=None if phase == wire.IDLE else self._status[wire.STATUS_CHUNK],
+            record=self._status[wire.STATUS_RECORD] if phase in (wire.READING, wire.COMPUTING) else restart.NO_RECORD,
             reading=phase == wire.READING,
-            from_outside=not self.ending.how and status in (-signal.SIGKILL, -signal.SIGTERM),
+            from_outside=not self.ending.how and code in (-signal.SIGKILL, -signal.SIGTERM),
         )

@@ -23,7 +23,7 @@ log = logging.getLogger("queuesvc")
 class RequestHandler:
     catalog: Catalog
     streams: Streams
-    join: Scheduler
+    scheduler: Scheduler
     pool: WorkerPool
     limits: Limits
     status: Callable[[], JsonDict]
@@ -47,13 +47,13 @@ class RequestHandler:
             return forgotten if isinstance(request, wire.Fetch) else None
         match request:
             case wire.Credit():
-                self.join.rows_acknowledged(stream.demand, request.messages)
+                self.scheduler.rows_acknowledged(stream.state, request.messages)
                 if 0 <= request.waited_s < 1e12 and request.rows_taken >= 0:
                     stream.rows_taken, stream.waited_s = request.rows_taken, request.waited_s
             case wire.Fetch():
                 self.streams.fetch(stream, request)
             case wire.Cancel():
-                self.join.rows_cancelled(stream.demand, set(request.fetches))
+                self.scheduler.rows_cancelled(stream.state, set(request.fetches))
             case wire.Close():
                 self.streams.close(stream)
         return None
@@ -61,7 +61,7 @@ class RequestHandler:
     def _general(self, peer: bytes, request: Any) -> Any:
         match request:
             case wire.Hello():
-                return wire.Welcome(request.id, __version__, len(self.pool.seats) - 1, vars(self.limits))
+                return wire.Welcome(request.id, __version__, len(self.pool.children) - 1, vars(self.limits))
             case wire.Open():
                 return self.streams.open(peer, request, self.pool.pixel_version)
             case wire.Status():

@@ -1,4 +1,4 @@
-"""The open streams: checks what clients ask for, and hands it to the join."""
+"""The open streams: checks what clients ask for, and hands it to the scheduler."""
 
 import hashlib
 import itertools
@@ -33,16 +33,16 @@ class Stream:
     serial: int
     """The daemon's, which is unique among all clients."""
     dataset: Dataset
-    demand: StreamState
+    state: StreamState
     rows_taken: int = 0
     waited_s: float = 0.0
 
 
 class Streams:
-    def __init__(self, join: Scheduler, catalog: Catalog, limits: Limits) -> None:
-        self._join, self._catalog, self._limits = join, catalog, limits
+    def __init__(self, scheduler: Scheduler, catalog: Catalog, limits: Limits) -> None:
+        self._scheduler, self._catalog, self._limits = scheduler, catalog, limits
         self.by_peer: dict[bytes, dict[int, Stream]] = {}
-        self.by_demand: dict[StreamState, Stream] = {}
+        self.by_state: dict[StreamState, Stream] = {}
         self.definitions: dict[Job, Define] = {}
         self._jobs: dict[bytes, Job] = {}
         self._workloads: dict[str, Workload] = {}
@@ -54,7 +54,7 @@ class Streams:
     def open(self, peer: bytes, request: Open, pixel_version: str) -> Opened:
         if old := self.get(peer, request.id):
             self.close(old)
-        if len(self.by_demand) >= self._limits.max_streams:
+        if len(self.by_state) >= self._limits.max_streams:
             raise Unavailable(f"the daemon has max_streams ({self._limits.max_streams}) streams open; close some")
         dataset = self._catalog.dataset(request.dataset)
         recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
@@ -73,18 +73,20 @@ class Streams:
         )
         if recipe.shape and job.workload.row_bytes is None:
             job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
-        stream = Stream(peer, request.id, next(self._serials), dataset, self._join.stream_opened(job, sharding, start))
-        self.by_peer.setdefault(peer, {})[request.id] = self.by_demand[stream.demand] = stream
+        stream = Stream(
+            peer, request.id, next(self._serials), dataset, self._scheduler.stream_opened(job, sharding, start)
+        )
+        self.by_peer.setdefault(peer, {})[request.id] = self.by_state[stream.state] = stream
         source, shape = dataset.source, list(recipe.shape) if recipe.shape else None
         identity = source.fingerprint, recipe.steps, pixel_version
         return Opened(request.id, dataset.name, source.size, order.epoch_size, *identity, shape, recipe.can_end_uint8)
 
     def fetch(self, stream: Stream, request: Fetch) -> None:
-        demand = stream.demand
+        state = stream.state
         first = validation.integer("first", request.first, 0, MAX_POSITION)
         count = validation.integer("count", request.count, 1, MAX_POSITION)
-        validation.integer("the last position", demand.sharding.advance(first, count - 1), 0, MAX_POSITION)
-        if len(demand.requests) >= MAX_REQUESTS:
+        validation.integer("the last position", state.sharding.advance(first, count - 1), 0, MAX_POSITION)
+        if len(state.requests) >= MAX_REQUESTS:
             raise ConfigError(f"a stream may have at most {MAX_REQUESTS} fetches unfinished")
         indices = controls = None
         if request.indices is not None:
@@ -92,14 +94,14 @@ class Streams:
             controls = None if request.controls is None else validation.controls(request.controls)
             if len(indices) != count or (controls is not None and len(controls) != count):
                 raise ConfigError(f"a fetch of {count} rows needs as many indices and controls")
-            queued = sum(other.indices.nbytes for other in demand.requests if other.indices is not None)
+            queued = sum(other.indices.nbytes for other in state.requests if other.indices is not None)
             if queued > self._limits.max_request_bytes:
                 raise ConfigError("the stream's unfinished fetches are over max_request_bytes; wait for their rows")
-        self._join.rows_requested(demand, request.id, first, count, indices, controls)
+        self._scheduler.rows_requested(state, request.id, first, count, indices, controls)
 
     def close(self, stream: Stream) -> None:
-        self._join.stream_closed(stream.demand)
-        del self.by_demand[stream.demand], self.by_peer[stream.peer][stream.number]
+        self._scheduler.stream_closed(stream.state)
+        del self.by_state[stream.state], self.by_peer[stream.peer][stream.number]
         if not self.by_peer[stream.peer]:
             del self.by_peer[stream.peer]
 
@@ -109,7 +111,7 @@ class Streams:
 
     def forget_unused_jobs(self) -> set[int]:
         """Returns the numbers of the jobs that remain."""
-        used = self._join.jobs_in_use()
+        used = self._scheduler.jobs_in_use()
         self._jobs = {key: job for key, job in self._jobs.items() if job in used}
         self.definitions = {job: define for job, define in self.definitions.items() if job in used}
         return {job.number for job in used}

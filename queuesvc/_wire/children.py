@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Samples
 from queuesvc._wire.codec import Codec
 
-# The cells of the int64 board on which a worker publishes what it is doing.
-BOARD_CHUNK, BOARD_RECORD, BOARD_PHASE, BOARD_TICKS = range(4)
-BOARD_BYTES = 64
+# The cells of the int64 status on which a worker publishes what it is doing.
+STATUS_CHUNK, STATUS_RECORD, STATUS_PHASE, STATUS_TICKS = range(4)
+STATUS_BYTES = 64
 IDLE, PREPARING, READING, COMPUTING = range(4)
 
 
@@ -25,7 +26,7 @@ class Setup:
     recipes: list[list[JsonDict]] = field(default_factory=list)
     """To be compiled before the child says that it is ready."""
     arena_fd: int = -1
-    board_fd: int = -1
+    status_fd: int = -1
     cache_fd: int | None = None
     cache_bytes: int = 0
     cache_fill_share: float = 1.0
@@ -55,14 +56,11 @@ class Forget:
 @dataclass(frozen=True)
 class DequeueMany:
     job: int
-    first: int
-    count: int
-    stride: int
-    group: int
+    span: Span
 
 
 @dataclass(frozen=True)
-class Poisoned:
+class KnownBad:
     record: int
     kind: str
     reason: str
@@ -81,9 +79,9 @@ class Task:
     controls: Array | None
     offset: int
     size: int
-    poisoned: list[Poisoned]
+    poisoned: list[KnownBad]
     one_by_one: bool
-    """A worker has died on this chunk, so each record must be named on the board."""
+    """A worker has died on this chunk, so each record must be named on the status."""
     stamp: bytes | None = None
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from queuesvc._daemon.scheduler.arena import ALIGNMENT
 from queuesvc._daemon.scheduler.block_queue import BLOCK_ROWS
 from queuesvc._daemon.scheduler.chunks import Job, Workload
-from queuesvc._daemon.scheduler.restart import Loss
+from queuesvc._daemon.scheduler.restart import Exit
 from queuesvc._daemon.scheduler.scheduler import Assign, Done, Scheduler
 from queuesvc._order.sharding import Sharding
 
@@ -30,7 +30,7 @@ class Client:
     first: int
     total: int
     chooses_rows: bool
-    demand: object = None
+    stream: object = None
     opened_at_version: int = 0
     asked: int = 0
     received: list = field(default_factory=list)
@@ -44,7 +44,7 @@ class World:
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         self.capacity = ALIGNMENT * rng.choice([4, 16, 64, 400])
-        self.join = Scheduler(self.capacity, spare_bytes=rng.choice([0, self.capacity]))
+        self.scheduler = Scheduler(self.capacity, spare_bytes=rng.choice([0, self.capacity]))
         self.arena = [None] * (self.capacity // ALIGNMENT)
         self.ragged = rng.random() < 0.4
         self.stamped = rng.random() < 0.7
@@ -57,11 +57,11 @@ class World:
         self.dying, self.starting, self.begun = set(), set(self.workers), {}
         self.orders = deque()
         jobs = [Job(number, Workload()) for number in range(rng.randint(1, 2))]
-        lattices = [Sharding(), Sharding(), Sharding(3), Sharding(2, 4)]
+        shardings = [Sharding(), Sharding(), Sharding(3), Sharding(2, 4)]
         self.clients = [
             Client(
                 rng.choice(jobs),
-                rng.choice(lattices),
+                rng.choice(shardings),
                 rng.choice([0, 0, 0, 4, BLOCK_ROWS - 12]),
                 rng.randint(1, 60),
                 rng.random() < 0.2,
@@ -89,21 +89,21 @@ class World:
                 self.rng.choice(work)()
                 self.advance()
             else:
-                raise AssertionError("the join has stopped making progress")
+                raise AssertionError("the scheduler has stopped making progress")
         self.check_the_end()
 
     def advance(self):
-        for action in self.join.advance():
+        for action in self.scheduler.advance():
             if isinstance(action, Assign):
                 self.workers[action.worker].append(action.chunk)
             else:
-                next(client for client in self.clients if client.demand is action.demand).socket.append(action)
-        self.orders.extend(self.join.blocks.orders())
-        store = self.join.store
+                next(client for client in self.clients if client.stream is action.stream).socket.append(action)
+        self.orders.extend(self.scheduler.blocks.orders())
+        store = self.scheduler.store
         assert 0 <= store.kept_bytes <= store.slots.used <= self.capacity
-        assert len(self.join.blocks) <= 64 + 4 * len(self.clients)
-        assert all(len(chunks) <= (4 if self.remote else 2) for chunks in self.join.workers.values())
-        # Only rows too large for their slot lie outside the arena, and each is pinned by a slot-sized claim.
+        assert len(self.scheduler.blocks) <= 64 + 4 * len(self.clients)
+        assert all(len(chunks) <= (4 if self.remote else 2) for chunks in self.scheduler.workers.values())
+        # Only rows too large for their slot lie outside the arena, and each is pinned by a slot-sized reservation.
         assert store.used_bytes == store.slots.used or self.ragged
 
     def check_the_end(self):
@@ -114,10 +114,10 @@ class World:
             self.rng.choice([self.work, self.reap, self.produce])()
             self.advance()
         self.advance()
-        self.join.time_passed(self.now + 100)
-        assert self.join.store.used_bytes == 0
-        assert self.join.store.slots.take(self.capacity) == 0
-        assert not self.join.jobs_in_use()
+        self.scheduler.time_passed(self.now + 100)
+        assert self.scheduler.store.used_bytes == 0
+        assert self.scheduler.store.slots.take(self.capacity) == 0
+        assert not self.scheduler.jobs_in_use()
 
     # Clients.
 
@@ -129,49 +129,49 @@ class World:
         if (client := self.some_client()) is None or client.asked == client.total:
             return
         first = client.sharding.advance(client.first, client.asked)
-        if client.demand is None:
-            client.demand = self.join.stream_opened(client.job, client.sharding, first)
+        if client.stream is None:
+            client.stream = self.scheduler.stream_opened(client.job, client.sharding, first)
             client.opened_at_version = self.version
         count, number = self.rng.randint(1, client.total - client.asked), next(self.numbers)
         indices = record_at(client.job, client.sharding.positions(first, count)) if client.chooses_rows else None
-        self.join.rows_requested(client.demand, number, first, count, indices)
+        self.scheduler.rows_requested(client.stream, number, first, count, indices)
         client.fetches.add(number)
         client.asked += count
 
     def deliver(self):
         if (client := self.some_client()) is None or not client.socket:
             return
-        claim = client.socket.popleft().claim
-        chunk = claim.chunk
+        reservation = client.socket.popleft().reservation
+        chunk = reservation.chunk
         cells = chunk.result["spilled"] or self.arena[chunk.offset // ALIGNMENT :][: chunk.size // ALIGNMENT]
-        rows = list(dict.fromkeys(cells))[claim.start - chunk.start : claim.stop - chunk.start]
-        self.join.frames_released(chunk)
+        rows = list(dict.fromkeys(cells))[reservation.start - chunk.start : reservation.stop - chunk.start]
+        self.scheduler.frames_released(chunk)
         client.unacknowledged += 1
-        if claim.request.number in client.fetches:
+        if reservation.request.number in client.fetches:
             for job, position, record, version in rows:
                 assert (job, record) == (client.job, record_at(job, position))
                 assert version >= client.opened_at_version, "a stale row"
                 client.received.append(position)
 
     def acknowledge(self):
-        if (client := self.some_client()) and client.demand:
-            self.join.rows_acknowledged(client.demand, client.unacknowledged)
+        if (client := self.some_client()) and client.stream:
+            self.scheduler.rows_acknowledged(client.stream, client.unacknowledged)
             client.unacknowledged = 0
 
     def cancel(self):
-        if (client := self.some_client()) and client.demand:
-            self.join.rows_cancelled(client.demand, client.fetches)
+        if (client := self.some_client()) and client.stream:
+            self.scheduler.rows_cancelled(client.stream, client.fetches)
             client.fetches, client.asked = set(), len(client.received)
 
     def reconnect(self):
         self.disconnect(self.rng.choice(self.clients))
 
     def disconnect(self, client):
-        if client.demand:
-            self.join.stream_closed(client.demand)
+        if client.stream:
+            self.scheduler.stream_closed(client.stream)
         while client.socket:
-            self.join.frames_released(client.socket.popleft().claim.chunk)
-        client.demand, client.fetches, client.asked, client.unacknowledged = None, set(), len(client.received), 0
+            self.scheduler.frames_released(client.socket.popleft().reservation.chunk)
+        client.stream, client.fetches, client.asked, client.unacknowledged = None, set(), len(client.received), 0
 
     def pause(self):
         client = self.rng.choice(self.clients)
@@ -188,24 +188,24 @@ class World:
         worker_id = self.rng.choice(list(self.workers))
         if worker_id in self.starting:
             self.starting.remove(worker_id)
-            self.join.worker_ready(worker_id)
+            self.scheduler.worker_ready(worker_id)
         elif self.workers[worker_id] and (worker_id in self.dying or worker_id not in self.begun):
             self.scribble(self.workers[worker_id][0])
             self.begun[worker_id] = self.version
         elif self.workers[worker_id]:
             chunk, version = self.workers[worker_id].popleft(), self.begun.pop(worker_id)
             if chunk.result is None:
-                self.join.chunk_done(worker_id, self.make(chunk, version))
+                self.scheduler.chunk_done(worker_id, self.make(chunk, version))
             else:
-                self.join.chunk_checked(worker_id, chunk.stamp == bytes([version]))
+                self.scheduler.chunk_checked(worker_id, chunk.stamp == bytes([version]))
 
     def make(self, chunk, version):
         cells, rows, room = [], 0, chunk.size // ALIGNMENT
-        positions = chunk.lane.sharding.positions(chunk.first, len(chunk.indices))
+        positions = chunk.shard.sharding.positions(chunk.first, len(chunk.indices))
         for position, record in zip(positions.tolist(), chunk.indices.tolist(), strict=True):
             if rows and len(cells) + self.cells(record) > room:
                 break
-            cells += [(chunk.lane.job, position, record, version)] * self.cells(record)
+            cells += [(chunk.shard.job, position, record, version)] * self.cells(record)
             rows += 1
         if len(cells) <= room:
             self.arena[chunk.offset // ALIGNMENT : chunk.offset // ALIGNMENT + len(cells)] = cells
@@ -223,24 +223,24 @@ class World:
             worker_id = self.dying.pop()
             chunks, self.workers[worker_id] = self.workers[worker_id], deque()
             self.begun.pop(worker_id, None)
-            loss = Loss("was killed", chunk=chunks[0].number if chunks else None, from_outside=True)
-            assert self.join.worker_lost(worker_id, loss) == []
+            ending = Exit("was killed", chunk=chunks[0].number if chunks else None, from_outside=True)
+            assert self.scheduler.worker_lost(worker_id, ending) == []
             self.starting.add(worker_id)
 
     def produce(self):
         if self.orders:
             order = self.orders.popleft()
-            assert order == self.join.blocks.awaited
-            positions = order.lane.sharding.positions(order.first, BLOCK_ROWS)
-            self.join.blocks.block_produced(np.asarray(record_at(order.lane.job, positions)))
+            assert order == self.scheduler.blocks.awaited
+            positions = order.shard.sharding.positions(order.first, BLOCK_ROWS)
+            self.scheduler.blocks.block_produced(np.asarray(record_at(order.shard.job, positions)))
 
     def kill_producer(self):
         self.orders.clear()
-        assert self.join.blocks.producer_lost(Loss("was killed", from_outside=True)) is None
+        assert self.scheduler.blocks.producer_lost(Exit("was killed", from_outside=True)) is None
 
     def change_files(self):
         self.version += 1
 
     def wait(self):
         self.now += self.rng.choice([0.25, 40])
-        self.join.time_passed(self.now)
+        self.scheduler.time_passed(self.now)

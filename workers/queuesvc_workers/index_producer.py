@@ -1,14 +1,13 @@
 """The index producer: turns runs of positions into blocks of record indices."""
 
-from queuesvc._order.sharding import Sharding
 from queuesvc._wire import children as wire
 from queuesvc_workers.runtime.jobs import Jobs
 from queuesvc_workers.runtime.program import Inbox, WorkerStatus, run_program
 
 
 class Producer:
-    def __init__(self, setup: wire.Setup, board: WorkerStatus, inbox: Inbox) -> None:
-        self._jobs, self._board = Jobs(setup), board
+    def __init__(self, setup: wire.Setup, status: WorkerStatus, inbox: Inbox) -> None:
+        self._jobs, self._status = Jobs(setup), status
 
     def ready(self) -> wire.Ready:
         return wire.Ready()
@@ -17,8 +16,8 @@ class Producer:
         if not isinstance(message, wire.DequeueMany):
             self._jobs.note(message)
             return None
-        self._board.show(wire.PREPARING)
-        positions = Sharding(message.stride, message.group).positions(message.first, message.count)
+        self._status.show(wire.PREPARING)
+        positions = message.span.positions()
         return wire.Block(self._jobs[message.job].order.records(positions))
 
     def rest(self) -> None:

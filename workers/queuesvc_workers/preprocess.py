@@ -5,11 +5,11 @@ from queuesvc._wire import children as wire
 from queuesvc_workers.runtime.program import Inbox, Role, WorkerStatus, run_program
 
 
-def _worker(setup: wire.Setup, board: WorkerStatus, inbox: Inbox) -> Role:
+def _worker(setup: wire.Setup, status: WorkerStatus, inbox: Inbox) -> Role:
     # Imported here, so that a library that cannot be loaded is reported to the daemon with its traceback.
     from queuesvc_workers.runtime.worker import Worker
 
-    return Worker(setup, board, inbox)
+    return Worker(setup, status, inbox)
 
 
 if __name__ == "__main__":

@@ -41,8 +41,8 @@ class _Reader:
 
 
 class Rates:
-    def __init__(self, pool: WorkerPool, join: Scheduler, streams: Streams, ledger: Counters) -> None:
-        self._pool, self._join, self._streams, self._ledger = pool, join, streams, ledger
+    def __init__(self, pool: WorkerPool, scheduler: Scheduler, streams: Streams, counters: Counters) -> None:
+        self._pool, self._scheduler, self._streams, self._counters = pool, scheduler, streams, counters
         self.daemon = Window()
         self._workers: dict[int, _Worker] = {}
         self._readers: dict[Stream, _Reader] = {}
@@ -71,9 +71,9 @@ class Rates:
         daemon, looks = self.daemon, max(self.daemon.growth("looks"), 1)
         windows = [worker.window for worker in self._workers.values()] or [Window()]
         return LoadStats(
-            trainers=[trainer for trainer in map(self.trainer, self._streams.by_demand.values()) if trainer],
+            trainers=[trainer for trainer in map(self.trainer, self._streams.by_state.values()) if trainer],
             # With every worker being replaced, none has time to spare.
-            load=fmean(map(load_of, windows)) if self._join.workers else 1.0,
+            load=fmean(map(load_of, windows)) if self._scheduler.workers else 1.0,
             read_wait=fmean(window.share("read_wait_s") for window in windows),
             cpu_wait=fmean(window.share("cpu_wait_s") for window in windows),
             collector_load=daemon.share("collector_s"),
@@ -86,29 +86,29 @@ class Rates:
 
     def _look(self) -> None:
         """Count the ticks at which a state holds that has no running total."""
-        demands, store = self._streams.by_demand, self._join.store
-        sent = sum(sum(demand.in_transit) for demand in demands)
-        is_tight = store.available_bytes <= (1 - _TIGHT) * store.slots.capacity and self._join.is_starved
+        states, store = self._streams.by_state, self._scheduler.store
+        sent = sum(sum(state.in_transit) for state in states)
+        is_tight = store.available_bytes <= (1 - _TIGHT) * store.slots.capacity and self._scheduler.is_starved
         self._looks["looks"] += 1
-        self._looks["at_work"] += sent > 0 or any(self._join.workers.values())
+        self._looks["at_work"] += sent > 0 or any(self._scheduler.workers.values())
         self._looks["in_transit"] += sent > 0
         # Memory that is full of rows on their way out is the network's doing.
-        self._looks["short_of_memory"] += is_tight and 2 * sent <= sum(demand.held_bytes for demand in demands)
+        self._looks["short_of_memory"] += is_tight and 2 * sent <= sum(state.held_bytes for state in states)
 
     def _mark_daemon(self, now: float) -> None:
-        ledger = self._ledger
+        counters = self._counters
         totals = {
-            "samples_computed": self._join.samples_computed,
-            "samples_sent": ledger.samples_sent,
-            "bytes_sent": ledger.bytes_sent,
-            "activity": ledger.samples_sent + self._looks["at_work"],
+            "samples_computed": self._scheduler.samples_computed,
+            "samples_sent": counters.samples_sent,
+            "bytes_sent": counters.bytes_sent,
+            "activity": counters.samples_sent + self._looks["at_work"],
             "collector_s": time.thread_time(),
         }
-        self.daemon.mark(now, {**ledger.counters, **self._looks, **totals})
+        self.daemon.mark(now, {**counters.counters, **self._looks, **totals})
 
     def _mark_workers(self, now: float) -> None:
         known, self._workers = self._workers, {}
-        for worker_id, child in self._pool.seats.items():
+        for worker_id, child in self._pool.children.items():
             if worker_id != PRODUCER:
                 worker = known.get(worker_id)
                 if worker is None or worker.pid != child.process.pid:
@@ -117,27 +117,27 @@ class Rates:
                 self._mark_worker(worker_id, worker, now)
 
     def _mark_worker(self, worker_id: int, worker: _Worker, now: float) -> None:
-        ledger, held = self._ledger, self._join.workers.get(worker_id)
+        counters, held = self._counters, self._scheduler.workers.get(worker_id)
         chunk = held[0].number if held else None
         if chunk is None or chunk != worker.chunk:
             worker.chunk, worker.chunk_seen_at = chunk, now
         # A worker reports its time when it finishes a chunk, and one that is stuck must not look idle until then.
-        working_s = ledger.busy_s[worker_id] + ledger.read_wait_s[worker_id] + now - worker.chunk_seen_at
-        if not self._pool.seats[worker_id].ready:
+        working_s = counters.busy_s[worker_id] + counters.read_wait_s[worker_id] + now - worker.chunk_seen_at
+        if not self._pool.children[worker_id].ready:
             return
         if working_s != worker.working_s or worker.cpu_and_wait_s is None:
             worker.working_s, worker.cpu_and_wait_s = working_s, system.cpu_and_wait_s(worker.pid)
         totals = {
-            "samples": ledger.samples[worker_id],
+            "samples": counters.samples[worker_id],
             "working_s": working_s,
-            "read_wait_s": ledger.read_wait_s[worker_id],
+            "read_wait_s": counters.read_wait_s[worker_id],
             "cpu_wait_s": worker.cpu_and_wait_s[1],
             "runnable_s": sum(worker.cpu_and_wait_s),
         }
         worker.window.mark(now, totals)
 
     def _mark_readers(self, now: float) -> None:
-        streams = self._streams.by_demand.values()
+        streams = self._streams.by_state.values()
         self._readers = {stream: self._readers.get(stream) or _Reader(now) for stream in streams}
         for stream, reader in self._readers.items():
             # The first mark is never 0, for a client that reconnects brings the totals of its whole run.

@@ -25,21 +25,21 @@ class Status:
     address: str
     catalog: Catalog
     pool: WorkerPool
-    join: Scheduler
+    scheduler: Scheduler
     streams: Streams
-    ledger: Counters
+    counters: Counters
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self._gauges = Rates(self.pool, self.join, self.streams, self.ledger)
+        self._rates = Rates(self.pool, self.scheduler, self.streams, self.counters)
 
     def tick(self, now: float) -> None:
         """Called four times a second."""
-        self._gauges.tick(now)
+        self._rates.tick(now)
 
     def report(self) -> JsonDict:
-        ledger, store, recent, signs = self.ledger, self.join.store, self._gauges.daemon, self._gauges.signs()
-        streams = [self._stream(stream) for stream in self.streams.by_demand.values()]
+        counters, store, recent, signs = self.counters, self.scheduler.store, self._rates.daemon, self._rates.signs()
+        streams = [self._stream(stream) for stream in self.streams.by_state.values()]
         return {
             "version": __version__,
             "pixel_version": self.pool.pixel_version,
@@ -56,13 +56,13 @@ class Status:
                 "collector": signs.collector_load,
             },
             "queues": {
-                "index_blocks": len(self.join.blocks),
+                "index_blocks": len(self.scheduler.blocks),
                 "rows_asked": sum(stream["rows_asked"] for stream in streams),
-                "chunks_at_workers": sum(map(len, self.join.workers.values())),
-                "chunks_in_transit": sum(len(demand.in_transit) for demand in self.streams.by_demand),
+                "chunks_at_workers": sum(map(len, self.scheduler.workers.values())),
+                "chunks_in_transit": sum(len(state.in_transit) for state in self.streams.by_state),
             },
-            "producer": {"pid": self.pool.seats[PRODUCER].process.pid, "blocks": len(self.join.blocks)},
-            "workers": [self._worker(worker_id) for worker_id in self.pool.seats if worker_id != PRODUCER],
+            "producer": {"pid": self.pool.children[PRODUCER].process.pid, "blocks": len(self.scheduler.blocks)},
+            "workers": [self._worker(worker_id) for worker_id in self.pool.children if worker_id != PRODUCER],
             "restarts": self.pool.restarts,
             "datasets": {name: self._dataset(name) for name in self.catalog.datasets},
             "streams": streams,
@@ -70,27 +70,27 @@ class Status:
             "cache": {
                 "limit": self.config.cache,
                 **dict.fromkeys(_CACHE_COUNTS, 0),
-                **ledger.counters,
+                **counters.counters,
                 "hit_share": signs.cache_hit_share,
                 "entry_hit_share": recent.hit_share("entry_hits", "entry_misses"),
             },
-            "samples_computed": self.join.samples_computed,
-            "samples_sent": ledger.samples_sent,
-            "bytes_sent": ledger.bytes_sent,
-            "bad_records": len(ledger.faulty),
-            "latest_bad_records": list(ledger.latest_faults),
+            "samples_computed": self.scheduler.samples_computed,
+            "samples_sent": counters.samples_sent,
+            "bytes_sent": counters.bytes_sent,
+            "bad_records": len(counters.faulty),
+            "latest_bad_records": list(counters.latest_faults),
         }
 
     def _worker(self, worker_id: int) -> JsonDict:
-        child, recent = self.pool.seats[worker_id], self._gauges.worker(worker_id)
+        child, recent = self.pool.children[worker_id], self._rates.worker(worker_id)
         return {
             "number": worker_id,
             "pid": child.process.pid,
             "ready": child.ready and child.ending is None,
-            "chunks": len(self.join.workers.get(worker_id, ())),
-            "samples": self.ledger.samples[worker_id],
-            "busy_s": self.ledger.busy_s[worker_id],
-            "read_wait_s": self.ledger.read_wait_s[worker_id],
+            "chunks": len(self.scheduler.workers.get(worker_id, ())),
+            "samples": self.counters.samples[worker_id],
+            "busy_s": self.counters.busy_s[worker_id],
+            "read_wait_s": self.counters.read_wait_s[worker_id],
             "samples_per_s": recent.rate("samples"),
             "load": load_of(recent),
             "storage_wait": storage_wait(recent.share("read_wait_s"), recent.share("cpu_wait_s")),
@@ -108,13 +108,13 @@ class Status:
         }
 
     def _stream(self, stream: Stream) -> JsonDict:
-        demand, trainer = stream.demand, self._gauges.trainer(stream)
+        state, trainer = stream.state, self._rates.trainer(stream)
         return {
             "id": stream.serial,
             "dataset": stream.dataset.name,
-            "position": demand.cursor,
-            "rows_asked": demand.rows_owed,
-            "rows_sent": demand.rows_sent,
+            "position": state.cursor,
+            "rows_asked": state.rows_owed,
+            "rows_sent": state.rows_sent,
             "rows_taken": stream.rows_taken,
             "waited_s": stream.waited_s,
             "samples_per_s": trainer.samples_per_s if trainer else None,

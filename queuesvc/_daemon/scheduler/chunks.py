@@ -24,7 +24,7 @@ class Workload:
     row_s: float | None = None
     is_remote: bool = False
     """Whether its records come over a network."""
-    poisoned: dict[int, tuple[str, str]] = field(default_factory=dict)
+    known_bad: dict[int, tuple[str, str]] = field(default_factory=dict)
     """Records that workers must not touch again, each with the kind of fault and the reason."""
 
     def learn(self, rows: int, nbytes: int, busy_s: float) -> None:
@@ -43,7 +43,7 @@ class Job:
 
 
 class RankShard(NamedTuple):
-    """One rank's positions in a job. Rows that the trainer chose have a lane to themselves, told by `private`."""
+    """One rank's positions in a job. Rows that the trainer chose have a shard to themselves, told by `private`."""
 
     job: Job
     sharding: Sharding
@@ -53,10 +53,10 @@ class RankShard(NamedTuple):
 
 @dataclass(eq=False)
 class Chunk:
-    """Ordinals `start` to `stop` of a lane, and the slot that holds their pixels."""
+    """Ordinals `start` to `stop` of a shard, and the slot that holds their pixels."""
 
     number: int
-    lane: RankShard
+    shard: RankShard
     start: int
     stop: int
     offset: int
@@ -71,14 +71,14 @@ class Chunk:
     stamp: bytes | None = None
     """A digest of the files' lengths and times. None if they cannot be checked later."""
     read_at: int = 0
-    """The join's clock when the files were last known to be as `stamp` says."""
+    """The scheduler's clock when the files were last known to be as `stamp` says."""
     busy: bool = False
     """Queued for a worker, or in its hands."""
-    strikes: dict[int, int] = field(default_factory=dict)
+    failures: dict[int, int] = field(default_factory=dict)
 
     @property
     def first(self) -> int:
-        return self.lane.sharding.position(self.lane.phase, self.start)
+        return self.shard.sharding.position(self.shard.phase, self.start)
 
 
 class ChunkStore:
@@ -86,7 +86,7 @@ class ChunkStore:
         self.slots = Slots(capacity)
         self.kept_bytes = 0
         self._spilled = 0
-        self._lanes: dict[RankShard, list[Chunk]] = {}
+        self._shards: dict[RankShard, list[Chunk]] = {}
         self._kept: dict[Chunk, float] = {}
 
     @property
@@ -98,11 +98,11 @@ class ChunkStore:
         return self.slots.capacity - self.used_bytes + self.kept_bytes
 
     def jobs(self) -> set[Job]:
-        return {lane.job for lane in self._lanes}
+        return {shard.job for shard in self._shards}
 
-    def at_or_after(self, lane: RankShard, ordinal: int) -> Chunk | None:
+    def at_or_after(self, shard: RankShard, ordinal: int) -> Chunk | None:
         """The chunk that holds `ordinal`, or else the next one."""
-        chunks = self._lanes.get(lane, [])
+        chunks = self._shards.get(shard, [])
         place = bisect.bisect(chunks, ordinal, key=lambda chunk: chunk.stop)
         return chunks[place] if place < len(chunks) else None
 
@@ -117,7 +117,7 @@ class ChunkStore:
         return offset
 
     def add(self, chunk: Chunk) -> None:
-        bisect.insort(self._lanes.setdefault(chunk.lane, []), chunk, key=lambda other: other.start)
+        bisect.insort(self._shards.setdefault(chunk.shard, []), chunk, key=lambda other: other.start)
 
     def fill(self, chunk: Chunk, rows: int, nbytes: int) -> None:
         """Note what a worker wrote, and take back the part of the slot that it did not need."""
@@ -138,7 +138,7 @@ class ChunkStore:
         chunk.pins -= 1
         if chunk.pins:
             return
-        listed = self.at_or_after(chunk.lane, chunk.start) is chunk
+        listed = self.at_or_after(chunk.shard, chunk.start) is chunk
         if listed and chunk.result is not None and chunk.size and self.kept_bytes + chunk.size <= keep_within:
             self._kept[chunk] = now
             self.kept_bytes += chunk.size
@@ -147,10 +147,10 @@ class ChunkStore:
 
     def withdraw(self, chunk: Chunk) -> None:
         """Offer the chunk to no further stream."""
-        if self.at_or_after(chunk.lane, chunk.start) is chunk:
-            self._lanes[chunk.lane].remove(chunk)
-            if not self._lanes[chunk.lane]:
-                del self._lanes[chunk.lane]
+        if self.at_or_after(chunk.shard, chunk.start) is chunk:
+            self._shards[chunk.shard].remove(chunk)
+            if not self._shards[chunk.shard]:
+                del self._shards[chunk.shard]
 
     def expire(self, now: float) -> None:
         for chunk in [chunk for chunk, since in self._kept.items() if now - since > KEEP_S]:

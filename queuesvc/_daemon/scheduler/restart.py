@@ -17,7 +17,7 @@ _OWN_FAULT, _KILLED = 8, 1  # So three crashes end the attempts, but being kille
 
 
 @dataclass(frozen=True)
-class Loss:
+class Exit:
     """How a child ended, and what it was doing."""
 
     how: str
@@ -32,40 +32,40 @@ class Loss:
     stopped: bool = False
 
 
-def _weight(loss: Loss) -> int:
-    return _KILLED if loss.from_outside or loss.stopped else _OWN_FAULT
+def _weight(ending: Exit) -> int:
+    return _KILLED if ending.from_outside or ending.stopped else _OWN_FAULT
 
 
-def blame(chunk: Chunk, loss: Loss) -> bool:
-    """Count a loss against the record in hand, and poison it if it has done this before.
+def blame(chunk: Chunk, ending: Exit) -> bool:
+    """Count a ending against the record in hand, and poison it if it has done this before.
 
     Returns False if the chunk itself is hopeless, because workers keep dying on it outside any record.
     """
-    if loss.record == NO_RECORD:
-        chunk.strikes[NO_RECORD] = chunk.strikes.get(NO_RECORD, 0) + _weight(loss)
-        return chunk.strikes[NO_RECORD] < _GIVE_UP_AT
-    chunk.strikes[loss.record] = chunk.strikes.get(loss.record, 0) + (_HANG if loss.hung else _CRASH)
-    if chunk.strikes[loss.record] >= _BLAME_AT:
-        if loss.hung and loss.reading:
-            verdict = ("storage", f"storage does not answer: the worker {loss.how}")
+    if ending.record == NO_RECORD:
+        chunk.failures[NO_RECORD] = chunk.failures.get(NO_RECORD, 0) + _weight(ending)
+        return chunk.failures[NO_RECORD] < _GIVE_UP_AT
+    chunk.failures[ending.record] = chunk.failures.get(ending.record, 0) + (_HANG if ending.hung else _CRASH)
+    if chunk.failures[ending.record] >= _BLAME_AT:
+        if ending.hung and ending.reading:
+            verdict = ("storage", f"storage does not answer: the worker {ending.how}")
         else:
-            verdict = ("record", f"it keeps {'hanging' if loss.hung else 'killing'} workers: the last {loss.how}")
-        chunk.lane.job.workload.poisoned[loss.record] = verdict
+            verdict = ("record", f"it keeps {'hanging' if ending.hung else 'killing'} workers: the last {ending.how}")
+        chunk.shard.job.workload.known_bad[ending.record] = verdict
     return True
 
 
-class Budget:
+class RestartBudget:
     """Allows something to be tried again at once, unless children keep dying on it. Make a new one after a success."""
 
     def __init__(self) -> None:
         self._spent = 0
 
-    def allows_another_try(self, loss: Loss) -> bool:
-        self._spent += _weight(loss)
+    def allows_another_try(self, ending: Exit) -> bool:
+        self._spent += _weight(ending)
         return self._spent < _GIVE_UP_AT
 
 
-class Watch:
+class StallTimer:
     """Adds up how long something has stayed the same. Time that the watcher itself spent paused does not count."""
 
     def __init__(self) -> None:

@@ -25,16 +25,16 @@ def worker_depth(workload: Workload) -> int:
     return _REMOTE_DEPTH if workload.is_remote and can_be_cut else _DEPTH
 
 
-def chunk_rows(demand: StreamState, request: Request, store: ChunkStore, workers: int) -> int:
+def chunk_rows(stream: StreamState, request: Request, store: ChunkStore, workers: int) -> int:
     """The size of the request's next chunk; 0 if another chunk holds its next row."""
-    workload = request.lane.job.workload
-    following = store.at_or_after(request.lane, request.planned)
+    workload = request.shard.job.workload
+    following = store.at_or_after(request.shard, request.planned)
     rows = min(request.stop, following.start if following else request.stop) - request.planned
     if workload.row_bytes is None or workload.row_s is None:
         return max(0, min(rows, 1))
     room = min(_CHUNK_BYTES, store.slots.capacity // (4 * _DEPTH * max(workers, 1)))
     # A stream that asks for little at a time should still keep every worker busy.
-    share = max(demand.rows_owed / max(workers, 1), _MIN_SHARE_S / max(workload.row_s, 1e-9))
+    share = max(stream.rows_owed / max(workers, 1), _MIN_SHARE_S / max(workload.row_s, 1e-9))
     whole = min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share)
     most = max(1, int(min(whole * _DEPTH / worker_depth(workload), BLOCK_ROWS)))
     # Equal parts, rather than full chunks and a scrap.
@@ -46,20 +46,20 @@ def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
     return max(min(aligned(wanted), aligned(store.slots.capacity // 4)), ALIGNMENT)
 
 
-def has_credit(demand: StreamState, size: int, store: ChunkStore, workers: int) -> bool:
+def has_credit(stream: StreamState, size: int, store: ChunkStore, workers: int) -> bool:
     """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
-    messages = len(demand.claims) + len(demand.unacknowledged)
-    if messages >= _most_messages(demand, workers):
+    messages = len(stream.reservations) + len(stream.unacknowledged)
+    if messages >= _most_messages(stream, workers):
         return False
-    return not messages or demand.held_bytes + size <= store.available_bytes
+    return not messages or stream.held_bytes + size <= store.available_bytes
 
 
-def credit_is_due(demand: StreamState, store: ChunkStore, workers: int) -> bool:
+def credit_is_due(stream: StreamState, store: ChunkStore, workers: int) -> bool:
     """Every credit wakes the collector, so none is asked for while the stream is being served and has room to spare."""
-    messages = len(demand.claims) + len(demand.unacknowledged)
-    is_half_spent = 2 * messages > _most_messages(demand, workers)
-    return not demand.claims or is_half_spent or 3 * demand.held_bytes > store.available_bytes
+    messages = len(stream.reservations) + len(stream.unacknowledged)
+    is_half_spent = 2 * messages > _most_messages(stream, workers)
+    return not stream.reservations or is_half_spent or 3 * stream.held_bytes > store.available_bytes
 
 
-def _most_messages(demand: StreamState, workers: int) -> int:
-    return 2 * worker_depth(demand.job.workload) * workers + 12
+def _most_messages(stream: StreamState, workers: int) -> int:
+    return 2 * worker_depth(stream.job.workload) * workers + 12

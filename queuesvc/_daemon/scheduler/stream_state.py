@@ -11,10 +11,10 @@ from queuesvc._order.sharding import Sharding
 
 @dataclass(eq=False)
 class Request:
-    """Ordinals of a lane: those below `sent` have gone out, and those below `planned` have a chunk."""
+    """Ordinals of a shard: those below `sent` have gone out, and those below `planned` have a chunk."""
 
     number: int
-    lane: RankShard
+    shard: RankShard
     sent: int
     planned: int
     stop: int
@@ -30,7 +30,7 @@ class Request:
         return self.indices[some], None if self.controls is None else self.controls[some]
 
 
-class Claim(NamedTuple):
+class Reservation(NamedTuple):
     """A request's share of a chunk, which keeps the chunk pinned."""
 
     request: Request
@@ -47,14 +47,14 @@ class StreamState:
     cursor: int
     """The position that this stream is expected to want next."""
     since: int
-    """Rows read before this time on the join's clock must be checked against their files before they are sent."""
+    """Rows read before this time on the scheduler's clock must be checked against their files before they are sent."""
     requests: deque[Request] = field(default_factory=deque)
-    claims: deque[Claim] = field(default_factory=deque)
+    reservations: deque[Reservation] = field(default_factory=deque)
     unacknowledged: deque[int] = field(default_factory=deque)
     credit_due: bool = True
     """Whether the client has been told to acknowledge at once."""
     held_bytes: int = 0
-    """The cost of every claim, and of every message that the client has not acknowledged."""
+    """The cost of every reservation, and of every message that the client has not acknowledged."""
     recent_worker_s: float = 0.0
     rows_sent: int = 0
 
@@ -72,7 +72,7 @@ class StreamState:
 
     def expects(self, chunk: Chunk) -> bool:
         """Whether this stream, going on as it is, will come to the chunk's rows."""
-        if chunk.lane.private or chunk.lane.sharding != self.sharding:
+        if chunk.shard.private or chunk.shard.sharding != self.sharding:
             return False
         phase, ordinal = self.sharding.locate(self.cursor)
-        return phase == chunk.lane.phase and ordinal < chunk.stop
+        return phase == chunk.shard.phase and ordinal < chunk.stop

@@ -4,7 +4,7 @@ import pytest
 from queuesvc._daemon.scheduler.arena import Slots
 from queuesvc._daemon.scheduler.block_queue import BLOCK_ROWS
 from queuesvc._daemon.scheduler.chunks import Job, Workload
-from queuesvc._daemon.scheduler.restart import Budget, Loss, Watch
+from queuesvc._daemon.scheduler.restart import Exit, RestartBudget, StallTimer
 from queuesvc._daemon.scheduler.scheduler import Assign, Done, Scheduler, Send
 from queuesvc._order.sharding import Sharding
 
@@ -15,153 +15,153 @@ def new_job(number=1, row_s=0.005):
     return Job(number, Workload(row_bytes=ROW, row_s=row_s))
 
 
-def advance(join):
-    actions = join.advance()
-    while orders := join.blocks.orders():
+def advance(scheduler):
+    actions = scheduler.advance()
+    while orders := scheduler.blocks.orders():
         for order in orders:
-            join.blocks.block_produced(order.lane.sharding.positions(order.first, BLOCK_ROWS))
-        actions += join.advance()
+            scheduler.blocks.block_produced(order.shard.sharding.positions(order.first, BLOCK_ROWS))
+        actions += scheduler.advance()
     return actions
 
 
-def finish(join, worker, stamp=b"same"):
-    chunk = join.workers[worker][0]
+def finish(scheduler, worker, stamp=b"same"):
+    chunk = scheduler.workers[worker][0]
     rows = len(chunk.indices)
-    join.chunk_done(worker, Done("rows", rows, rows * ROW, rows * chunk.lane.job.workload.row_s, stamp))
+    scheduler.chunk_done(worker, Done("rows", rows, rows * ROW, rows * chunk.shard.job.workload.row_s, stamp))
 
 
-def stream(join, job, rows):
-    demand = join.stream_opened(job, Sharding(), 0)
-    join.rows_requested(demand, 1, 0, rows)
-    return demand
+def open_stream(scheduler, job, rows):
+    stream = scheduler.stream_opened(job, Sharding(), 0)
+    scheduler.rows_requested(stream, 1, 0, rows)
+    return stream
 
 
-def run(join, turns, reading=None):
+def run(scheduler, turns, reading=None):
     """Worker 1 finishes a chunk each turn, and the streams in `reading` take what is sent to them."""
     for _ in range(turns):
-        for action in advance(join):
-            if isinstance(action, Send) and (reading is None or action.demand in reading):
-                join.frames_released(action.claim.chunk)
-                join.rows_acknowledged(action.demand, 1)
-        if join.workers[1] and join.workers[1][0].result is None:
-            finish(join, 1)
-        elif join.workers[1]:
-            join.chunk_checked(1, unchanged=True)
+        for action in advance(scheduler):
+            if isinstance(action, Send) and (reading is None or action.stream in reading):
+                scheduler.frames_released(action.reservation.chunk)
+                scheduler.rows_acknowledged(action.stream, 1)
+        if scheduler.workers[1] and scheduler.workers[1][0].result is None:
+            finish(scheduler, 1)
+        elif scheduler.workers[1]:
+            scheduler.chunk_checked(1, unchanged=True)
 
 
 @pytest.fixture
-def join():
-    join = Scheduler(1 << 20, spare_bytes=1 << 18)
-    join.worker_ready(1)
-    return join
+def scheduler():
+    scheduler = Scheduler(1 << 20, spare_bytes=1 << 18)
+    scheduler.worker_ready(1)
+    return scheduler
 
 
 @pytest.mark.parametrize(
     ("is_remote", "row_s", "held"), [(False, 0.005, [50] * 2), (True, 0.005, [25] * 4), (True, 1, [1] * 2)]
 )
-def test_remote_work_is_held_in_more_and_smaller_chunks(join, is_remote, row_s, held):
-    demand = stream(join, new_job(row_s=row_s), 1)
-    advance(join)
-    join.chunk_done(1, Done("rows", 1, ROW, row_s, is_remote=is_remote))
-    join.worker_ready(2)
-    join.rows_requested(demand, 2, 1, 1000)
-    advance(join)
-    assert [[len(chunk.indices) for chunk in chunks] for chunks in join.workers.values()] == [held, held]
+def test_remote_work_is_held_in_more_and_smaller_chunks(scheduler, is_remote, row_s, held):
+    stream = open_stream(scheduler, new_job(row_s=row_s), 1)
+    advance(scheduler)
+    scheduler.chunk_done(1, Done("rows", 1, ROW, row_s, is_remote=is_remote))
+    scheduler.worker_ready(2)
+    scheduler.rows_requested(stream, 2, 1, 1000)
+    advance(scheduler)
+    assert [[len(chunk.indices) for chunk in chunks] for chunks in scheduler.workers.values()] == [held, held]
 
 
-def test_chunk_of_a_dead_worker_goes_to_the_next_one(join):
-    stream(join, new_job(), 10)
-    (assigned,) = advance(join)
-    join.worker_lost(1, Loss("was killed", chunk=assigned.chunk.number, from_outside=True))
-    join.worker_ready(2)
-    assert advance(join) == [Assign(2, assigned.chunk)]
+def test_chunk_of_a_dead_worker_goes_to_the_next_one(scheduler):
+    open_stream(scheduler, new_job(), 10)
+    (assigned,) = advance(scheduler)
+    scheduler.worker_lost(1, Exit("was killed", chunk=assigned.chunk.number, from_outside=True))
+    scheduler.worker_ready(2)
+    assert advance(scheduler) == [Assign(2, assigned.chunk)]
 
 
 @pytest.mark.parametrize(
-    ("loss", "times", "kind"),
+    ("exit", "times", "kind"),
     [({}, 3, "record"), ({"hung": True}, 2, "record"), ({"hung": True, "reading": True}, 2, "storage")],
 )
-def test_record_that_keeps_ending_workers_is_poisoned(join, loss, times, kind):
+def test_record_that_keeps_ending_workers_is_known_bad(scheduler, ending, times, kind):
     job = new_job()
-    stream(join, job, 10)
+    open_stream(scheduler, job, 10)
     for _ in range(times):
-        assert not job.workload.poisoned
-        (assigned,) = advance(join)
-        assert join.worker_lost(1, Loss("fell", record=4, chunk=assigned.chunk.number, **loss)) == []
-        join.worker_ready(1)
-    assert {record: verdict[0] for record, verdict in job.workload.poisoned.items()} == {4: kind}
+        assert not job.workload.known_bad
+        (assigned,) = advance(scheduler)
+        assert scheduler.worker_lost(1, Exit("fell", record=4, chunk=assigned.chunk.number, **ending)) == []
+        scheduler.worker_ready(1)
+    assert {record: verdict[0] for record, verdict in job.workload.known_bad.items()} == {4: kind}
 
 
-def test_record_is_not_blamed_for_a_worker_that_was_stopped(join):
+def test_record_is_not_blamed_for_a_worker_that_was_stopped(scheduler):
     job = new_job()
-    stream(join, job, 10)
+    open_stream(scheduler, job, 10)
     for _ in range(50):
-        (assigned,) = advance(join)
-        assert join.worker_lost(1, Loss("was stopped", record=4, chunk=assigned.chunk.number, stopped=True)) == []
-        join.worker_ready(1)
-    assert not job.workload.poisoned
+        (assigned,) = advance(scheduler)
+        assert scheduler.worker_lost(1, Exit("was stopped", record=4, chunk=assigned.chunk.number, stopped=True)) == []
+        scheduler.worker_ready(1)
+    assert not job.workload.known_bad
 
 
-def test_stream_fails_if_workers_keep_crashing_outside_any_record(join):
-    demand, failed = stream(join, new_job(), 10), []
+def test_stream_fails_if_workers_keep_crashing_outside_any_record(scheduler):
+    stream, failed = open_stream(scheduler, new_job(), 10), []
     for _ in range(3):
-        (assigned,) = advance(join)
-        failed.append(join.worker_lost(1, Loss("crashed", chunk=assigned.chunk.number)))
-        join.worker_ready(1)
-    assert failed == [[], [], [demand]]
+        (assigned,) = advance(scheduler)
+        failed.append(scheduler.worker_lost(1, Exit("crashed", chunk=assigned.chunk.number)))
+        scheduler.worker_ready(1)
+    assert failed == [[], [], [stream]]
 
 
-def test_streams_share_worker_time_not_rows(join):
-    cheap, dear = stream(join, new_job(1, 0.001), 10**6), stream(join, new_job(2, 0.01), 10**6)
-    run(join, 200)
+def test_streams_share_worker_time_not_rows(scheduler):
+    cheap, dear = open_stream(scheduler, new_job(1, 0.001), 10**6), open_stream(scheduler, new_job(2, 0.01), 10**6)
+    run(scheduler, 200)
     assert cheap.rows_sent / dear.rows_sent == pytest.approx(10, rel=0.1)
 
 
-def test_stream_that_does_not_read_soon_stops_taking_workers_and_memory(join):
-    greedy, other = stream(join, new_job(1), 10**9), stream(join, new_job(2), 10**9)
-    run(join, 400, reading=[other])
+def test_stream_that_does_not_read_soon_stops_taking_workers_and_memory(scheduler):
+    greedy, other = open_stream(scheduler, new_job(1), 10**9), open_stream(scheduler, new_job(2), 10**9)
+    run(scheduler, 400, reading=[other])
     assert greedy.rows_sent < 0.05 * other.rows_sent
-    assert greedy.held_bytes <= join.store.slots.capacity // 2
+    assert greedy.held_bytes <= scheduler.store.slots.capacity // 2
 
 
 @pytest.mark.parametrize(("memory", "most_credits"), [(1 << 24, 30), (1 << 18, 400), (ROW, 3000)])
 def test_stream_that_acknowledges_only_when_asked_never_leaves_the_worker_idle(memory, most_credits):
-    join = Scheduler(memory)
-    join.worker_ready(1)
-    demand, credits = stream(join, new_job(), 3000), 0
-    while demand.requests:
-        for action in advance(join):
+    scheduler = Scheduler(memory)
+    scheduler.worker_ready(1)
+    stream, credits = open_stream(scheduler, new_job(), 3000), 0
+    while stream.requests:
+        for action in advance(scheduler):
             if isinstance(action, Send):
-                join.frames_released(action.claim.chunk)
-        if demand.in_transit:
-            join.rows_acknowledged(demand, len(demand.in_transit))
+                scheduler.frames_released(action.reservation.chunk)
+        if stream.in_transit:
+            scheduler.rows_acknowledged(stream, len(stream.in_transit))
             credits += 1
-        elif demand.requests:
-            assert join.workers[1] or (advance(join) and join.workers[1])
-            finish(join, 1)
-    assert not demand.unacknowledged
+        elif stream.requests:
+            assert scheduler.workers[1] or (advance(scheduler) and scheduler.workers[1])
+            finish(scheduler, 1)
+    assert not stream.unacknowledged
     assert 0 < credits <= most_credits
 
 
-def test_streams_on_the_same_positions_cost_one(join):
+def test_streams_on_the_same_positions_cost_one(scheduler):
     job = new_job()
-    demands = [stream(join, job, 500) for _ in range(4)]
-    run(join, 100)
-    assert [demand.rows_sent for demand in demands] == [500] * 4
-    assert join.samples_computed == 500
+    streams = [open_stream(scheduler, job, 500) for _ in range(4)]
+    run(scheduler, 100)
+    assert [stream.rows_sent for stream in streams] == [500] * 4
+    assert scheduler.samples_computed == 500
 
 
 @pytest.mark.parametrize(("unchanged", "computed"), [(True, 10), (False, 20)])
-def test_latecomer_gets_kept_rows_only_if_their_files_are_unchanged(join, unchanged, computed):
+def test_latecomer_gets_kept_rows_only_if_their_files_are_unchanged(scheduler, unchanged, computed):
     job = new_job()
-    stream(join, job, 10)
-    run(join, 3)
-    late = stream(join, job, 10)
-    (check,) = advance(join)
+    open_stream(scheduler, job, 10)
+    run(scheduler, 3)
+    late = open_stream(scheduler, job, 10)
+    (check,) = advance(scheduler)
     assert check.chunk.stamp == b"same"
-    join.chunk_checked(1, unchanged)
-    run(join, 3)
-    assert (late.rows_sent, join.samples_computed) == (10, computed)
+    scheduler.chunk_checked(1, unchanged)
+    run(scheduler, 3)
+    assert (late.rows_sent, scheduler.samples_computed) == (10, computed)
 
 
 def test_slots_never_overlap_and_merge_when_freed():
@@ -181,12 +181,12 @@ def test_slots_never_overlap_and_merge_when_freed():
 
 
 def test_crashes_at_start_end_the_attempts_sooner_than_kills_from_outside():
-    crashing, killed = Budget(), Budget()
-    assert [crashing.allows_another_try(Loss("crashed")) for _ in range(3)] == [True, True, False]
-    assert all(killed.allows_another_try(Loss("was killed", from_outside=True)) for _ in range(20))
+    crashing, killed = RestartBudget(), RestartBudget()
+    assert [crashing.allows_another_try(Exit("crashed")) for _ in range(3)] == [True, True, False]
+    assert all(killed.allows_another_try(Exit("was killed", from_outside=True)) for _ in range(20))
 
 
 def test_pause_of_the_daemon_itself_is_no_hang():
-    watch = Watch()
+    watch = StallTimer()
     assert [watch.still_s("record 4", now) for now in (0, 0.5, 7200)] == [0, 0.5, 1.5]
     assert watch.still_s("record 5", 7201) == 0

@@ -23,16 +23,16 @@ class WorkerStatus:
     """Where a child says what it is doing, so that the daemon can name the cause of a crash or a hang."""
 
     def __init__(self, fd: int) -> None:
-        self._cells = memoryview(mmap.mmap(fd, wire.BOARD_BYTES)).cast("q")
+        self._cells = memoryview(mmap.mmap(fd, wire.STATUS_BYTES)).cast("q")
 
     def begin(self, chunk: int) -> None:
-        self._cells[wire.BOARD_CHUNK] = chunk
+        self._cells[wire.STATUS_CHUNK] = chunk
 
     def show(self, phase: int, record: int = -1) -> None:
         cells = self._cells
-        cells[wire.BOARD_RECORD] = record
-        cells[wire.BOARD_PHASE] = phase
-        cells[wire.BOARD_TICKS] += 1
+        cells[wire.STATUS_RECORD] = record
+        cells[wire.STATUS_PHASE] = phase
+        cells[wire.STATUS_TICKS] += 1
 
 
 class Inbox:
@@ -82,11 +82,11 @@ def run_program(make_role: Callable[[wire.Setup, WorkerStatus, Inbox], Role]) ->
             raise EOFError
         sys.path += setup.path
         start_logging(setup.log_format, setup.log_level)
-        board = WorkerStatus(setup.board_fd)
-        role = make_role(setup, board, inbox)
+        status = WorkerStatus(setup.status_fd)
+        role = make_role(setup, status, inbox)
         gc.freeze()  # Or every full collection would walk all of Numba.
         channel.send(role.ready())
-        _serve(role, board, inbox, channel)
+        _serve(role, status, inbox, channel)
     except EOFError:
         pass  # The daemon has gone, and a child holds nothing worth saving.
     except Exception as error:
@@ -98,7 +98,7 @@ def run_program(make_role: Callable[[wire.Setup, WorkerStatus, Inbox], Role]) ->
     os._exit(0)
 
 
-def _serve(role: Role, board: WorkerStatus, inbox: Inbox, channel: Channel) -> None:
+def _serve(role: Role, status: WorkerStatus, inbox: Inbox, channel: Channel) -> None:
     while True:
         if not inbox.waiting and not channel.wait(timeout_s=0.25):
             role.rest()
@@ -107,6 +107,6 @@ def _serve(role: Role, board: WorkerStatus, inbox: Inbox, channel: Channel) -> N
             reply = role.answer(message)
         except Exception as error:
             reply = wire.Failed(describe(error))
-        board.show(wire.IDLE)
+        status.show(wire.IDLE)
         if reply is not None:
             channel.send(reply)

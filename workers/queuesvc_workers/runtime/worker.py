@@ -25,7 +25,7 @@ from queuesvc_workers.transforms.pipeline import Pipeline
 
 
 class Worker:
-    def __init__(self, setup: wire.Setup, board: WorkerStatus, inbox: Inbox) -> None:
+    def __init__(self, setup: wire.Setup, status: WorkerStatus, inbox: Inbox) -> None:
         self._jobs, self._inbox = Jobs(setup), inbox
         self._arena = np.frombuffer(mmap.mmap(setup.arena_fd, 0), np.uint8)
         kept = setup.cache_folder
@@ -38,7 +38,7 @@ class Worker:
             lambda read: self._jobs.sources[read[0]].is_remote(read[1]),
             lambda fetched: len(fetched.data) if isinstance(fetched.data, bytes) else 0,
         )
-        self._tools = Tools(board, pictures, reader, self._later_reads)
+        self._tools = Tools(status, pictures, reader, self._later_reads)
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
         self._pipelines: dict[int, Pipeline] = {}
         self._reported: Counter[str] = Counter()
