@@ -19,10 +19,11 @@ from queuesvc._formats.streams import chunks, damaged
 from queuesvc._sources.format import Table
 from queuesvc._sources.formats import record_files, rows
 from queuesvc._sources.formats.pixel_layout import SHAPE_OPTIONS
+from queuesvc._sources.label_names import label_names
 from queuesvc._sources.scan_context import ScanContext
 
 _IMAGE_WORDS = frozenset(("x", "xs", "image", "images", "img", "imgs", "data", "pixels", "inputs", "features"))
-_LABEL_WORDS = frozenset(("y", "ys", "label", "labels", "lbl", "lbls", "target", "targets"))
+_LABEL_WORDS = frozenset(label_names("arrays"))
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 

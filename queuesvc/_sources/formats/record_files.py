@@ -8,6 +8,7 @@ from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._sources.format import SPLITS
+from queuesvc._sources.label_names import label_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
 
@@ -15,7 +16,7 @@ COLUMN_OPTIONS = {
     "image": "the column, feature, array or member that holds the image",
     "label": "the one that holds the label, or a list of them",
 }
-LABEL_NAMES = ("label", "labels", "class", "cls", "target", "targets", "y", "class_id", "class_label", "fine_label")
+LABEL_NAMES = label_names("records")
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test", "t10k": "test"}
 _MAX_NAME_BYTES = 1 << 24

@@ -16,9 +16,10 @@ import numpy as np
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Record
+from queuesvc._sources.label_names import label_names
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
-_LABEL_KEYS = ("label", "labels", "target", "fine_label")
+_LABEL_KEYS = label_names("python")
 _DECODING_MODULES = ("PIL.ImageFile", "torchvision.io.image")
 _INT32 = np.iinfo(np.int32)
 

@@ -9,6 +9,7 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.label_names import label_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import is_image
 
@@ -18,10 +19,7 @@ IMAGE_NAMES = (
     *("image", "img", "imagename", "imgname", "images", "paths", "files", "filenames", "photo", "picture", "url"),
     *("imageid", "imgid", "fileid", "id", "key", "name"),
 )
-LABEL_NAMES = (
-    *("label", "labels", "class", "target", "labelid", "classid", "classindex", "classidx", "categoryid", "category"),
-    *("classname", "labelname", "classlabel"),
-)
+LABEL_NAMES = tuple(name.replace("_", "") for name in label_names("manifest"))
 SPECIAL_NAMES = ("control", "weight")
 _NEVER_LABELS = {*SPECIAL_NAMES, "caption", "text", "prompt", "description", "split", "fold", "index", "id"}
 SAMPLE_ROWS = 100
