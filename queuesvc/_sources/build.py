@@ -21,7 +21,7 @@ COMMON_OPTIONS = {
     "keep_copy": "how much of an s3:// source to keep in the cache folder, such as 50GB",
 }
 _FOLDER = "folder"
-_SURELY_A_DATASET = 100
+_MIN_IMAGES_OF_A_FOLDER_DATASET = 100
 
 
 def format_named(name: object) -> Format:
@@ -33,11 +33,11 @@ def format_named(name: object) -> Format:
 
 def scan(context: ScanContext) -> tuple[Format, dict[str, Table]]:
     try:
-        context.look()
+        context.list_files()
         form, files = _choose(context)
-        for key in context.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
+        if unused := context.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
             raise ConfigError(
-                f"the option {key!r} does not apply to {context.location!r}, whose format is {form.name!r}"
+                f"the option {min(unused)!r} does not apply to {context.location!r}, whose format is {form.name!r}"
             )
         tables = form.scan(context, files)
     except BadRecord as error:
@@ -54,7 +54,7 @@ def _choose(context: ScanContext) -> tuple[Format, list[str]]:
         form = format_named(context.options["format"])
         return form, form.select(context) or ([] if form.name == _FOLDER else list(context.files))
     images = context.listing.image_lengths
-    if len(images) < _SURELY_A_DATASET:
+    if len(images) < _MIN_IMAGES_OF_A_FOLDER_DATASET:
         for form in FORMATS:
             files = form.select(context)
             if files and not images:
@@ -82,7 +82,7 @@ def _note_unused(context: ScanContext, form: Format, files: list[str]) -> None:
 def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     """All that the index holds about a source."""
     form, tables = scan(context)
-    labels.settle(tables, classes, context.location, context.warn)
+    labels.assign_labels(tables, classes, context.location, context.warn)
     if counts := context.ignored_counts():
         listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
         context.warn(f"files ignored: {listed}; `queuesvc check` lists them")

@@ -20,7 +20,7 @@ def some(names: Iterable[str]) -> str:
     return ", ".join(map(repr, listed[:4])) + (f" and {len(listed) - 4} more" if len(listed) > 4 else "")
 
 
-def settle(tables: dict[str, Table], imposed: list[str] | None, where: str, warn: Callable[[str], None]) -> None:
+def assign_labels(tables: dict[str, Table], imposed: list[str] | None, where: str, warn: Callable[[str], None]) -> None:
     """Replace each table's labels with an int32 or float32 array, and set its classes."""
     named = {split: table.labels for split, table in tables.items() if isinstance(table.labels, Named)}
     classes = imposed if imposed is not None else sorted({name for labels in named.values() for name in labels.names})
@@ -61,8 +61,8 @@ def _renumber(labels: Named, classes: list[str], where: str) -> Array:
     for name in labels.names:
         if (place := composed.get(unicodedata.normalize("NFC", name))) is not None:
             places.setdefault(name, place)
-    for name in sorted(_used(labels) - places.keys()):
-        raise unknown("class", name, classes, f"{where!r}, whose classes come from classes_from")
+    if missing := _used(labels) - places.keys():
+        raise unknown("class", min(missing), classes, f"{where!r}, whose classes come from classes_from")
     return np.array([*(places.get(name, -1) for name in labels.names), -1], np.int32)[labels.codes]
 
 

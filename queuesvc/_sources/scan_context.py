@@ -1,4 +1,4 @@
-"""One look at a source: its files, and everything that a scan of them learns on the way."""
+"""The state of one scan of a source: its file listing, and the warnings and dependencies that the scan collects."""
 
 import array
 import contextlib
@@ -79,7 +79,7 @@ class ScanContext:
         self.versions: dict[str, int] = {}
         self._cache, self._progress = cache, progress
 
-    def look(self) -> None:
+    def list_files(self) -> None:
         backend = self.storage.at(self.location)
         kind = backend.kind(self.location)
         self.is_folder = kind == "folder"

@@ -107,7 +107,7 @@ def label_name(
 
 
 def undecided(option: str, kind: str, names: Collection[str], likely: Sequence[str], where: str) -> ConfigError:
-    doubt = f", for {some(likely)} all might" if likely else ""
+    doubt = f", as any of {some(likely)} might" if likely else ""
     return ConfigError(
         f"cannot tell which {kind} of {where!r} holds the {option}{doubt}; set {option} to one of {sorted(names)}"
     )

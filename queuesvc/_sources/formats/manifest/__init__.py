@@ -1,6 +1,6 @@
 """Manifests: tables that list image files, as people save them.
 
-`text` decodes the file, `delimited` and `json_lines` cut it into a `Sheet` of text cells, `roles` tells what each
+`text` decodes the file, `delimited` and `json_lines` parse it into a `Sheet` of text cells, `roles` tells what each
 column is for, `values` types the cells, and `paths` finds the files.
 """
 

@@ -1,4 +1,4 @@
-"""Cuts CSV, TSV and `path label` lines into a sheet, finding the delimiter and the header."""
+"""Parses CSV, TSV and `path label` lines into a sheet, finding the delimiter and the header."""
 
 import array
 import contextlib
@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._sources.formats.manifest.roles import IMAGE_NAMES, LABEL_NAMES, SPECIAL_NAMES, plain_name
@@ -20,12 +20,13 @@ SPACES = " "
 # In order of preference: a comma may be a decimal one, or part of a name, and a space is often part of one.
 _DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _SAMPLE_LINES = 300
-# Few enough that rows die young, and the garbage collector has no work.
+_MAX_TITLE_ROWS = 30
+# Small enough that rows are freed before the garbage collector has to look at them.
 _BLOCK_ROWS = 256
 _BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
 _EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
 _PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
-_LONGEST_CELL = 2**24
+_MAX_CELL_CHARS = 2**24
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 _Row = tuple[int, list[str]]
@@ -33,24 +34,24 @@ _Row = tuple[int, list[str]]
 
 
 def read_delimited(text: TextIO, where: str, context: ScanContext, count_files: Callable[[list[str]], int]) -> Sheet:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     head = list(itertools.islice(text, _SAMPLE_LINES))
     if head:
         head[0] = head[0].removeprefix("\ufeff")
     delimiter = context.option("delimiter", str)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\r?\n?', head[0], re.I)):
         delimiter, head[0] = delimiter or declared[1], "\n"
-    delimiter = delimiter or max(_DELIMITERS, key=lambda delimiter: _fitness(head, delimiter))
+    delimiter = delimiter or max(_DELIMITERS, key=lambda delimiter: _score_delimiter(head, delimiter))
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ConfigError(f"the delimiter of {where!r} must be one character, not {delimiter!r}")
     rows = _rows(itertools.chain(head, text), delimiter, where)
-    top = list(itertools.islice(_tidy(rows), _SAMPLE_LINES))
+    top = list(itertools.islice(_clean_rows(rows), _SAMPLE_LINES))
     if not top:
         raise ConfigError(f"{where!r} is empty")
     given = context.option("columns", list)
     if given is not None and not (given and all(isinstance(name, str) for name in given)):
         raise ConfigError(f"the option 'columns' of {where!r} must be a list of names, not {given!r}")
-    start, header = _Top(top, where, context, count_files).split()
+    start, header = _HeaderFinder(top, where, context, count_files).split()
     body = context.progress(itertools.chain(top[start:], rows), "reading", "rows")
     names = given or header or [""] * _usual_width(top[start:])
     sheet = _sheet(where, names, header, body, delimiter)
@@ -60,11 +61,11 @@ def read_delimited(text: TextIO, where: str, context: ScanContext, count_files: 
 
 def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
     """Without `where`, open quotes are not reported."""
-    return _spaced(lines) if delimiter == SPACES else _separated(lines, delimiter, where)
+    return _split_on_spaces(lines) if delimiter == SPACES else _split_on_delimiter(lines, delimiter, where)
 
 
-def _tidy(rows: Iterable[_Row]) -> Iterator[_Row]:
-    """Leaves out blank rows, comments, the space round cells, and empty cells at a row's end."""
+def _clean_rows(rows: Iterable[_Row]) -> Iterator[_Row]:
+    """Leaves out blank rows, comments, the space around cells, and empty cells at a row's end."""
     for number, cells in rows:
         cells = [cell.strip(_BLANKS) for cell in cells]
         while cells and not cells[-1]:
@@ -80,7 +81,7 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") or not any(map(is_image, cells))
 
 
-def _separated(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
+def _split_on_delimiter(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     done = 0
     try:
@@ -101,15 +102,16 @@ def _swallows_rows(cell: str, delimiter: str) -> bool:
     )
 
 
-def _spaced(lines: Iterable[str]) -> Iterator[_Row]:
+def _split_on_spaces(lines: Iterable[str]) -> Iterator[_Row]:
     """A path, which may have spaces if it is quoted or has an extension, and then one name or any numbers."""
     for number, line in enumerate(lines, 1):
         line = line.strip(_BLANKS)
         cells = line.split()
         if line.startswith("# ") and not (len(cells) > 2 and plain_name(cells[1]) in IMAGE_NAMES):
             continue
-        if len(cells) > 2 and plain_name(cells[cells[0] == "#"]) in IMAGE_NAMES and not any(map(is_image, cells)):
-            yield number, cells[cells[0] == "#" :]
+        uncommented = cells[1:] if cells[:1] == ["#"] else cells
+        if len(cells) > 2 and plain_name(uncommented[0]) in IMAGE_NAMES and not any(map(is_image, cells)):
+            yield number, uncommented
         elif (len(cells) == 2 and is_image(cells[0])) or not (match := _PATH_FIRST.fullmatch(line)):
             yield number, list(map(_unquoted, cells))
         else:
@@ -127,20 +129,37 @@ def _usual_width(rows: list[_Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _fitness(lines: list[str], delimiter: str) -> tuple[int, ...]:
+class _DelimiterScore(NamedTuple):
+    """Compared field by field, the most telling first."""
+
+    finds_file_names: bool
+    finds_header: bool
+    splits_most_rows: bool
+    rows_with_file_names: int
+    is_not_space: bool
+    rows_of_usual_width: int
+
+
+def _score_delimiter(lines: list[str], delimiter: str) -> _DelimiterScore:
     """How well a delimiter explains some lines: it should leave file names whole and rows equally wide."""
     rows: list[_Row] = []
     with contextlib.suppress(ConfigError):
-        rows.extend(_tidy(_rows(lines, delimiter, None)))
-    cut = [cells for _, cells in rows if len(cells) > 1]
-    named = sum(any(plain_name(cell) in IMAGE_NAMES for cell in cells) for cells in cut[:20]) > 0
+        rows.extend(_clean_rows(_rows(lines, delimiter, None)))
+    split_rows = [cells for _, cells in rows if len(cells) > 1]
+    has_image_column = any(plain_name(cell) in IMAGE_NAMES for cells in split_rows[:20] for cell in cells)
     with_files = sum(any(map(is_image, cells)) for _, cells in rows)
     width = _usual_width(rows)
-    even = sum(len(cells) == width for cells in cut)
-    return with_files > 0, named and width > 1, 2 * len(cut) > len(rows), with_files, delimiter != SPACES, even
+    return _DelimiterScore(
+        finds_file_names=with_files > 0,
+        finds_header=has_image_column and width > 1,
+        splits_most_rows=2 * len(split_rows) > len(rows),
+        rows_with_file_names=with_files,
+        is_not_space=delimiter != SPACES,
+        rows_of_usual_width=sum(len(cells) == width for cells in split_rows),
+    )
 
 
-class _Top:
+class _HeaderFinder:
     """The first rows of a file: perhaps a title, perhaps a header, and then data."""
 
     def __init__(
@@ -153,13 +172,14 @@ class _Top:
         wanted = context.options.get("image")
         self._image_names = {plain_name(str(wanted)), *IMAGE_NAMES} if wanted else set(IMAGE_NAMES)
         self._known = self._image_names.union(LABEL_NAMES, SPECIAL_NAMES)
-        self._least = min(_usual_width(rows), 2)
+        self._min_width = min(_usual_width(rows), 2)
 
     def split(self) -> tuple[int, list[str] | None]:
         """Where the data starts, and the header if there is one."""
         rows = self._rows
         first_file = next((at for at, cells in enumerate(rows) if any(map(is_image, cells))), None)
-        above = [at for at in range(len(rows))[:first_file][:30] if sum(map(bool, rows[at])) >= self._least]
+        searched = range(min(len(rows) if first_file is None else first_file, _MAX_TITLE_ROWS))
+        above = [at for at in searched if sum(map(bool, rows[at])) >= self._min_width]
         scores = {at: sum(plain_name(cell) in self._known for cell in rows[at]) for at in above}
         known = [at for at in above if scores[at] and self._is_named_header(at)]
         if known:
@@ -205,7 +225,7 @@ class _Top:
         )
 
 
-def _plain_columns(block: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
+def _regular_columns(block: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
     """A block's columns, by a quicker way, if all its rows are surely whole rows of data."""
     rows = [cells for _, cells in block]
     if set(map(len, rows)) != {width}:
@@ -219,7 +239,7 @@ def _plain_columns(block: list[_Row], width: int, header: list[str] | None) -> l
 
 def _data_rows(block: list[_Row], header: list[str] | None, last: bool) -> list[_Row]:
     """Files that were joined repeat their header, and a spreadsheet's last row may add up the others."""
-    rows = [row for row in _tidy(block) if row[1] != header]
+    rows = [row for row in _clean_rows(block) if row[1] != header]
     if last and rows and plain_name(rows[-1][1][0]) in _TOTALS and not any(map(is_image, rows[-1][1])):
         rows.pop()
     return rows
@@ -231,14 +251,14 @@ def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterato
     following = list(itertools.islice(rows, _BLOCK_ROWS))
     while block := following:
         following = list(itertools.islice(rows, _BLOCK_ROWS))
-        columns = _plain_columns(block, len(names), header) if following else None
+        columns = _regular_columns(block, len(names), header) if following else None
         if columns is None:
             block = _data_rows(block, header, last=not following)
             for line, cells in block:
                 if len(cells) > len(names):
                     raise ConfigError(
                         f"{where!r}, line {line}: there are {len(cells)} cells where {len(names)} are expected; "
-                        f"put quotes round a cell that holds {delimiter!r}, or give every column a name"
+                        f"put quotes around a cell that holds {delimiter!r}, or give every column a name"
                     )
             columns = [[cells[at] if at < len(cells) else "" for _, cells in block] for at in range(len(names))]
         lines.extend([line for line, _ in block])

@@ -1,4 +1,4 @@
-"""Cuts JSON Lines, or one JSON list of objects, into a sheet."""
+"""Parses JSON Lines, or one JSON list of objects, into a sheet."""
 
 import array
 import json
@@ -78,7 +78,7 @@ def _cell(value: Any, name: str, sheet: Sheet) -> str:
 
 
 def _objects(text: TextIO, where: str) -> Iterator[tuple[int, Any]]:
-    """One value a line, at speed. From the first line that is not one, the rest is taken whole."""
+    """One value a line is the fast path. From the first line that is not one, the rest is parsed as a whole."""
     for number, line in enumerate(text, 1):
         if not (bare := line.strip(" \t\r\n,\ufeff\x1a")) or bare.startswith(("#", "//", "```")):
             continue
@@ -87,12 +87,12 @@ def _objects(text: TextIO, where: str) -> Iterator[tuple[int, Any]]:
         except (ValueError, RecursionError):
             value, end = None, 0
         if end < len(bare) or isinstance(value, list):
-            yield from _spread(line + text.read(), number, where)
+            yield from _multiline_values(line + text.read(), number, where)
             return
         yield number, value
 
 
-def _spread(rest: str, line: int, where: str) -> Iterator[tuple[int, Any]]:
+def _multiline_values(rest: str, line: int, where: str) -> Iterator[tuple[int, Any]]:
     """Values that take any number of lines, perhaps inside one list."""
     rest = rest.rstrip()
     at = counted = _skip(rest, 0)

@@ -22,7 +22,7 @@ _MAX_SUBFOLDERS = 50
 _FEW_FOLDERS = 8
 
 
-def _loose(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without the differences that Windows, macOS and word processors make: case, and how it is composed."""
     if name.isascii():
         return name.lower()
@@ -36,22 +36,22 @@ class Ambiguous(Exception):
 
 
 class Finder:
-    """Looks near one manifest. Every folder that it looks into becomes something that the index depends on."""
+    """Finds the files of one manifest. The index depends on every folder that it lists."""
 
-    def __init__(self, context: ScanContext, home: str, root: str | None) -> None:
+    def __init__(self, context: ScanContext, base: str, root: str | None) -> None:
         self._context = context
-        self._home = home if root is None else root
+        self._base = base if root is None else root
         self._fixed = root is not None
         self._listings: dict[str, dict[str, str]] = {}
 
     def roots(self, names: list[str]) -> dict[str, int]:
         """The folders that some of these names may start from, with the number that do."""
-        if count := self.count(self._home, names):
-            return {self._home: count}
+        if count := self.count(self._base, names):
+            return {self._base: count}
         if self._fixed:
             return {}
-        children = self._context.storage.at(self._home).children(self._home)
-        folders = [self._home + name for name in children if name[-1] == "/" and not hidden(name[:-1])]
+        children = self._context.storage.at(self._base).children(self._base)
+        folders = [self._base + name for name in children if name[-1] == "/" and not hidden(name[:-1])]
         return {folder: count for folder in folders[:_MAX_SUBFOLDERS] if (count := self.count(folder, names))}
 
     def count(self, root: str, names: list[str]) -> int:
@@ -69,7 +69,7 @@ class Finder:
                 found += 1
             except ConfigError:
                 # A neighbouring folder that cannot be listed need not be the dataset's.
-                if root == self._home:
+                if root == self._base:
                     raise
         return found
 
@@ -78,12 +78,12 @@ class Finder:
         best = [root for root, count in roots.items() if 2 * count > max(roots.values())]
         if len(best) > 1:
             words = words_of(os.path.basename(where).partition(".")[0])
-            best = [root for root in best if words_of(root[len(self._home) :]) & words] or best
+            best = [root for root in best if words_of(root[len(self._base) :]) & words] or best
         if len(best) > 1:
             raise ConfigError(f"the files that {where!r} lists could be in {some(best)}; set root to the right folder")
-        if best and best != [self._home]:
+        if best and best != [self._base]:
             self._context.warn(f"the files that {where!r} lists were found in {best[0]!r}; root chooses another folder")
-        return best[0] if best else self._home
+        return best[0] if best else self._base
 
     def find_all(self, root: str, sheet: Sheet, keys: Texts) -> tuple[Array, Texts | None]:
         """Each file's length, and each file's name where that is not its key."""
@@ -159,7 +159,7 @@ class Finder:
         return None if file is None else path + file
 
     def _match(self, folder: str, name: str) -> str | None:
-        matches = self._listing(folder).get(_loose(name))
+        matches = self._listing(folder).get(normalize_name(name))
         if matches is None or "\0" not in matches:
             return matches
         choices = matches.split("\0")
@@ -175,14 +175,14 @@ class Finder:
         return choices[0]
 
     def _listing(self, folder: str) -> dict[str, str]:
-        """The names in a folder, by each loose form that may stand for them. Several are joined by NUL."""
+        """The names in a folder, by each normalized form that may stand for them. Several are joined by NUL."""
         if folder not in self._listings:
             self._depend(folder)
             listing = self._listings[folder] = {}
             for name in self._context.storage.at(folder).children(folder):
-                forms = {_loose(name), _loose(key_of(name))}
+                forms = {normalize_name(name), normalize_name(key_of(name))}
                 if is_image(name):
-                    forms.add(_loose(name.rpartition(".")[0]))
+                    forms.add(normalize_name(name.rpartition(".")[0]))
                 for form in forms:
                     listing[form] = f"{listing[form]}\0{name}" if form in listing else name
         return self._listings[folder]

@@ -200,7 +200,7 @@ def _candidates(context: ScanContext, split: str, prefix: str) -> list[str]:
 
 
 def _try(context: ScanContext, name: str, roots: list[str]) -> Table | None:
-    """A file that cannot be read as a list of these images is clutter, and clutter stops nothing."""
+    """A file that cannot be read as a list of these images is unrelated, and must not stop the scan."""
     try:
         manifest = _Manifest(context, name, context.root)
     except (ConfigError, DataLoss):

@@ -41,7 +41,7 @@ def _is_word(cell: str) -> bool:
     return not is_number(cell) and not (cell.isascii() and cell.isdigit())
 
 
-def _first(cells: Texts, wanted: Callable[[str], object]) -> int | None:
+def _first_row(cells: Texts, wanted: Callable[[str], object]) -> int | None:
     """The first row that is not empty and is wanted."""
     start = 0
     for chunk in cells.chunks():
@@ -74,7 +74,7 @@ class Values:
 
     def controls(self, name: str) -> Array:
         cells = self._sheet.columns[name]
-        row = _first(cells, lambda cell: not re.fullmatch(r"\+?[0-9]{1,18}(?:[.,]0{1,2})?", cell))
+        row = _first_row(cells, lambda cell: not re.fullmatch(r"\+?[0-9]{1,18}(?:[.,]0{1,2})?", cell))
         if row is not None:
             raise ConfigError(f"{self._sheet.place(row)}: a control is a whole number, 0 or more, not {cells[row]!r}")
         return np.fromiter((int(cell.replace(",", ".").partition(".")[0] or 0) for cell in cells), np.int64, len(cells))
@@ -110,7 +110,10 @@ class Values:
     def _refuse_lists(self, name: str) -> None:
         """Under a plural such as "labels", 1,2 is as likely to be two classes as one number."""
         cells = self._sheet.columns[name]
-        if _first(cells, lambda cell: "." in cell) is None and (row := _first(cells, lambda c: "," in c)) is not None:
+        if (
+            _first_row(cells, lambda cell: "." in cell) is None
+            and (row := _first_row(cells, lambda c: "," in c)) is not None
+        ):
             raise ConfigError(
                 f"{self._sheet.place(row)}: {cells[row]!r} in {name!r} may be one number or several classes; "
                 f'for a number, set decimal to ","; {_SEVERAL}'
@@ -132,9 +135,9 @@ class Values:
         sheet, cells = self._sheet, self._sheet.columns[name]
         numbers = self._numbers(name)
         if numbers is None:
-            row = _first(cells, lambda cell: cell.lower() not in _TRUTH)
+            row = _first_row(cells, lambda cell: cell.lower() not in _TRUTH)
             if row is not None:
-                row = _first(cells, lambda cell: not is_number(cell)) or row
+                row = _first_row(cells, lambda cell: not is_number(cell)) or row
                 raise ConfigError(f"{sheet.place(row)}: the label {name!r} must be a number, not {cells[row]!r}")
             numbers = np.fromiter((_TRUTH.get(cell.lower(), np.nan) for cell in cells), np.float64, len(cells))
         if (empty := _empty(cells)).any():
@@ -157,31 +160,31 @@ class Values:
 
     def _warn_of_words(self, name: str, outcome: str) -> None:
         cells = self._sheet.columns[name]
-        if (row := _first(cells, _is_word)) is not None:
+        if (row := _first_row(cells, _is_word)) is not None:
             self._warn(f"{self._sheet.place(row)}: {cells[row]!r} in {name!r} is not a number, so {outcome}")
 
     def _numbers(self, name: str) -> Array | None:
         cells = self._sheet.columns[name]
         if not len(cells.data):
             return None
-        if _first(cells, lambda cell: not _INTEGER.fullmatch(cell)) is None:
-            if _first(cells, lambda cell: len(cell) > 20 or abs(int(cell)) >> 63) is not None:
+        if _first_row(cells, lambda cell: not _INTEGER.fullmatch(cell)) is None:
+            if _first_row(cells, lambda cell: len(cell) > 20 or abs(int(cell)) >> 63) is not None:
                 return None
             if not _empty(cells).any():
                 return np.fromiter(map(int, cells), np.int64, len(cells))
-        mark = self._mark(name)
+        mark = self._decimal_mark(name)
         if mark is None:
             return None
         table = _TO_PYTHON[mark]
         return np.fromiter((float(cell.translate(table) or "nan") for cell in cells), np.float64, len(cells))
 
-    def _mark(self, name: str) -> str | None:
+    def _decimal_mark(self, name: str) -> str | None:
         """The column's decimal mark, or None if it is text."""
         sheet, cells = self._sheet, self._sheet.columns[name]
-        if _first(cells, lambda cell: not is_number(cell)) is not None:
+        if _first_row(cells, lambda cell: not is_number(cell)) is not None:
             return None
-        not_point = _first(cells, lambda cell: not _FORMS["."].fullmatch(cell))
-        not_comma = _first(cells, lambda cell: not _FORMS[","].fullmatch(cell))
+        not_point = _first_row(cells, lambda cell: not _FORMS["."].fullmatch(cell))
+        not_comma = _first_row(cells, lambda cell: not _FORMS[","].fullmatch(cell))
         if self._decimal:
             return self._decimal if (not_point if self._decimal == "." else not_comma) is None else None
         if not_point is not None and not_comma is not None:
@@ -191,7 +194,7 @@ class Values:
             )
         if not_point is not None or not_comma is not None:
             return "." if not_point is None else ","
-        row = _first(cells, lambda cell: "," in cell or (sheet.delimiter == ";" and "." in cell))
+        row = _first_row(cells, lambda cell: "," in cell or (sheet.delimiter == ";" and "." in cell))
         if row is not None:
             raise ConfigError(
                 f"{sheet.place(row)}: the mark in {cells[row]!r} may be a decimal one or set off thousands; "
