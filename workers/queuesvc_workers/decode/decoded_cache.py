@@ -1,12 +1,12 @@
-"""Decoded images in one file that all workers map. It fills and then holds.
+"""Decoded images in one file that all workers map. It fills once, and nothing is evicted.
 
-The file is a count of the bytes handed out, a table of chains, and then entries, each a header and its pixels. All
+The file is a count of the bytes handed out, a hash table of chains, and then entries, each a header and its pixels. All
 zeros is an empty cache. Nothing in an entry changes, and its space is never reused, once a chain leads to it; so a
 hit can be a view, and no reader needs protecting.
 
-There is no lock. A writer takes space with one atomic exchange, fills it unseen, and puts it at the head of its chain
-with another. One that is killed or stopped in between wastes that space and delays nobody. A changed file gets a new
-entry, which hides the old.
+There is no lock. A writer takes space with one atomic exchange, fills it in private, and puts it at the head of its
+chain with another. One that is killed or stopped in between wastes that space and delays nobody. A changed file gets a
+new entry, which hides the old.
 """
 
 import mmap
@@ -23,13 +23,13 @@ from queuesvc_workers.kernels import atomics
 from queuesvc_workers.kernels.jit import kernel
 
 _ALIGNMENT = 64
-_BYTES_A_CHAIN = 2048  # The table takes 0.4% of the file, and even thumbnails make short chains.
+_BYTES_PER_CHAIN = 2048  # The table takes 0.4% of the file, and even thumbnails make short chains.
 _USED, _TABLE = 0, 8  # In words. The count has a cache line to itself.
 # The next entry's offset, then dataset, index, options, the stamp (length, seconds, nanoseconds) and the shape.
 _HEADER = struct.Struct("=6q4I")
 _NEXT, _DATASET, _INDEX, _OPTIONS = range(4)
 _NANOSECONDS = 10**9
-_LARGEST_JPEG_SIDE = 0xFFFF
+_MAX_JPEG_SIDE = 0xFFFF
 
 
 class Entry(NamedTuple):
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 class DecodedCache:
-    """One worker's door to the cache. Any thread may call any method."""
+    """One worker's view of the cache. Any thread may call any method."""
 
     def __init__(self, fd: int, size: int) -> None:
         self._fd = fd
@@ -108,7 +108,7 @@ def _aligned(size: int) -> int:
 
 def _layout(size: int) -> tuple[int, int]:
     """The number of chains, and the offset of the first entry."""
-    chains = size // _BYTES_A_CHAIN | 1
+    chains = size // _BYTES_PER_CHAIN | 1
     return chains, _aligned(8 * (_TABLE + chains))
 
 
@@ -117,7 +117,7 @@ def _entry_bytes(pixel_bytes: int) -> int:
 
 
 def _options_key(options: DecodeOptions) -> int:
-    return min(options.min_side or 0, _LARGEST_JPEG_SIDE) << 3 | options.exif << 2 | (options.channels or 3)
+    return min(options.min_side or 0, _MAX_JPEG_SIDE) << 3 | options.exif << 2 | (options.channels or 3)
 
 
 @kernel

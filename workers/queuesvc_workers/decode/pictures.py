@@ -1,4 +1,4 @@
-"""How a worker gets from a record's index to its picture, by the cheapest path that gives the plain path's bytes."""
+"""How a worker gets from a record's index to its picture, by the cheapest way to the reference decoder's bytes."""
 
 import time
 from collections.abc import Sequence
@@ -18,7 +18,8 @@ from queuesvc_workers.decode import png
 from queuesvc_workers.decode.decoded_cache import DecodedCache
 from queuesvc_workers.decode.jpeg import JpegPictures
 
-_SAVED_UP_S = 1.0
+_FILL_BURST_S = 1.0
+"""How much idle time may count towards filling the cache later."""
 
 
 class Fetched(NamedTuple):
@@ -107,10 +108,12 @@ class Pictures:
             began < self._may_fill_at or not cache.has_room(self._jpeg_pixel_bytes(data, fetched.options))
         ):
             return None
-        # Without a stamp no note is written, and a picture that is kept whole needs none.
+        # Without a stamp no entry points are stored, and a picture cached whole needs none.
         pixels = np.ascontiguousarray(whole(self._picture(fetched, data, name, None)))
         self._stored_bytes += cache.store(*key, stamp, pixels)
-        self._may_fill_at = max(self._may_fill_at, began - _SAVED_UP_S) + (time.monotonic() - began) / self._fill_share
+        self._may_fill_at = (
+            max(self._may_fill_at, began - _FILL_BURST_S) + (time.monotonic() - began) / self._fill_share
+        )
         return Pixels(pixels)
 
     def _jpeg_pixel_bytes(self, data: bytes, options: DecodeOptions) -> int:

@@ -1,6 +1,6 @@
 """A faster way through ordinary PNGs: those of 8 bits that are not interlaced.
 
-The chunks are checked and inflated by the plain path's own code, so the two agree on which files are bad. Only the
+The chunks are checked and inflated by the reference decoder's code, so the two agree on which files are bad. Only the
 filters are undone here. Each pixel depends on the one to its left, so what runs in parallel is a pixel's channels:
 they are the four lanes of a vector. Lanes never mix, so those beyond the channels that are kept can hold
 anything, and alpha is dropped by writing the next pixel over it.

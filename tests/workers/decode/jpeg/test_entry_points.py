@@ -1,4 +1,4 @@
-"""Notes outlive their writer, are never used for anything but their own record, and may be lost at any time."""
+"""Entry points outlive their writer, are never used for anything but their own record, and may be lost at any time."""
 
 import errno
 import os
@@ -29,28 +29,28 @@ def reader(path, identity="data", records=RECORDS, limit=2**30):
 
 
 def epoch(pictures, files, stamp=STAMP):
-    """Check every file, and count those that had a note."""
+    """Check every file, and count those that had entry points."""
     before = pictures.counters["entry_hits"]
     for index, data in enumerate(files):
         check_fast(pictures, data, index=index, stamp=stamp, count=1)
     return pictures.counters["entry_hits"] - before
 
 
-def notes_in(path):
+def stored_file(path):
     (file,) = path.glob("queuesvc-jpeg/*.v1")
     return file
 
 
-def test_notes_are_made_once_and_outlive_their_writer(files, tmp_path):
+def test_entry_points_are_made_once_and_outlive_their_writer(files, tmp_path):
     first = reader(tmp_path)
     assert [epoch(first, files), epoch(first, files)] == [0, RECORDS]
-    stored = notes_in(tmp_path).read_bytes()
+    stored = stored_file(tmp_path).read_bytes()
     assert len(stored) < 0.07 * sum(map(len, files))
     assert epoch(reader(tmp_path), files) == RECORDS
-    assert notes_in(tmp_path).read_bytes() == stored
+    assert stored_file(tmp_path).read_bytes() == stored
 
 
-def test_a_worker_sees_the_notes_of_one_that_started_after_it(files, tmp_path):
+def test_a_worker_sees_the_entry_points_of_one_that_started_after_it(files, tmp_path):
     early = reader(tmp_path)
     check_fast(early, files[0], stamp=STAMP)
     epoch(reader(tmp_path), files)
@@ -66,16 +66,16 @@ def test_entering_between_restarts(kind, interval, tmp_path):
     assert pictures.counters["entry_hits"] == 1
 
 
-def test_copies_of_one_file_do_not_share_a_note(files, tmp_path):
+def test_copies_of_one_file_do_not_share_entry_points(files, tmp_path):
     assert epoch(reader(tmp_path), files[:1] * RECORDS) == 0
 
 
-def test_a_new_stamp_replaces_a_note_in_its_place(files, tmp_path):
+def test_a_new_stamp_replaces_entry_points_in_place(files, tmp_path):
     pictures = reader(tmp_path)
     epoch(pictures, files)
-    size = notes_in(tmp_path).stat().st_size
+    size = stored_file(tmp_path).stat().st_size
     assert [epoch(pictures, files, (1234, -5)) for _ in range(2)] == [0, RECORDS]
-    assert notes_in(tmp_path).stat().st_size == size
+    assert stored_file(tmp_path).stat().st_size == size
 
 
 def test_other_bytes_under_the_same_stamp_are_noticed(files, tmp_path):
@@ -85,13 +85,13 @@ def test_other_bytes_under_the_same_stamp_are_noticed(files, tmp_path):
     assert [epoch(pictures, moved), epoch(pictures, moved)] == [0, RECORDS]
 
 
-def test_datasets_do_not_share_notes(files, tmp_path):
+def test_datasets_do_not_share_entry_points(files, tmp_path):
     epoch(reader(tmp_path), files)
     assert epoch(reader(tmp_path, identity="../other \udcff"), files) == 0
     assert epoch(reader(tmp_path, records=RECORDS + 1), files) == 0
 
 
-def test_no_note_without_a_stamp_or_where_it_would_not_pay(files, tmp_path):
+def test_no_entry_points_without_a_stamp_or_where_they_would_not_pay(files, tmp_path):
     pictures = reader(tmp_path)
     epoch(pictures, files, stamp=None)
     epoch(pictures, [saved(scene(32, 32)), saved(scene(9000, 8), quality=30)])
@@ -103,13 +103,13 @@ def test_millions_of_records_take_one_sparse_file(files, tmp_path):
     for _ in range(2):
         check_fast(pictures, files[0], index=19_999_999, stamp=STAMP)
     assert pictures.counters["entry_hits"] == 1
-    assert notes_in(tmp_path).stat().st_blocks * 512 < 2**20
+    assert stored_file(tmp_path).stat().st_blocks * 512 < 2**20
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "random", "zeros", "empty"])
 def test_a_damaged_file_heals(damage, files, tmp_path):
     epoch(reader(tmp_path), files)
-    rng, file = np.random.default_rng(0), notes_in(tmp_path)
+    rng, file = np.random.default_rng(0), stored_file(tmp_path)
     stored = np.frombuffer(file.read_bytes(), np.uint8)
     flips = (rng.random(len(stored)) < 0.004).astype(np.uint8)
     damaged = {"flip": stored ^ flips, "cut": stored[:-3000], "random": rng.permutation(stored), "zeros": stored * 0}
@@ -132,7 +132,7 @@ def test_a_small_folder_fills_and_then_holds(files, tmp_path):
     pictures = reader(tmp_path, limit=8000)
     hits = [epoch(pictures, files) for _ in range(3)]
     assert 0 == hits[0] < hits[1] == hits[2] < RECORDS
-    assert notes_in(tmp_path).stat().st_size <= 4000
+    assert stored_file(tmp_path).stat().st_size <= 4000
 
 
 @pytest.mark.parametrize("case", ["no room", "not a folder"])
@@ -155,7 +155,7 @@ def test_a_full_disk_breaks_nothing(files, tmp_path, monkeypatch):
     assert [epoch(reader(tmp_path), files) for _ in range(2)] == [0, RECORDS]
 
 
-def test_read_only_notes_are_still_used(files, tmp_path, monkeypatch):
+def test_read_only_entry_points_are_still_used(files, tmp_path, monkeypatch):
     def open_read_only(path, flags, *mode):
         if flags & (os.O_WRONLY | os.O_RDWR):
             raise OSError(errno.EROFS, "Read-only file system")
@@ -168,7 +168,7 @@ def test_read_only_notes_are_still_used(files, tmp_path, monkeypatch):
     assert [epoch(pictures, files), epoch(pictures, files)] == [5, 5]
 
 
-def test_a_note_that_is_not_in_memory_is_neither_awaited_nor_made_again(files, tmp_path, monkeypatch):
+def test_entry_points_that_are_not_in_memory_are_neither_awaited_nor_made_again(files, tmp_path, monkeypatch):
     def would_wait(*arguments):
         raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
 
@@ -208,7 +208,7 @@ def test_a_file_that_once_failed_to_open_for_writing_is_written_later(files, tmp
 def test_version_1_is_still_read_and_written(tmp_path):
     data, stored = (STORED / "picture.jpg").read_bytes(), next(STORED.glob("*.v1"))
     check_fast(reader(tmp_path, records=3), data, index=1, stamp=STAMP)
-    assert (notes_in(tmp_path).name, notes_in(tmp_path).read_bytes()) == (stored.name, stored.read_bytes())
+    assert (stored_file(tmp_path).name, stored_file(tmp_path).read_bytes()) == (stored.name, stored.read_bytes())
     pictures = reader(tmp_path, records=3)
     check_fast(pictures, data, index=1, stamp=STAMP)
     assert pictures.counters["entry_hits"] == 1

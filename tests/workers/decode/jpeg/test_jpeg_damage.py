@@ -92,11 +92,11 @@ def check_alike(pictures, data, rng, options=DEFAULT):
 @pytest.mark.parametrize("name", SEEDS)
 def test_mutated_files(name, fenced, tmp_path):
     seed, rng, taken = SEEDS[name](), np.random.default_rng(0), 0
-    bare, noting = (JpegPictures(LIMITS, folder, [("data", 1)]) for folder in (None, CacheFolder(tmp_path, 2**30)))
+    bare, storing = (JpegPictures(LIMITS, folder, [("data", 1)]) for folder in (None, CacheFolder(tmp_path, 2**30)))
     for number in range(ROUNDS):
         data = mutated(seed, rng)
         options = DecodeOptions(min_side=(None, None, 30, 15, 5)[number % 5])
-        taken += sum(check_alike(pictures, data, rng, options) for pictures in (bare, noting, noting))
+        taken += sum(check_alike(pictures, data, rng, options) for pictures in (bare, storing, storing))
     assert taken > ROUNDS / 4
     check_fast(bare, seed)
 

@@ -31,19 +31,19 @@ def real_jpegs(name):
 
 
 @pytest.mark.parametrize("name", ["imagenet", "faces", "lfw", "odd/exif"])
-def test_real_photographs_with_and_without_notes(name, pictures, tmp_path):
+def test_real_photographs_with_and_without_entry_points(name, pictures, tmp_path):
     paths, rng = real_jpegs(name), np.random.default_rng(0)
-    noting = JpegPictures(Limits(), CacheFolder(tmp_path, 2**30), [(name, len(paths))])
+    storing = JpegPictures(Limits(), CacheFolder(tmp_path, 2**30), [(name, len(paths))])
     for index, path in enumerate(paths):
         data = path.read_bytes()
         plain = decode(data)
-        for reader in (pictures, noting, noting):
+        for reader in (pictures, storing, storing):
             if picture := reader.open(data, DEFAULT, 0, index, (len(data), 1)):
                 check_picture(picture, plain, rng, count=1)
-    assert noting.counters["jpeg_fallbacks"] <= len(paths) / 10
-    assert noting.counters["entry_hits"] == noting.counters["entry_misses"]
-    assert noting.counters["entry_hits"] >= 0.95 * sum(path.stat().st_size > 15_000 for path in paths)
-    assert noting.counters["entry_bytes"] < 0.07 * sum(path.stat().st_size for path in paths)
+    assert storing.counters["jpeg_fallbacks"] <= len(paths) / 10
+    assert storing.counters["entry_hits"] == storing.counters["entry_misses"]
+    assert storing.counters["entry_hits"] >= 0.95 * sum(path.stat().st_size > 15_000 for path in paths)
+    assert storing.counters["entry_bytes"] < 0.07 * sum(path.stat().st_size for path in paths)
 
 
 @pytest.mark.parametrize("options", [DEFAULT, DecodeOptions(channels=1), DecodeOptions(min_side=4)])
@@ -140,7 +140,7 @@ def test_tiny_pictures_reduced(kind, pictures):
             check_picture(picture, decode(data, options), np.random.default_rng(0), count=1)
 
 
-def test_real_photographs_reduced_share_one_note(tmp_path):
+def test_real_photographs_reduced_share_entry_points(tmp_path):
     paths = real_jpegs("imagenet")[::10] + real_jpegs("odd/exif")
     pictures = JpegPictures(Limits(), CacheFolder(tmp_path, 2**30), [("data", len(paths))])
     for (index, path), side in itertools.product(enumerate(paths), (160, 80, 20)):

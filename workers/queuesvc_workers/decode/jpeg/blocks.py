@@ -1,7 +1,7 @@
-"""Decodes a rectangle of MCUs into planes of samples. Each lane takes a row of them at a time.
+"""Decodes a rectangle of MCUs into planes of samples. Each reader takes a row of them at a time.
 
-A lane runs until its MCU ends or it meets a long symbol. Entries may come from a file, so they are not trusted: a
-lane's position is checked before each MCU. Between calls, all coefficients are zero.
+A reader runs until its MCU ends or it meets a long symbol. Entry points may come from a file, so they are not trusted:
+a reader's position is checked before each MCU. Between calls, all coefficients are zero.
 """
 
 from queuesvc._base.types import Array
@@ -14,18 +14,18 @@ from queuesvc_workers.decode.jpeg.intrinsics import (
     lowest_bit,
     marked_window,
     position,
-    stalled_lanes,
+    stalled_readers,
     unsigned,
 )
 from queuesvc_workers.decode.jpeg.layout import (
-    DECODE_LANES,
-    LANE_COEFFICIENTS,
+    DECODE_READERS,
+    LOOKUPS,
     MCU_ENDED,
     PARKED,
     PLANE_MARGIN,
+    READER_COEFFICIENTS,
     STALL,
     STALLED,
-    STEPS,
     Work,
 )
 from queuesvc_workers.decode.jpeg.tables import read_symbol, slot_of
@@ -35,44 +35,44 @@ from queuesvc_workers.kernels.vectors import I16, Memory, Value
 
 @lowered
 def _round(w: Fields, stream: Memory) -> Value:
-    """Decode a coefficient in each step of each lane. Tells if any stalled."""
-    lanes = range(DECODE_LANES)
-    windows = [marked_window(stream, (w.bit + lane).load()) for lane in lanes]
-    states = [(w.state + lane).load() for lane in lanes]
-    for step in range(STEPS):
-        for lane in lanes:
-            table = unsigned(w.decode_table + states[lane])
-            if step == STEPS - 1:
-                table = table.like(STALL).where(is_spent(windows[lane]), table)
-            entry = table + windows[lane].shift_unsigned(table & 63)
-            states[lane] = unsigned(w.decode_next + states[lane]) + unsigned(w.advance + entry)
+    """Decode a coefficient in each look-up of each reader. Tells if any stalled."""
+    readers = range(DECODE_READERS)
+    windows = [marked_window(stream, (w.bit + reader).load()) for reader in readers]
+    states = [(w.state + reader).load() for reader in readers]
+    for lookup in range(LOOKUPS):
+        for reader in readers:
+            table = unsigned(w.decode_table + states[reader])
+            if lookup == LOOKUPS - 1:
+                table = table.like(STALL).where(is_spent(windows[reader]), table)
+            entry = table + windows[reader].shift_unsigned(table & 63)
+            states[reader] = unsigned(w.decode_next + states[reader]) + unsigned(w.advance + entry)
             bits = unsigned(w.bits + entry)
-            value = leading(windows[lane], bits).to(I16) + (w.bias + entry).load()
-            windows[lane] <<= bits
-            (w.coefficients + lane * LANE_COEFFICIENTS + unsigned(w.place + states[lane])).store(value)
+            value = leading(windows[reader], bits).to(I16) + (w.bias + entry).load()
+            windows[reader] <<= bits
+            (w.coefficients + reader * READER_COEFFICIENTS + unsigned(w.place + states[reader])).store(value)
     together = states[0].like(0)
-    for lane in lanes:
-        (w.bit + lane).store(position(windows[lane], (w.bit + lane).load()))
-        (w.state + lane).store(states[lane])
-        together |= states[lane]
+    for reader in readers:
+        (w.bit + reader).store(position(windows[reader], (w.bit + reader).load()))
+        (w.state + reader).store(states[reader])
+        together |= states[reader]
     return together & STALLED
 
 
 @inline
-def _read_long_symbol(w: Work, stream: Array, lane: int) -> None:
-    bits, advance, value = read_symbol(w, stream, w.bit[lane], slot_of(w, w.state[lane]))
-    w.bit[lane] += bits
-    w.state[lane] += advance - STALLED
-    w.coefficients[lane * LANE_COEFFICIENTS + w.place[w.state[lane]]] = value
+def _read_long_symbol(w: Work, stream: Array, reader: int) -> None:
+    bits, advance, value = read_symbol(w, stream, w.bit[reader], slot_of(w, w.state[reader]))
+    w.bit[reader] += bits
+    w.state[reader] += advance - STALLED
+    w.coefficients[reader * READER_COEFFICIENTS + w.place[w.state[reader]]] = value
 
 
 @inline
-def _finish_mcu(w: Work, lane: int, planes: Array, row: int, column: int) -> None:
-    """Transform a lane's blocks into the MCU at this place of the planes. Left of them, only keep the predictors."""
+def _finish_mcu(w: Work, reader: int, planes: Array, row: int, column: int) -> None:
+    """Transform a reader's blocks into the MCU at this place of the planes. Left of them, only keep the predictors."""
     for block in range(w.blocks):
-        at, component = lane * LANE_COEFFICIENTS + 64 * block, w.component_of[block]
-        dc = w.dc[4 * lane + component]
-        w.dc[4 * lane + component] = dc + w.coefficients[at]
+        at, component = reader * READER_COEFFICIENTS + 64 * block, w.component_of[block]
+        dc = w.dc[4 * reader + component]
+        w.dc[4 * reader + component] = dc + w.coefficients[at]
         size = w.block_size[component]
         to = w.origin[block] + row * w.row_step[block] + column * w.column_step[block]
         if column < 0:
@@ -86,7 +86,7 @@ def _finish_mcu(w: Work, lane: int, planes: Array, row: int, column: int) -> Non
         else:
             # At this size libjpeg repeats chroma that is halved in one direction, and does not smooth it.
             twin = (w.wide - 1 + (w.tall - 1) * w.stride[component]) if component else 0
-            planes[to] = planes[to + twin] = to_level(w, component, w.dc[4 * lane + component])
+            planes[to] = planes[to + twin] = to_level(w, component, w.dc[4 * reader + component])
             _clear(w, at)
 
 
@@ -118,11 +118,11 @@ def plane_bytes(rows: int, columns: int, mcu_height: int, mcu_width: int) -> int
 
 
 @inline
-def _enter_row(w: Work, lane: int, entries: Array, spacing: int, row: int, left: int) -> None:
+def _enter_row(w: Work, reader: int, entries: Array, spacing: int, row: int, left: int) -> None:
     entry = entries[row * -(-w.across // spacing) + left // spacing]
-    w.job[lane], w.column[lane], w.bit[lane] = row, left // spacing * spacing, entry.bit
+    w.job[reader], w.column[reader], w.bit[reader] = row, left // spacing * spacing, entry.bit
     for component in range(3):
-        w.dc[4 * lane + component] = entry.dc[component]
+        w.dc[4 * reader + component] = entry.dc[component]
 
 
 @kernel
@@ -140,30 +140,30 @@ def decode_mcus(
     """False if the samples cannot be relied on. Each row of `entries` has one for every `spacing` MCUs."""
     w = work[0]
     _lay_out_planes(w, bottom - top, right - left)
-    for lane in range(DECODE_LANES):
-        w.state[lane], w.bit[lane], w.column[lane] = MCU_ENDED, 0, right
-    next_row, busy, regular = top, DECODE_LANES, True
+    for reader in range(DECODE_READERS):
+        w.state[reader], w.bit[reader], w.column[reader] = MCU_ENDED, 0, right
+    next_row, busy, regular = top, DECODE_READERS, True
     while busy:
-        stalled = stalled_lanes(w, DECODE_LANES)
+        stalled = stalled_readers(w, DECODE_READERS)
         while stalled:
-            lane = lowest_bit(stalled)
+            reader = lowest_bit(stalled)
             stalled &= stalled - 1
-            if w.state[lane] != MCU_ENDED:
-                _read_long_symbol(w, stream, lane)
+            if w.state[reader] != MCU_ENDED:
+                _read_long_symbol(w, stream, reader)
                 continue
-            if w.column[lane] < right:
-                _finish_mcu(w, lane, planes, w.job[lane] - top, w.column[lane] - left)
-                w.column[lane] += 1
-                if w.interval and (w.job[lane] * w.across + w.column[lane]) % w.interval == 0:
-                    w.bit[lane] = (w.bit[lane] + 7) & -8
-                    w.dc[4 * lane] = w.dc[4 * lane + 1] = w.dc[4 * lane + 2] = 0
-            if w.column[lane] == right and next_row < bottom:
-                _enter_row(w, lane, entries, spacing, next_row, left)
+            if w.column[reader] < right:
+                _finish_mcu(w, reader, planes, w.job[reader] - top, w.column[reader] - left)
+                w.column[reader] += 1
+                if w.interval and (w.job[reader] * w.across + w.column[reader]) % w.interval == 0:
+                    w.bit[reader] = (w.bit[reader] + 7) & -8
+                    w.dc[4 * reader] = w.dc[4 * reader + 1] = w.dc[4 * reader + 2] = 0
+            if w.column[reader] == right and next_row < bottom:
+                _enter_row(w, reader, entries, spacing, next_row, left)
                 next_row += 1
-            w.state[lane] = 0
-            if w.column[lane] == right or w.bit[lane] > w.stream_bits:
-                regular &= w.bit[lane] <= w.stream_bits
-                w.state[lane], w.bit[lane] = PARKED, 0
+            w.state[reader] = 0
+            if w.column[reader] == right or w.bit[reader] > w.stream_bits:
+                regular &= w.bit[reader] <= w.stream_bits
+                w.state[reader], w.bit[reader] = PARKED, 0
                 busy -= 1
         while busy and not _round(w, stream):
             pass

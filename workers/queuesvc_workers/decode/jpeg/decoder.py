@@ -8,13 +8,13 @@ from queuesvc._decoders import Patch
 from queuesvc_workers.decode.jpeg.blocks import decode_mcus, plane_bytes
 from queuesvc_workers.decode.jpeg.colour import SPILL_BYTES, to_pixels
 from queuesvc_workers.decode.jpeg.header import choose_size, read_frame
-from queuesvc_workers.decode.jpeg.layout import ENTRY, SKIP_LANES, STREAM_PADDING, WORK
+from queuesvc_workers.decode.jpeg.layout import ENTRY, SKIP_READERS, STREAM_PADDING, WORK
 from queuesvc_workers.decode.jpeg.scan import SPARE_BLOCKS, find_entries
 from queuesvc_workers.decode.jpeg.stream import unstuff
 from queuesvc_workers.decode.jpeg.tables import build_tables
 
 _MAX_FILE_BYTES = 2**28
-"""The number of every bit must fit in an entry."""
+"""The number of every bit must fit in an entry point."""
 _KEPT_ITEMS = 2**24
 
 
@@ -58,7 +58,7 @@ class Decoder:
         self._sized_for = self._blocks, self.down, self.across
         self._restarts = self._restart_lists.at_least(self.down * self.across + 1)
         self._scan_tables = (
-            self._found.at_least(SKIP_LANES * (self._blocks + SPARE_BLOCKS)),
+            self._found.at_least(SKIP_READERS * (self._blocks + SPARE_BLOCKS)),
             self._starts.at_least(self._blocks + 1),
             self._entries.at_least(self.down * self.across),
         )
@@ -74,7 +74,7 @@ class Decoder:
         return min((bottom - 1 + self._reach_y) // self._mcu_height + 1, self.down)
 
     def find_entries(self, rows: int) -> Array | None:
-        """The entry of every MCU in the first `rows` rows, until the next call. None if the stream is irregular."""
+        """The entry point of each MCU in the first `rows` rows, until the next call. None for an irregular stream."""
         mcus, (found, starts, entries) = rows * self.across, self._scan_tables
         regular = find_entries(self._work, self._stream, self._restarts, found, starts, entries, mcus)
         return entries if regular else None

@@ -1,13 +1,13 @@
-"""One file of notes for a dataset, shared without locks by every worker and daemon.
+"""One file for a dataset's lists of entry points, shared without locks by every worker and daemon.
 
 Version 1, all little-endian:
 
-    slots   a u64 for each record: its note's offset << 24 | its length, or 0
+    slots   a u64 for each record: its list's offset << 24 | its length, or 0
     magic   `MAGIC`
-    notes   one after another, in no order
+    lists   one after another, in no order, as `entry_points.pack` makes them
 
-A note is written first, and its slot after. Nothing read from here is believed: whoever reads a note checks it. So a
-kill, a race or damage can only lose notes, which are then made again. No method raises `OSError`.
+A list is written first, and its slot after. Nothing read from here is trusted: `entry_points.unpack` checks each list.
+So a kill, a race or damage can only lose lists, which are then made again. No method raises `OSError`.
 """
 
 import contextlib
@@ -27,13 +27,13 @@ _CHECK_EVERY_S = 30.0
 
 
 class EntryPointFile:
-    """It grows to `limit_bytes` and then holds: under shuffling, no note is a better one to keep than another."""
+    """It grows to `limit_bytes` and evicts nothing: under shuffling, no list is a better one to keep than another."""
 
     def __init__(self, folder: CacheFolder, identity: str, records: int, limit_bytes: int) -> None:
         digest = hashlib.sha256(identity.encode(errors="surrogatepass")).hexdigest()[:32]
         self._folder, self._name, self._limit_bytes = folder, f"{digest}-{records}.v1", limit_bytes
         self._magic_at = records * _SLOT_BYTES
-        self._notes_at = self._magic_at + len(MAGIC)
+        self._lists_at = self._magic_at + len(MAGIC)
         self._fd = self._appender = -1
         self._size = self._granted = 0
         self._refused = False
@@ -44,7 +44,7 @@ class EntryPointFile:
         self._close()
 
     def read(self, index: int) -> bytes | None:
-        """A record's note; empty if it has none. None if it is on its way from the disk: waiting would not pay."""
+        """A record's list; empty if it has none. None if it is on its way from the disk: waiting would not pay."""
         if time.monotonic() >= self._next_check:
             self.check()
         try:
@@ -56,8 +56,8 @@ class EntryPointFile:
             return b""
 
     def has_room(self, nbytes: int) -> bool:
-        """Whether to add a note of this size. The folder is asked for room now and then, and not for each note."""
-        if self._refused or nbytes >> _LENGTH_BITS or max(self._size, self._notes_at) + nbytes > self._limit_bytes:
+        """Whether to add a list of this size. The folder is asked for room now and then, and not for each list."""
+        if self._refused or nbytes >> _LENGTH_BITS or max(self._size, self._lists_at) + nbytes > self._limit_bytes:
             return False
         try:
             if nbytes > self._granted:
@@ -66,18 +66,18 @@ class EntryPointFile:
             self._refused = True
         return not self._refused
 
-    def write(self, index: int, note: bytes, in_place: bool) -> bool:
-        """Over the record's old note, or after `has_room` at the end."""
+    def write(self, index: int, packed: bytes, in_place: bool) -> bool:
+        """Over the record's old list, or after `has_room` at the end."""
         try:
             offset, length = self._slot(index) if in_place else (0, 0)
-            if len(note) <= length:
-                os.pwrite(self._fd, note, offset)
+            if len(packed) <= length:
+                os.pwrite(self._fd, packed, offset)
             else:
-                os.write(self._appender, note)
+                os.write(self._appender, packed)
                 self._size = os.lseek(self._appender, 0, os.SEEK_CUR)
-                self._granted -= len(note)
-                offset = max(self._size - len(note), 0)
-            slot = offset << _LENGTH_BITS | len(note)
+                self._granted -= len(packed)
+                offset = max(self._size - len(packed), 0)
+            slot = offset << _LENGTH_BITS | len(packed)
             os.pwrite(self._fd, slot.to_bytes(_SLOT_BYTES, "little"), index * _SLOT_BYTES)
         except (OSError, OverflowError):
             self._refused = True
@@ -90,21 +90,21 @@ class EntryPointFile:
             self._open()
 
     def _slot(self, index: int) -> tuple[int, int]:
-        """The offset and the length of a note, which are 0 unless it lies among the notes."""
+        """The offset and the length of a list, which are 0 unless it lies among the lists."""
         if self._fd < 0:
             return 0, 0
         slot = int.from_bytes(os.pread(self._fd, _SLOT_BYTES, index * _SLOT_BYTES), "little")
         offset, length = divmod(slot, 1 << _LENGTH_BITS)
         if offset + length > self._size:
             self._size = os.fstat(self._fd).st_size
-        return (offset, length) if self._notes_at <= offset <= self._size - length else (0, 0)
+        return (offset, length) if self._lists_at <= offset <= self._size - length else (0, 0)
 
     def _read_at(self, offset: int, length: int) -> bytes:
         if self._without_waiting:
-            note = bytearray(length)
+            packed = bytearray(length)
             try:
-                if os.preadv(self._fd, [note], offset, self._without_waiting) == length:
-                    return bytes(note)
+                if os.preadv(self._fd, [packed], offset, self._without_waiting) == length:
+                    return bytes(packed)
             except OSError as error:
                 if error.errno == errno.EAGAIN:
                     raise
@@ -114,11 +114,11 @@ class EntryPointFile:
     def _ask_for_room(self, nbytes: int) -> None:
         grant = max(nbytes, min(_GRANT_BYTES, self._limit_bytes // 64))
         self.check()
-        if not self._folder.make_room(grant + max(self._notes_at - self._size, 0)):
+        if not self._folder.make_room(grant + max(self._lists_at - self._size, 0)):
             raise OSError(errno.ENOSPC, "the cache folder is full")
         self._open(create=True)
         if self._appender < 0:
-            raise OSError(errno.EROFS, "the notes are read-only")
+            raise OSError(errno.EROFS, "the file is read-only")
         self._granted = grant
 
     def _open(self, create: bool = False) -> None:
@@ -132,7 +132,7 @@ class EntryPointFile:
             except OSError:
                 self._close()
                 self._fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        if self._appender >= 0 and os.fstat(self._fd).st_size < self._notes_at:
+        if self._appender >= 0 and os.fstat(self._fd).st_size < self._lists_at:
             # Unlike setting the file's length, this harms nothing if another process has got there first.
             os.pwrite(self._fd, MAGIC, self._magic_at)
         self._size = os.fstat(self._fd).st_size

@@ -1,8 +1,8 @@
 """Reads a JPEG's markers into the work record.
 
 Only what libjpeg is sure to accept passes: one interleaved Huffman scan of 8-bit gray or YCbCr, with chroma at full
-or half size. Anything else is declined, not judged: the plain path gives the verdict. Every read is checked against
-the segment's end, which is checked against the file's.
+or half size. Anything else is left to the reference decoder, which alone decides whether a file is bad. Every read is
+checked against the segment's end, which is checked against the file's.
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ def _number(data: Array, at: int, size: int) -> int:
 
 
 @inline
-def _note_huffman_tables(w: Work, data: Array, at: int, end: int) -> bool:
+def _locate_huffman_tables(w: Work, data: Array, at: int, end: int) -> bool:
     while at + 17 <= end and data[at] & 0xEC == 0:
         symbols = 0
         for i in range(1, 17):
@@ -41,7 +41,7 @@ def _note_huffman_tables(w: Work, data: Array, at: int, end: int) -> bool:
 
 
 @inline
-def _note_quantisers(w: Work, data: Array, at: int, end: int) -> bool:
+def _locate_quantisers(w: Work, data: Array, at: int, end: int) -> bool:
     while at < end and data[at] & 0xEC == 0:
         w.quantiser_at[data[at] & 3] = at
         at += 65 + 64 * (data[at] >> 4)
@@ -64,9 +64,9 @@ def _find_segments(w: Work, data: Array) -> tuple[int, int]:
         if marker == _SOF0 or marker == _SOF1:  # noqa: SIM109
             fine, frame = frame == 0 and size > 5 and size == 6 + 3 * data[start + 5], start
         elif marker == _DHT:
-            fine = _note_huffman_tables(w, data, start, end)
+            fine = _locate_huffman_tables(w, data, start, end)
         elif marker == _DQT:
-            fine = _note_quantisers(w, data, start, end)
+            fine = _locate_quantisers(w, data, start, end)
         elif marker == _DRI:
             fine, w.interval = size == 2, name
         elif marker == _APP1 and name == _EXIF:

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from queuesvc_workers.decode.jpeg.layout import LANES, STALLED, STEP_BITS, WORK
+from queuesvc_workers.decode.jpeg.layout import LOOKUP_BITS, READERS, STALLED, WORK
 from queuesvc_workers.kernels.vectors import F32, I8, I64, Memory, Value
 
 as_int = cast(Callable[[Any], int], np.int64)
@@ -70,8 +70,8 @@ def position(marked: Value, loaded_at: Value) -> Value:
 
 
 def is_spent(marked: Value) -> Value:
-    """Whether too few bits are left for a step."""
-    return (marked << STEP_BITS).equals(0)
+    """Whether too few bits are left for a look-up."""
+    return (marked << LOOKUP_BITS).equals(0)
 
 
 def leading(bits: Value, count: Value) -> Value:
@@ -112,9 +112,9 @@ def lowest_bit(mask: Value) -> Value:
 
 
 @lowered
-def stalled_lanes(w: Fields, lanes: Value) -> Value:
-    """A bit for each of the first `lanes` lanes that is stalled."""
-    mask = lanes.like(0)
-    for lane in range(LANES):
-        mask |= ((w.state + lane).load() & STALLED) << lane
-    return mask.shift_unsigned(STALLED.bit_length() - 1) & (lanes.like(1) << lanes) - 1
+def stalled_readers(w: Fields, readers: Value) -> Value:
+    """A bit for each of the first `readers` readers that is stalled."""
+    mask = readers.like(0)
+    for reader in range(READERS):
+        mask |= ((w.state + reader).load() & STALLED) << reader
+    return mask.shift_unsigned(STALLED.bit_length() - 1) & (readers.like(1) << readers) - 1

@@ -1,14 +1,15 @@
-"""The one record that all the JPEG kernels work in, and the states of their Huffman machine.
+"""The one record that all the JPEG kernels work in, and the states of their Huffman decoder.
 
-A Huffman stream is a chain of dependent look-ups, which leaves most of a CPU idle. So several *lanes* read different
-parts of one stream side by side, without a branch. A *step* looks up the next bits in the table of the lane's state,
-and a *round* is `STEPS` steps on one 64-bit load. All tables lie in one record so that one register reaches them.
+A Huffman stream is a chain of dependent look-ups, which leaves most of a CPU idle. So several *readers* go through
+different parts of one stream, interleaved and without a branch. A *look-up* finds the next bits in the table of the
+reader's state, and a *round* is `LOOKUPS` of them on one 64-bit load. All tables lie in one record so that one register
+reaches them.
 
 A state is `BLOCK_STATES * b + k`, where b counts the blocks of an MCU, and k is:
 
 - 0 to 63: that many coefficients are read;
 - `ENDED` to 127: the block is over;
-- `STALLED` + k: the next symbol is too long for a step, and the lane waits for `tables.read_symbol`.
+- `STALLED` + k: the next symbol is too long for a look-up, and the reader waits for `tables.read_symbol`.
 """
 
 from typing import Any
@@ -19,14 +20,14 @@ Work = Any
 """A record of type `WORK`, inside a kernel."""
 
 MAX_BLOCKS = 6
-SKIP_LANES, DECODE_LANES = 5, 4
-STEPS = 4
-STEP_BITS = 18
-"""A load gives 56 bits or more, so three steps are sure to fit. A fourth is taken only if this many are left."""
+SKIP_READERS, DECODE_READERS = 5, 4
+LOOKUPS = 4
+LOOKUP_BITS = 18
+"""A load gives 56 bits or more, so three look-ups are sure to fit. A fourth is taken only if this many are left."""
 
 ENDED, STALLED, BLOCK_STATES = 64, 128, 256
 PARKED = MAX_BLOCKS * BLOCK_STATES
-"""A lane with nothing to do. It reads no bits."""
+"""A reader with nothing to do. It reads no bits."""
 MCU_ENDED = PARKED + ENDED + STALLED
 STATES = PARKED + BLOCK_STATES
 
@@ -43,21 +44,21 @@ STALL = WAIT + 64
 _ENTRIES = STALL + 65
 
 NOWHERE = MAX_BLOCKS * 64
-"""Where a waiting lane stores its coefficients."""
-LANE_COEFFICIENTS = NOWHERE + 32
+"""Where a waiting reader stores its coefficients."""
+READER_COEFFICIENTS = NOWHERE + 32
 MAX_PIECES = 64
 
 STREAM_PADDING = 4096
-"""More bytes than a lane can read between two checks of its position, which are at most an MCU or a turn apart."""
+"""More bytes than a reader can read between two checks of its position, which are at most an MCU or a turn apart."""
 PLANE_MARGIN = 32
 """Spare bytes on each side of a row of samples, for whole vectors to reach into."""
 
 ENTRY = np.dtype([("bit", "<u4"), ("dc", "<i2", 3)])
-"""All that it takes to start decoding at an MCU: its place in the unstuffed stream, and the DC predictors."""
+"""An entry point, where decoding can start: an MCU's place in the unstuffed stream, and the DC predictors."""
 
-LANES = max(SKIP_LANES, DECODE_LANES)
+READERS = max(SKIP_READERS, DECODE_READERS)
 _VECTORS = [
-    ("coefficients", "i2", DECODE_LANES * LANE_COEFFICIENTS),
+    ("coefficients", "i2", DECODE_READERS * READER_COEFFICIENTS),
     ("quantisers", "i2", 3 * 64),
     ("magnitudes", "i2", 16),
 ]
@@ -70,9 +71,9 @@ _FRAME = [
     ("dc_slot", "i8", 3),
     ("ac_slot", "i8", 3),
 ]
-_LANE_FIELDS = [
-    *((name, "i8", LANES) for name in ("bit", "state", "count", "job", "column")),
-    ("dc", "i8", 4 * DECODE_LANES),
+_READER_FIELDS = [
+    *((name, "i8", READERS) for name in ("bit", "state", "count", "job", "column")),
+    ("dc", "i8", 4 * DECODE_READERS),
 ]
 _PLANES = [
     *((name, "i8") for name in ("side", "out_height", "out_width", "half_height", "half_width")),
@@ -80,8 +81,8 @@ _PLANES = [
     *((name, "i8", MAX_BLOCKS) for name in ("origin", "row_step", "column_step")),
 ]
 _PIECES = [(name, "i8", MAX_PIECES) for name in ("first", "end", "ahead", "cursor", "running")]
-_MACHINE = [
-    ("machine_key", "i8"),
+_STATE_TABLES = [
+    ("states_key", "i8"),
     ("skip_table", "u4", STATES),
     ("decode_table", "u4", STATES),
     ("skip_next", "u2", STATES),
@@ -97,4 +98,4 @@ _TABLES = [
     ("code_bits", "u1", _ENTRIES),
     ("advance", "u1", _ENTRIES),
 ]
-WORK = np.dtype([*_VECTORS, *_FRAME, *_LANE_FIELDS, *_PLANES, *_PIECES, *_MACHINE, *_TABLES], align=True)
+WORK = np.dtype([*_VECTORS, *_FRAME, *_READER_FIELDS, *_PLANES, *_PIECES, *_STATE_TABLES, *_TABLES], align=True)

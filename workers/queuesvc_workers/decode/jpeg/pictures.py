@@ -1,4 +1,4 @@
-"""JPEGs as pictures that decode only what is asked of them, and go the plain way whenever anything is irregular."""
+"""JPEGs as pictures that decode only the box asked for, and leave anything irregular to the reference decoder."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from queuesvc_workers.decode.jpeg.decoder import Decoder
 from queuesvc_workers.decode.jpeg.entry_point_file import EntryPointFile
 
 _FOLDER_SHARE = 0.5
-"""Of the cache folder, for the notes of all datasets together, so that they do not evict each other or the indexes."""
+"""Of the cache folder, for the entry points of all datasets, so that they do not evict each other or the indexes."""
 
 _ONE_CODE = b"\x01" + bytes(16)
 _GRAY_PIXEL = b"".join(
@@ -30,7 +30,7 @@ _GRAY_PIXEL = b"".join(
 
 
 class JpegPictures:
-    """One for each worker. `datasets` gives each one's identity and size. Without a `folder`, no notes are kept."""
+    """One for each worker. `datasets` gives each one's identity and size. Entry points are stored in `folder`."""
 
     def __init__(self, limits: Limits, folder: CacheFolder | None, datasets: Sequence[tuple[str, int]]) -> None:
         self.limits, self.decoder = limits, Decoder()
@@ -50,44 +50,43 @@ class JpegPictures:
     def open(
         self, data: bytes, options: DecodeOptions, dataset: int, index: int, stamp: Stamp | None
     ) -> Picture | None:
-        """A picture that is valid until the next call, or None to take the plain path. Raises `BadRecord`."""
+        """A picture that is valid until the next call, or None to use the reference decoder. Raises `BadRecord`."""
         decoder, orientation = self.decoder, 1
-        taken = decoder.load(data, self.limits.max_image_pixels)
-        if taken and (options.min_side or (options.exif and decoder.has_exif)):
+        accepted = decoder.load(data, self.limits.max_image_pixels)
+        if accepted and (options.min_side or (options.exif and decoder.has_exif)):
             header = read_header(data, self.limits)
-            taken = decoder.reduce(header.reduction(options.min_side))
+            accepted = decoder.reduce(header.reduction(options.min_side))
             orientation = header.orientation if options.exif else 1
-        if not taken:
+        if not accepted:
             self.counters["jpeg_fallbacks"] += 1
             return None
-        noted = None
+        known = None
         if self._files and stamp:
-            noted = self._noted_entries(
-                self._files[dataset], entry_points.Subject(index, stamp, data, decoder.down, decoder.across)
-            )
-        return _JpegPicture(self, data, options, orientation, noted)
+            jpeg = entry_points.JpegRecord(index, stamp, data, decoder.down, decoder.across)
+            known = self._all_entries(self._files[dataset], jpeg)
+        return _JpegPicture(self, data, options, orientation, known)
 
-    def _noted_entries(self, file: EntryPointFile, subject: entry_points.Subject) -> tuple[Array, int] | None:
-        """The entries of a whole picture and their spacing, if it has a note or is given one now."""
-        if not subject.is_worth_a_note():
+    def _all_entries(self, file: EntryPointFile, jpeg: entry_points.JpegRecord) -> tuple[Array, int] | None:
+        """The entry points of a whole picture and their spacing, if they are stored or can be stored now."""
+        if not jpeg.is_worth_storing():
             return None
-        note = file.read(subject.record)
-        if note and (noted := entry_points.unpack(subject, note)):
+        packed = file.read(jpeg.record)
+        if packed and (known := entry_points.unpack(jpeg, packed)):
             self.counters["entry_hits"] += 1
-            return noted
+            return known
         self.counters["entry_misses"] += 1
-        if note is None:
+        if packed is None:
             return None
-        size = subject.note_bytes(subject.spacing())
-        in_place = size <= len(note) and entry_points.is_about(note, subject.record)
+        size = jpeg.packed_bytes(jpeg.spacing())
+        in_place = size <= len(packed) and entry_points.belongs_to(packed, jpeg.record)
         if not (in_place or file.has_room(size)):
             return None
-        entries = self.decoder.find_entries(subject.down)
+        entries = self.decoder.find_entries(jpeg.down)
         if entries is None:
             return None
-        note = entry_points.pack(subject, entries)
-        if file.write(subject.record, note, in_place):
-            self.counters["entry_bytes"] += len(note)
+        packed = entry_points.pack(jpeg, entries)
+        if file.write(jpeg.record, packed, in_place):
+            self.counters["entry_bytes"] += len(packed)
         return entries, 1
 
 
@@ -100,16 +99,11 @@ class _JpegPicture:
         data: bytes,
         options: DecodeOptions,
         orientation: int,
-        noted: tuple[Array, int] | None,
+        known: tuple[Array, int] | None,
     ) -> None:
-        self._owner, self._data, self._options, self._orientation, self._noted = (
-            owner,
-            data,
-            options,
-            orientation,
-            noted,
-        )
-        self._plain: Picture | None = None
+        self._owner, self._data, self._options = owner, data, options
+        self._orientation, self._known = orientation, known
+        self._reference: Picture | None = None
         height, width, channels = owner.decoder.height, owner.decoder.width, options.channels or 3
         self.shape = (height, width, channels) if orientation < 5 else (width, height, channels)
 
@@ -117,23 +111,23 @@ class _JpegPicture:
         # The kernels would write out of bounds.
         if not (0 <= top < top + height <= self.shape[0] and 0 <= left < left + width <= self.shape[1]):
             raise ValueError(f"the box {(top, left, height, width)} is empty or outside a picture of {self.shape}")
-        if not self._plain:
-            decode = self._stored if self._orientation == 1 else self._turned
+        if not self._reference:
+            decode = self._stored if self._orientation == 1 else self._oriented
             if patch := decode(top, left, height, width):
                 return patch
             self._owner.counters["jpeg_fallbacks"] += 1
-            self._plain = open_picture(self._data, self._options, self._owner.limits)
-        return self._plain.patch(top, left, height, width)
+            self._reference = open_picture(self._data, self._options, self._owner.limits)
+        return self._reference.patch(top, left, height, width)
 
     def _stored(self, top: int, left: int, height: int, width: int) -> Patch | None:
         decoder, channels = self._owner.decoder, self.shape[2]
-        entries, spacing = self._noted or (decoder.find_entries(decoder.rows_for(top + height)), 1)
+        entries, spacing = self._known or (decoder.find_entries(decoder.rows_for(top + height)), 1)
         if entries is None:
             return None
         patch = decoder.decode(entries, spacing, top, left, height, width, max(channels, decoder.components))
         return patch._replace(pixels=to_gray(patch.pixels)) if patch and channels < decoder.components else patch
 
-    def _turned(self, top: int, left: int, height: int, width: int) -> Patch | None:
+    def _oriented(self, top: int, left: int, height: int, width: int) -> Patch | None:
         """Undo the steps of `orient` on the box, and do them on its pixels."""
         y = self.shape[0] - top - height if self._orientation in (3, 4, 7, 8) else top
         x = self.shape[1] - left - width if self._orientation in (2, 3, 6, 7) else left

@@ -1,15 +1,15 @@
 """Finds where MCUs start, and their DC predictors, without decoding them.
 
-Only the stream's first bit is known to start a block. But a Huffman reader that starts anywhere soon falls into step
-with the true one, so the stream is cut into *pieces*, and a lane starts on each as if an MCU began there. It writes
-down where it believes that blocks start, and runs on into the piece ahead until both have written the same bit for
-the same block of an MCU. From there on they must agree. Following these joins from the first piece gives exactly
+Only the stream's first bit is known to start a block. But Huffman codes self-synchronise: a reader that starts anywhere
+soon agrees with the true one. So the stream is cut into *pieces*, and a reader starts on each as if an MCU began there.
+It records where it believes that blocks start, and runs on into the piece ahead until both have recorded the same bit
+for the same block of an MCU. From there on they must agree. Following these joins from the first piece gives exactly
 what one reader would have found: a guess can cost time, and nothing else.
 
 Restart intervals need no guesses, as each has a known start.
 
-Each lane writes to its own equal share of `found`. Between two turns, every lane is checked to have room for another
-turn and to be inside the stream.
+Each reader writes to its own equal share of `found`. A *turn* is `_TURN_ROUNDS` rounds. Between two turns, every reader
+is checked to have room for another turn and to be inside the stream.
 """
 
 from queuesvc._base.types import Array
@@ -22,7 +22,7 @@ from queuesvc_workers.decode.jpeg.intrinsics import (
     lowest_bit,
     marked_window,
     position,
-    stalled_lanes,
+    stalled_readers,
     unsigned,
     window,
 )
@@ -30,11 +30,11 @@ from queuesvc_workers.decode.jpeg.layout import (
     AC_SLOT,
     DC_BITS,
     ENDED,
+    LOOKUPS,
     MAX_PIECES,
     PARKED,
-    SKIP_LANES,
+    SKIP_READERS,
     STALLED,
-    STEPS,
     WAIT,
     Work,
 )
@@ -45,7 +45,7 @@ from queuesvc_workers.kernels.vectors import I32, I64, Memory, Value, loop
 _TURN_ROUNDS = 32
 _SMALLEST_PIECE_BITS = 3000
 SPARE_BLOCKS = 1024
-"""How many more starts than the picture has blocks a lane has room for."""
+"""How many more starts than the picture has blocks a reader has room for."""
 _MCU_BITS = 6 * 64 * 32
 """More than any MCU takes, so that a pass which reads this many finds one."""
 _NONE = -1
@@ -55,26 +55,26 @@ _LONG = 1 << 20
 
 @lowered
 def _round(w: Fields, stream: Memory, found: Memory) -> Value:
-    """A lane that ends its block waits out the round, so a round finds one start at most. Tells if any stalled."""
-    lanes = range(SKIP_LANES)
-    windows = [marked_window(stream, (w.bit + lane).load()) for lane in lanes]
-    states = [(w.state + lane).load() for lane in lanes]
-    for step in range(STEPS):
-        for lane in lanes:
-            table = unsigned(w.skip_table + states[lane])
-            if step == STEPS - 1:
-                table = table.like(WAIT).where(is_spent(windows[lane]), table)
-            entry = table + windows[lane].shift_unsigned(table & 63)
-            states[lane] += unsigned(w.advance + entry)
-            windows[lane] <<= unsigned(w.bits + entry)
+    """A reader that ends its block waits out the round, so a round finds one start at most. Tells if any stalled."""
+    readers = range(SKIP_READERS)
+    windows = [marked_window(stream, (w.bit + reader).load()) for reader in readers]
+    states = [(w.state + reader).load() for reader in readers]
+    for lookup in range(LOOKUPS):
+        for reader in readers:
+            table = unsigned(w.skip_table + states[reader])
+            if lookup == LOOKUPS - 1:
+                table = table.like(WAIT).where(is_spent(windows[reader]), table)
+            entry = table + windows[reader].shift_unsigned(table & 63)
+            states[reader] += unsigned(w.advance + entry)
+            windows[reader] <<= unsigned(w.bits + entry)
     together = states[0].like(0)
-    for lane in lanes:
-        bit, count = position(windows[lane], (w.bit + lane).load()), (w.count + lane).load()
-        (w.bit + lane).store(bit)
+    for reader in readers:
+        bit, count = position(windows[reader], (w.bit + reader).load()), (w.count + reader).load()
+        (w.bit + reader).store(bit)
         (found + count).store(bit.to(I32))
-        (w.count + lane).store(count + (states[lane] & ENDED).shift_unsigned(6))
-        (w.state + lane).store(unsigned(w.skip_next + states[lane]))
-        together |= states[lane]
+        (w.count + reader).store(count + (states[reader] & ENDED).shift_unsigned(6))
+        (w.state + reader).store(unsigned(w.skip_next + states[reader]))
+        together |= states[reader]
     return together & STALLED
 
 
@@ -82,32 +82,32 @@ def _round(w: Fields, stream: Memory, found: Memory) -> Value:
 def _turn(w: Work, stream: Array, found: Array) -> None:
     for _ in range(_TURN_ROUNDS):
         if _round(w, stream, found):
-            lane = lowest_bit(stalled_lanes(w, SKIP_LANES))
-            bits, advance, _ = read_symbol(w, stream, w.bit[lane], slot_of(w, w.state[lane]))
-            w.bit[lane] += bits
-            w.state[lane] += advance - STALLED
+            reader = lowest_bit(stalled_readers(w, SKIP_READERS))
+            bits, advance, _ = read_symbol(w, stream, w.bit[reader], slot_of(w, w.state[reader]))
+            w.bit[reader] += bits
+            w.state[reader] += advance - STALLED
 
 
 @inline
-def _park(w: Work, lane: int) -> None:
-    w.state[lane], w.bit[lane], w.job[lane] = PARKED, 0, _NONE
+def _park(w: Work, reader: int) -> None:
+    w.state[reader], w.bit[reader], w.job[reader] = PARKED, 0, _NONE
 
 
 @kernel
-def _start(w: Work, found: Array, lane: int, job: int, bit: int) -> None:
-    w.state[lane], w.bit[lane], w.job[lane] = 0, bit, job
-    found[w.count[lane]] = bit
-    w.count[lane] += 1
+def _start(w: Work, found: Array, reader: int, job: int, bit: int) -> None:
+    w.state[reader], w.bit[reader], w.job[reader] = 0, bit, job
+    found[w.count[reader]] = bit
+    w.count[reader] += 1
 
 
 @kernel
-def _start_piece(w: Work, found: Array, lane: int, piece: int, bit: int, behind: int) -> None:
+def _start_piece(w: Work, found: Array, reader: int, piece: int, bit: int, behind: int) -> None:
     """Begin a piece, between the piece `behind` and the one that was ahead of that."""
-    w.first[piece], w.end[piece], w.running[piece], w.ahead[piece] = w.count[lane], w.count[lane] + 1, 1, _NONE
+    w.first[piece], w.end[piece], w.running[piece], w.ahead[piece] = w.count[reader], w.count[reader] + 1, 1, _NONE
     if behind != _NONE:
         w.ahead[piece], w.cursor[piece] = w.ahead[behind], w.cursor[behind]
-        w.ahead[behind], w.cursor[behind] = piece, w.count[lane]
-    _start(w, found, lane, piece, bit)
+        w.ahead[behind], w.cursor[behind] = piece, w.count[reader]
+    _start(w, found, reader, piece, bit)
 
 
 @inline
@@ -130,14 +130,14 @@ def _has_joined(w: Work, found: Array, piece: int, period: int) -> bool:
 
 @inline
 def _furthest_from_done(w: Work, found: Array, stop: int) -> tuple[int, int]:
-    """The lane with the most bits left before the next piece, and their number."""
+    """The reader with the most bits left before the next piece, and their number."""
     slowest, most = 0, 0
-    for lane in range(SKIP_LANES):
-        if w.job[lane] != _NONE:
-            ahead = w.ahead[w.job[lane]]
-            left = (stop if ahead == _NONE else found[w.first[ahead]]) - w.bit[lane]
+    for reader in range(SKIP_READERS):
+        if w.job[reader] != _NONE:
+            ahead = w.ahead[w.job[reader]]
+            left = (stop if ahead == _NONE else found[w.first[ahead]]) - w.bit[reader]
             if left > most:
-                slowest, most = lane, left
+                slowest, most = reader, left
     return slowest, most
 
 
@@ -152,29 +152,29 @@ def _period(w: Work) -> int:
 
 @kernel
 def _read_pieces(w: Work, stream: Array, found: Array, begin: int, stop: int) -> None:
-    """Read from an MCU's start to beyond `stop`. A lane that runs out of room cuts its piece short."""
-    share, period = len(found) // SKIP_LANES, _period(w)
-    pieces = busy = max(min((stop - begin) // _SMALLEST_PIECE_BITS, SKIP_LANES), 1)
-    for lane in range(SKIP_LANES):
-        w.count[lane] = lane * share
-        _park(w, lane)
-        if lane < pieces:
-            _start_piece(w, found, lane, lane, begin + (stop - begin) * lane // pieces, lane - 1)
+    """Read from an MCU's start to beyond `stop`. A reader that runs out of room cuts its piece short."""
+    share, period = len(found) // SKIP_READERS, _period(w)
+    pieces = busy = max(min((stop - begin) // _SMALLEST_PIECE_BITS, SKIP_READERS), 1)
+    for reader in range(SKIP_READERS):
+        w.count[reader] = reader * share
+        _park(w, reader)
+        if reader < pieces:
+            _start_piece(w, found, reader, reader, begin + (stop - begin) * reader // pieces, reader - 1)
     while busy:
         _turn(w, stream, found)
-        for lane in range(SKIP_LANES):
-            piece = w.job[lane]
+        for reader in range(SKIP_READERS):
+            piece = w.job[reader]
             if piece != _NONE:
-                w.end[piece] = w.count[lane]
+                w.end[piece] = w.count[reader]
                 joined = _has_joined(w, found, piece, period)
-                full = w.count[lane] + _TURN_ROUNDS + 2 > (lane + 1) * share
-                if joined or full or w.bit[lane] > stop:
+                full = w.count[reader] + _TURN_ROUNDS + 2 > (reader + 1) * share
+                if joined or full or w.bit[reader] > stop:
                     w.running[piece], w.ahead[piece] = 0, w.ahead[piece] if joined else _NONE
-                    _park(w, lane)
+                    _park(w, reader)
                     busy -= 1
                     slowest, left = _furthest_from_done(w, found, stop)
                     if left > 2 * _SMALLEST_PIECE_BITS and pieces < MAX_PIECES and not full:
-                        _start_piece(w, found, lane, pieces, w.bit[slowest] + left // 2, w.job[slowest])
+                        _start_piece(w, found, reader, pieces, w.bit[slowest] + left // 2, w.job[slowest])
                         pieces, busy = pieces + 1, busy + 1
 
 
@@ -206,27 +206,27 @@ def _find_by_guessing(w: Work, stream: Array, found: Array, starts: Array, mcus:
 
 @kernel
 def _find_by_restarts(w: Work, stream: Array, restarts: Array, found: Array, starts: Array, mcus: int) -> bool:
-    share, intervals = len(found) // SKIP_LANES, -(-mcus // w.interval)
+    share, intervals = len(found) // SKIP_READERS, -(-mcus // w.interval)
     begun = done = 0
-    for lane in range(SKIP_LANES):
-        w.count[lane] = lane * share
-        _park(w, lane)
+    for reader in range(SKIP_READERS):
+        w.count[reader] = reader * share
+        _park(w, reader)
     while done < intervals:
-        for lane in range(SKIP_LANES):
-            job, first = w.job[lane], lane * share
+        for reader in range(SKIP_READERS):
+            job, first = w.job[reader], reader * share
             if job != _NONE:
                 blocks = min(w.interval, w.across * w.down - job * w.interval) * w.blocks
-                if w.count[lane] > first + blocks:
+                if w.count[reader] > first + blocks:
                     if (found[first + blocks] + 7) // 8 * 8 != restarts[job + 1]:
                         return False
                     _copy(found, first, starts, job * w.interval * w.blocks, blocks)
-                    _park(w, lane)
+                    _park(w, reader)
                     done += 1
-                elif w.bit[lane] > restarts[job + 1]:
+                elif w.bit[reader] > restarts[job + 1]:
                     return False
-            if w.job[lane] == _NONE and begun < intervals:
-                w.count[lane] = first
-                _start(w, found, lane, begun, as_int(restarts[begun]))
+            if w.job[reader] == _NONE and begun < intervals:
+                w.count[reader] = first
+                _start(w, found, reader, begun, as_int(restarts[begun]))
                 begun += 1
         _turn(w, stream, found)
     return True
@@ -246,7 +246,7 @@ def find_entries(
 ) -> bool:
     """Fill in the entries of the first `mcus` MCUs. False if the stream does not hold them in the regular way.
 
-    `starts` has room for one more than the picture's blocks, and `found` for `SPARE_BLOCKS` more in every lane.
+    `starts` has room for one more than the picture's blocks, and `found` for `SPARE_BLOCKS` more in every reader.
     """
     w = work[0]
     if w.interval:

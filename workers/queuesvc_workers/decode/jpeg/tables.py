@@ -1,10 +1,10 @@
-"""Builds the Huffman machine's tables. Most photographs have tables of their own, so this must be quick too.
+"""Builds the Huffman look-up tables. Most photographs have codes of their own, so this must be quick too.
 
 An entry tells how many `bits` to drop and how far to `advance` the state. Those bits, a code and its extra bits, become
 the coefficient when `bias` is added. To skip, an entry may stand for a run of up to three symbols.
 
 A table is known by one number, the index of its first entry, which is placed so that its low six bits are also the
-shift that turns a window into an offset. Whatever a table holds, a step drops at most `STEP_BITS` bits.
+shift that turns a window into an offset. Whatever a table holds, a look-up drops at most `LOOKUP_BITS` bits.
 """
 
 from queuesvc._base.types import Array
@@ -16,6 +16,7 @@ from queuesvc_workers.decode.jpeg.layout import (
     BLOCK_STATES,
     DC_BITS,
     ENDED,
+    LOOKUP_BITS,
     MCU_ENDED,
     NOWHERE,
     SLOT_ENTRIES,
@@ -23,7 +24,6 @@ from queuesvc_workers.decode.jpeg.layout import (
     STALL,
     STALLED,
     STATES,
-    STEP_BITS,
     WAIT,
     Work,
 )
@@ -77,14 +77,14 @@ def read_symbol(w: Work, stream: Array, bit: int, slot: int) -> tuple[int, int, 
 
 @inline
 def slot_of(w: Work, state: int) -> int:
-    """The Huffman table for which a stalled lane waits."""
+    """The Huffman table for which a stalled reader waits."""
     component = w.component_of[state // BLOCK_STATES]
     return w.ac_slot[component] if state % ENDED else w.dc_slot[component]
 
 
 @lowered
 def _fill(w: Fields, at: Value, count: Value, bits: Value, code_bits: Value, advance: Value, bias: Value) -> None:
-    """Set `count` entries, and spoil up to 15 after them."""
+    """Set `count` entries, and overwrite up to 15 after them."""
     values = {"bits": bits, "code_bits": code_bits, "advance": advance, "bias": bias}
     for i in loop(count, 16):
         for name, value in values.items():
@@ -104,7 +104,7 @@ def _join_symbols(w: Fields, symbols: Value, start: Value, distinct: Value, span
             more_bits, more_advance = bits + unsigned(w.bits + entry), advance + unsigned(w.advance + entry)
             # Only the last symbol's extra bits may lie beyond the index. Any excess makes this negative.
             room = bits.like(AC_BITS) - bits - unsigned(w.code_bits + entry)
-            fits = (room | bits.like(STEP_BITS) - more_bits | bits.like(_RUN_LEAD) - advance) >= 0
+            fits = (room | bits.like(LOOKUP_BITS) - more_bits | bits.like(_RUN_LEAD) - advance) >= 0
             bits, advance = more_bits.where(fits, bits), more_advance.at_most(ENDED).where(fits, advance)
         (w.bits + (runs + i)).store(bits.to(I8))
         (w.advance + (runs + i)).store(advance.to(I8))
@@ -142,7 +142,7 @@ def _build(w: Work, slot: int) -> bool:
             size, advance = _meaning(slot, symbol)
             if length <= width:
                 span, bias = 1 << (width - length), -(code << size)
-                if length + size > STEP_BITS or (size and span == 1):
+                if length + size > LOOKUP_BITS or (size and span == 1):
                     _fill(w, table + filled, span, 0, _NEVER, STALLED, 0)
                 else:
                     # The first extra bit is the sign, so the lower half of the span holds the negative values.
@@ -173,8 +173,8 @@ def _define(w: Work, data: Array, slot: int) -> bool:
 
 
 @inline
-def _wire_states(w: Work) -> None:
-    """Give each state its tables, the state that it stands for in the next step, and its last coefficient's place."""
+def _link_states(w: Work) -> None:
+    """Give each state its tables, the state that it stands for in the next look-up, and its last value's place."""
     _fill(w, WAIT, 2, 0, _NEVER, 0, 0)
     _fill(w, STALL, 2, 0, _NEVER, STALLED, 0)
     for state in range(STATES):
@@ -200,7 +200,7 @@ def _wire_states(w: Work) -> None:
 
 @kernel
 def build_tables(work: Array, data: Array) -> bool:
-    """Set the machine up for the frame that was just read. False if one of its tables is not valid."""
+    """Build the tables for the frame that was just read. False if one of its tables is not valid."""
     w = work[0]
     key, done = w.blocks, 0
     for i in range(2 * w.components):
@@ -208,7 +208,7 @@ def build_tables(work: Array, data: Array) -> bool:
         if not done >> slot & 1 and not _define(w, data, slot):
             return False
         key, done = key * SLOTS + slot, done | 1 << slot
-    if key != w.machine_key:
-        _wire_states(w)
-        w.machine_key = key
+    if key != w.states_key:
+        _link_states(w)
+        w.states_key = key
     return True
