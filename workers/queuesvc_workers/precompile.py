@@ -1,4 +1,4 @@
-"""`python -m queuesvc_workers.precompile` fills Numba's cache, so that no daemon or stream waits for a compiler."""
+"""`python -m queuesvc_workers.precompile` fills the kernel cache, so that no daemon or stream waits for a compiler."""
 
 import tempfile
 from pathlib import Path

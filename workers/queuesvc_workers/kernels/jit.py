@@ -1,24 +1,25 @@
 """How every kernel is compiled.
 
 Kernels use integer or strict float arithmetic, never `fastmath`, so that every CPU gives the same bytes.
-Numba notices a change only in the file that defines a kernel: after editing a function that kernels in other
-files call, run `make clean`.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+
+from queuesvc_workers.kernels.kernel_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """Compile on first use, and keep the machine code wherever Numba finds a folder to write in."""
-    try:
-        return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
-    except RuntimeError:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)  # What `cache=True` does, with another class.
+    return cast(F, dispatcher)
 
 
 def inline(function: F) -> F:
