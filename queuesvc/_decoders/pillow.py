@@ -1,4 +1,4 @@
-"""GIF, BMP, TIFF, WebP and PPM, through Pillow. No other of its plugins ever sees a record."""
+"""Every format but JPEG and PNG, through Pillow. Only the plugins in `PLUGINS` ever see a record."""
 
 import contextlib
 import io
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
@@ -21,12 +22,32 @@ from queuesvc._decoders import exif
 from queuesvc._decoders.arrays import check_size, with_channels
 from queuesvc._decoders.base import DecodeOptions
 
-_PLUGINS: dict[str, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
+
+def _open_avif(file: io.BytesIO) -> ImageFile.ImageFile:
+    from PIL import AvifImagePlugin
+
+    # The default is a thread for each core, in each worker.
+    AvifImagePlugin.DEFAULT_MAX_THREADS = 1
+    return AvifImagePlugin.AvifImageFile(file)
+
+
+def _open_heic(file: io.BytesIO) -> ImageFile.ImageFile:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise BadRecord("reading HEIC needs pillow-heif: pip install 'queuesvc[heic]'") from None
+    return pillow_heif.HeifImageFile(file)
+
+
+PLUGINS: dict[str, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
     "GIF": GifImageFile,
     "BMP": BmpImageFile,
     "TIFF": TiffImageFile,
     "WebP": WebPImageFile,
     "PPM": PpmImageFile,
+    "JPEG2000": Jpeg2KImageFile,
+    "AVIF": _open_avif,
+    "HEIC": _open_heic,
 }
 _WHITE_IS_ZERO = 0
 _settings_lock = threading.Lock()
@@ -64,7 +85,7 @@ def _open(data: bytes, name: str) -> ImageFile.ImageFile:
     with warnings.catch_warnings():
         # Pillow only warns of a TIFF directory that is cut short, and then decodes without the tags it has lost.
         warnings.filterwarnings("error", "Truncated File Read|Corrupt EXIF data")
-        image = _PLUGINS[name](io.BytesIO(data))
+        image = PLUGINS[name](io.BytesIO(data))
     if name == "PPM" and (image.tile[0].codec_name, image.tile[0].args) == ("ppm", ("RGB", 0xFFFF)):
         # Left alone, Pillow rounds these to 8 bits, in a Python loop.
         image.tile = [image.tile[0]._replace(codec_name="raw", args="RGB;16B")]

@@ -82,7 +82,7 @@ BAD = {
     "empty": b"",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
     "HTML": b"\n<!DOCTYPE html><title>404</title>",
-    "AVIF": b"\0\0\0\x1cftypavif",
+    "AVIF is truncated": b"\0\0\0\x1cftypavif",
     "macOS": b"\0\x05\x16\x07\0\x02",
     "starts with b'%!PS": b"%!PS-Adobe-3.0 EPSF-3.0\n",
     "not a JPEG": saved(photo(), "PCX"),

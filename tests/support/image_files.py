@@ -78,6 +78,9 @@ def one_of_each():
         "ppm": saved(rgb, "PPM"),
         "pgm": saved(rgb.convert("L"), "PPM"),
         "pbm": saved(rgb.convert("1"), "PPM"),
+        "avif": saved(rgb, "AVIF", exif=exif(6), speed=10, max_threads=1),
+        "jp2": saved(rgb, "JPEG2000"),
+        "j2k": saved(rgb.convert("L"), "JPEG2000", no_jp2=True),
     }
 
 
