@@ -95,7 +95,7 @@ def _open(data: bytes, name: str) -> ImageFile.ImageFile:
 def _turn(image: ImageFile.ImageFile, options: DecodeOptions) -> int:
     """The orientation to apply to what Pillow gives. It turns a TIFF itself, and then forgets the tag."""
     if not isinstance(image, TiffImageFile):
-        return exif.read_orientation(image.info.get("exif", b"")) if options.exif else 1
+        return exif.read_orientation(image.info.get("exif") or b"") if options.exif else 1
     applied = image.getexif().get(exif.ORIENTATION_TAG, 1)
     return 1 if options.exif or applied not in range(1, 9) else exif.inverse(applied)
 
