@@ -12,6 +12,7 @@ from typing import TypeVar
 from queuesvc._base.errors import ConfigError, DataLoss
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
+from queuesvc._decoders.formats import IMAGE_EXTENSIONS
 from queuesvc._sources.index.columns import TextsBuilder
 from queuesvc._sources.index.shards import Copies, Shard, Unpack, verbatim
 from queuesvc._storage import Storage, is_remote
@@ -21,9 +22,6 @@ from queuesvc._storage.patterns import expand
 
 T = TypeVar("T")
 
-IMAGE_EXTENSIONS = frozenset(
-    {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "pbm", "pnm"}
-)
 _UNSAFE = re.compile(r"[\udc80-\udcff]|\\(?=x[0-9a-f]{2})")
 
 

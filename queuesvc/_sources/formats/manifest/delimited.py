@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TextIO
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._decoders.formats import IMAGE_EXTENSIONS
 from queuesvc._sources.formats.manifest.roles import IMAGE_NAMES, LABEL_NAMES, SPECIAL_NAMES, plain_name
 from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.formats.manifest.values import is_number
 from queuesvc._sources.index.columns import TextsBuilder
-from queuesvc._sources.scan_context import IMAGE_EXTENSIONS, ScanContext, is_image
+from queuesvc._sources.scan_context import ScanContext, is_image
 
 SPACES = " "
 # In order of preference: a comma may be a decimal one, or part of a name, and a space is often part of one.
