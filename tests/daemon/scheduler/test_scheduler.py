@@ -78,7 +78,7 @@ def test_chunk_of_a_dead_worker_goes_to_the_next_one(scheduler):
 
 
 @pytest.mark.parametrize(
-    ("exit", "times", "kind"),
+    ("ending", "times", "kind"),
     [({}, 3, "record"), ({"hung": True}, 2, "record"), ({"hung": True, "reading": True}, 2, "storage")],
 )
 def test_record_that_keeps_ending_workers_is_known_bad(scheduler, ending, times, kind):
