@@ -2,10 +2,11 @@
 
 import enum
 import functools
+import inspect
 import json
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -42,7 +43,7 @@ class Description:
     size: int
     classes: list[str]
     fingerprint: str
-    """Equal for copies of the same data, wherever they lie."""
+    """Equal for copies of the same data, wherever they are stored."""
     recipe: list[JsonDict]
     """The dataset's own steps, with every default filled in."""
 
@@ -56,9 +57,9 @@ def connect(
 ) -> "Client":
     """Connect to a daemon, to a list of replicas, or to every address of a host name.
 
-    `timeout_s` is how long any waiting call, this one too, bears silence before it raises `Unavailable`. `token`
-    defaults to `QUEUESVC_TOKEN`. `keys` is a folder from `queuesvc keygen`, of which a client needs `server.key` and
-    `client.key_secret`.
+    `timeout_s` is an inactivity timeout: any waiting call, this one too, raises `Unavailable` when no daemon has sent
+    anything for that long. `token` defaults to `QUEUESVC_TOKEN`. `keys` is a folder from `queuesvc keygen`, of which a
+    client needs `server.key` and `client.key_secret`.
     """
     texts = address if isinstance(address, list | tuple) else [address]
     addresses = [Address.parse(text) for text in texts]
@@ -91,7 +92,7 @@ class Client:
             raise
 
     def describe(self, dataset: str | None = None) -> Description:
-        reply = self._network.call(lambda number: wire.Describe(number, _name(dataset)))
+        reply = self._network.call(lambda request_id: wire.Describe(request_id, _name(dataset)))
         return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe)
 
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
@@ -100,13 +101,14 @@ class Client:
             indices = np.arange(self.describe(dataset).size)
         wanted = validation.record_indices("indices", np.atleast_1d(validation.array("indices", indices)))
         size = max(1, min(wire.MAX_KEYS, self._network.limits.max_request_bytes // 16))
-        return [
-            key for start in range(0, len(wanted), size) for key in self._keys(dataset, wanted[start : start + size])
-        ]
+        keys = []
+        for start in range(0, len(wanted), size):
+            keys += self._keys(dataset, wanted[start : start + size])
+        return keys
 
     def labels(self, dataset: str | None = None) -> Array:
         """Every record's label. A Python source that has no `targets` is read through once to learn them."""
-        labels = self._network.call(lambda number: wire.Labels(number, _name(dataset))).values
+        labels = self._network.call(lambda request_id: wire.Labels(request_id, _name(dataset))).values
         if labels is not None:
             return labels.copy()
         options: JsonDict = {"shuffle": False, "epochs": 1, "on_error": "mask", "dynamic_pad": True}
@@ -141,16 +143,16 @@ class Client:
         max_errors: int | None = None,
         prefetch: int | None = None,
         evaluation: bool = False,
-        **misspelt: object,
+        **unknown_options: object,
     ) -> Stream:
         """An iterator of batches of `batch_size` for this rank. `docs/api.md` explains each option."""
-        _refuse(misspelt, Client.stream)
+        _refuse_unknown(unknown_options, Client.stream)
         batch_size = validation.integer("batch_size", batch_size, 1)
         epochs = None if epochs is None else validation.integer("epochs", epochs, 1)
         rank, world_size = rank_of(rank, world_size)
         if validation.choice("tail", tail, TAILS) == "short" and world_size > 1:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
-        assembler = Collator.checked(dtype, layout, dynamic_pad)
+        collator = Collator.checked(dtype, layout, dynamic_pad)
         sampler = check_sampler(sampler)
         sharding = Sharding(world_size, group_of(sampler))
         request = self._open_request(
@@ -167,13 +169,12 @@ class Client:
             indices=None if indices is None else self._subset(indices),
             stride=world_size,
         )
-        tap = BatchReader(self._network, request, sharding, assembler, prefetch, max_errors)
+        reader = BatchReader(self._network, request, collator, prefetch, max_errors)
         try:
-            return Stream(
-                self, tap, Schedule(tap.opened.epoch_size, epochs, tail, rank, sharding), batch_size, int(start)
-            )
+            schedule = Schedule(reader.opened.epoch_size, epochs, tail, rank, sharding)
+            return Stream(self, reader, schedule, batch_size, int(start))
         except BaseException:
-            tap.close()
+            reader.close()
             raise
 
     def evaluate(self, dataset: str | None = None, *, batch_size: int, **options: Any) -> "Evaluation":
@@ -182,8 +183,8 @@ class Client:
         Takes the options of `stream` that do not concern order. Rows that only pad a rank are not valid, and have
         the label -100.
         """
-        for name in options.keys() & {"shuffle", "sampler", "epochs", "start", "evaluation"}:
-            raise ConfigError(f"evaluate gives each record once, in order, so it does not take {name}")
+        if refused := options.keys() & {"shuffle", "sampler", "epochs", "start", "evaluation"}:
+            raise ConfigError(f"evaluate gives each record once, in order, so it does not take {min(refused)}")
         if options.get("on_error") == "substitute":
             raise ConfigError("on_error='substitute' would count some records twice; evaluate takes 'raise' or 'mask'")
         validation.choice("tail", options.setdefault("tail", "even"), ("even", "pad", "short"))
@@ -205,16 +206,14 @@ class Client:
         on_error: str = "raise",
         max_errors: int | None = None,
         prefetch: int | None = None,
-        **misspelt: object,
+        **unknown_options: object,
     ) -> InputQueue:
         """A queue into which the trainer puts the rows that it wants. A row's position is `start` plus its number."""
-        _refuse(misspelt, Client.input_queue)
+        _refuse_unknown(unknown_options, Client.input_queue)
         capacity = validation.integer("capacity", capacity, 1)
-        assembler = Collator.checked(dtype, layout, dynamic_pad)
+        collator = Collator.checked(dtype, layout, dynamic_pad)
         request = self._open_request(dataset, recipe, size, control, seed, on_error, start)
-        return InputQueue(
-            self, BatchReader(self._network, request, Sharding(), assembler, prefetch, max_errors), capacity
-        )
+        return InputQueue(self, BatchReader(self._network, request, collator, prefetch, max_errors), capacity)
 
     def close(self) -> None:
         """End every stream and queue. Their waiting calls raise `Cancelled`."""
@@ -227,14 +226,14 @@ class Client:
         self.close()
 
     def _keys(self, dataset: str | None, indices: Array) -> list[str]:
-        return self._network.call(lambda number: wire.Keys(number, indices, _name(dataset))).keys
+        return self._network.call(lambda request_id: wire.Keys(request_id, indices, _name(dataset))).keys
 
     def _subset(self, indices: Any) -> Array:
         subset = validation.record_indices("indices", indices)
         if subset.size and subset.max() < 2**31:
             subset = subset.astype(np.int32)
-        if subset.nbytes > (most := self._network.limits.max_request_bytes):
-            raise ConfigError(f"indices takes {subset.nbytes} bytes, over the daemon's max_request_bytes ({most})")
+        if subset.nbytes > (limit := self._network.limits.max_request_bytes):
+            raise ConfigError(f"indices takes {subset.nbytes} bytes, over the daemon's max_request_bytes ({limit})")
         return subset
 
     def _open_request(
@@ -245,9 +244,9 @@ class Client:
         ):
             raise ConfigError(f"recipe must be a name or a list of step dicts, not {recipe!r:.200}")
         return wire.Open(
-            next(self._network.numbers),
+            next(self._network.request_ids),
             _name(dataset),
-            _plain("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MAX_HEADER_BYTES)),
+            _json_copy("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MAX_HEADER_BYTES)),
             None if size is None else validation.size("size", size),
             control=validation.integer("control", control),
             seed=validation.integer("seed", seed, -(2**63), 2**64 - 1),
@@ -278,15 +277,17 @@ def _name(dataset: object) -> str | None:
     return dataset
 
 
-def _refuse(misspelt: Mapping[str, object], method: Any) -> None:
-    for name in misspelt:
-        raise unknown("option", name, ["batch_size"] * (method is Client.stream) + list(method.__kwdefaults__))
+def _refuse_unknown(options: Mapping[str, object], method: Callable[..., object]) -> None:
+    if options:
+        parameters = inspect.signature(method).parameters.values()
+        known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+        raise unknown("option", next(iter(options)), known)
 
 
-def _plain(name: str, value: Any, most_bytes: int) -> Any:
+def _json_copy(name: str, value: Any, max_bytes: int) -> Any:
     """A copy of `value` made of nothing but what the wire can carry."""
 
-    def simpler(item: Any) -> Any:
+    def simplify(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
         if isinstance(item, enum.Enum):
@@ -296,9 +297,10 @@ def _plain(name: str, value: Any, most_bytes: int) -> Any:
         raise TypeError(f"{item!r:.200} is not a number, text, list or dict")
 
     try:
-        text = json.dumps(value, default=simpler)
-        if len(text) > most_bytes:
-            raise ValueError(f"it takes {len(text)} bytes, and the daemon reads at most {most_bytes}")
+        text = json.dumps(value, default=simplify)
+        if len(text) > max_bytes:
+            raise ValueError(f"it takes {len(text)} bytes, and the daemon reads at limit {max_bytes}")
+        # msgpack has no integers beyond 64 bits.
         return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else float(digits))
     except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(f"cannot send the {name}: {error}") from None

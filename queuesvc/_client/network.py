@@ -43,7 +43,7 @@ class Network:
     def __init__(self, addresses: Sequence[Address], credentials: Credentials, timeout_s: float) -> None:
         # A wait on a plain lock can be interrupted while it takes the lock back, and then frees another thread's hold.
         self.lock = threading.RLock()
-        self.numbers = itertools.count(1)
+        self.request_ids = itertools.count(1)
         self.links: dict[Address, Connection] = {}
         self.limits = Limits()
         self._where = ", ".join(map(str, addresses))
@@ -71,7 +71,7 @@ class Network:
     def call(self, make_request: Callable[[int], Any], feed: Prefetcher | None = None) -> Any:
         """Send the request that `make_request` makes of an id, as often as it takes, and return the reply."""
         self.check_process()
-        number = next(self.numbers)
+        number = next(self.request_ids)
         call = _Call(make_request(number), feed)
         with self.lock:
             self._calls[number] = call
@@ -84,15 +84,15 @@ class Network:
             raise call.reply.error()
         return call.reply
 
-    def open(self, feed: Prefetcher) -> wire.Opened:
+    def open_stream(self, feed: Prefetcher) -> wire.Opened:
         """Daemons that answer now must all agree, for nothing says which of them is right."""
         self.check_process()
         with self.lock:
             self._feeds[feed.request.id] = feed
             self.wake(feed)
             self.wait(feed.changed, lambda: feed.opened is not None, feed)
-            feed.changed.wait_for(lambda: all(s.is_open or s.refusal for s in feed.suppliers.values()), 1.0)
-            for supplier in feed.suppliers.values():
+            feed.changed.wait_for(lambda: all(s.is_open or s.refusal for s in feed.replicas.values()), 1.0)
+            for supplier in feed.replicas.values():
                 if isinstance(supplier.refusal, ConfigError):
                     raise supplier.refusal
             return cast(wire.Opened, feed.opened)
@@ -132,7 +132,7 @@ class Network:
             with contextlib.suppress(OSError):
                 self._button.send(b"!")
 
-    def close_feed(self, feed: Prefetcher) -> None:
+    def close_stream(self, feed: Prefetcher) -> None:
         feed.closed = True
         self.wake(feed)
 
@@ -189,7 +189,7 @@ class Network:
         for reply in link.replies(now):
             number = reply.stream if isinstance(reply, wire.Rows) else getattr(reply, "id", None)
             if feed := self._feeds.get(number or 0):
-                feed.hear(link, reply)
+                feed.handle(link, reply)
                 self._due.append(feed)
             elif call := self._calls.get(number or 0):
                 call.reply = reply
@@ -209,7 +209,7 @@ class Network:
         for call in self._calls.values():
             call.asked.pop(link, None)
         for feed in self._feeds.values():
-            feed.suppliers.pop(link, None)
+            feed.replicas.pop(link, None)
             feed.changed.notify_all()
         self._due.extend(self._feeds.values())
         self._changed.notify_all()
@@ -237,9 +237,9 @@ class Network:
     def _serve(self, now: float) -> None:
         for feed in {self._due.popleft() for _ in range(len(self._due))}:
             if not feed.closed:
-                feed.serve(self.links.values(), self.numbers, now)
+                feed.send_requests(self.links.values(), self.request_ids, now)
             elif self._feeds.pop(feed.request.id, None):
-                feed.hang_up()
+                feed.close()
         for call in self._calls.values():
             if call.reply is None and all(now - when > _ASK_ANOTHER_S for when in call.asked.values()):
                 links = [link for link in self.links.values() if link.welcome and link not in call.asked]
@@ -253,7 +253,7 @@ class Network:
         self._resolver.stop()
         with self.lock:
             for feed in self._feeds.values():
-                feed.hang_up()
+                feed.close()
             for link in self.links.values():
                 link.close(linger_ms=100 if link.welcome else 0)
             self._changed.notify_all()
@@ -262,4 +262,4 @@ class Network:
 
 
 def _refusal_of(link: Connection, feed: Prefetcher | None) -> Error | None:
-    return link.refusal or (feed.suppliers[link].refusal if feed and link in feed.suppliers else None)
+    return link.refusal or (feed.replicas[link].refusal if feed and link in feed.replicas else None)

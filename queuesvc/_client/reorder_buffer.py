@@ -1,131 +1,154 @@
-"""The rows that a stream has planned, asked for and received, in order. No I/O and no locking."""
+"""The rows that a stream has planned, requested and received, in order. No I/O and no locking.
+
+Ctrl-C can interrupt the trainer's thread anywhere, so each change that it makes takes effect in one assignment: rows
+are handed over by advancing `taken`, and a new plan is a new buffer. The network thread is never interrupted.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from queuesvc._base.types import Array
-from queuesvc._order.sharding import Sharding
+from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Samples
 
 
-class Run(NamedTuple):
-    """`size` rows along the lane from position `first`. An input queue's runs name their records."""
-
-    first: int
-    size: int
-    indices: Array | None = None
-    controls: Array | None = None
-
-    def cut(self, sharding: Sharding, start: int, stop: int) -> "Run":
-        chosen = (None if column is None else column[start:stop] for column in (self.indices, self.controls))
-        return Run(sharding.advance(self.first, start), stop - start, *chosen)
-
-
 @dataclass(eq=False)
-class Piece:
-    """A run that is small enough to ask one daemon for."""
+class Segment:
+    """A span that is small enough for one fetch, and the chunks of it that have arrived."""
 
-    run: Run
+    span: Span
+    row: int
+    """The number of its first row, counted from the start of the plan."""
     received: int = 0
-    taken: int = 0
-    parts: deque[Samples] = field(default_factory=deque)
-    """The rows from `taken` to `received`."""
+    chunks: deque[tuple[int, Samples]] = field(default_factory=deque)
+    """Each with the number of its first row."""
 
     @property
     def missing(self) -> int:
-        return self.run.size - self.received
+        return self.span.count - self.received
 
     def receive(self, samples: Samples, offset: int) -> None:
-        """Take in rows that start `offset` into the run. Those that another daemon has sent already are passed over."""
-        start, stop = self.received - offset, min(len(samples), self.run.size - offset)
+        """Store rows that start `offset` into the span. Those that another replica has sent already are skipped."""
+        start, stop = self.received - offset, min(len(samples), self.span.count - offset)
         if 0 <= start < stop:
-            self.parts.append(samples.cut(start, stop))
+            self.chunks.append((self.row + self.received, samples.cut(start, stop)))
             self.received += stop - start
 
 
 class ReorderBuffer:
-    def __init__(self, sharding: Sharding) -> None:
-        self.sharding = sharding
-        self.rows = 0
-        """Rows that are in pieces, and have not been taken."""
-        self._pieces: deque[Piece] = deque()
-        self._plan: deque[Run] = deque()
-        self._more: Iterator[Run] = iter(())
+    def __init__(self, plan: Iterable[Span] = ()) -> None:
+        """The plan may be endless. It is read only as far as it is needed."""
+        self.taken = 0
+        """Rows that have been handed to the trainer."""
+        self.added = 0
+        """Rows that have been given to `extend`."""
+        self._requested = 0
+        self._segments: deque[Segment] = deque()
+        self._unrequested: deque[Span] = deque()
+        self._rest_of_plan = iter(plan)
 
-    def replan(self, runs: Iterable[Run]) -> None:
-        """An iterator may be endless. Only a list can be followed by `extend`."""
-        self._pieces.clear()
-        self._plan = deque(runs if isinstance(runs, list) else ())
-        self.rows, self._more = 0, iter(() if isinstance(runs, list) else runs)
+    @property
+    def rows(self) -> int:
+        """Rows that have been requested and not taken, whether or not they have arrived."""
+        return self._requested - self.taken
 
-    def extend(self, run: Run) -> None:
-        self._plan.append(run)
+    def extend(self, span: Span) -> None:
+        """Add to a plan that began empty."""
+        # Python handles signals only at calls and loops, so an interrupt cannot come between these two.
+        self.added += span.count
+        self._unrequested.append(span)
 
-    def forget_rows(self) -> None:
-        """Put everything that has not been taken back into the plan."""
-        while self._pieces:
-            piece = self._pieces.pop()
-            self._plan.appendleft(piece.run.cut(self.sharding, piece.taken, piece.run.size))
-        self.rows = 0
+    def emptied(self) -> "ReorderBuffer":
+        """A buffer at the same point of the same plan, in which nothing has been requested."""
+        buffer = ReorderBuffer(self._rest_of_plan)
+        buffer.taken = buffer._requested = self.taken
+        buffer.added = self.added
+        buffer._unrequested.extend(self._upcoming())
+        return buffer
 
-    def incomplete(self) -> list[Piece]:
-        return [piece for piece in self._pieces if piece.missing]
-
-    def cut_piece(self, most: int) -> Piece | None:
-        """Make a piece of the plan's next rows, if it has any."""
-        if not self._plan and (planned := next(self._more, None)):
-            self._plan.append(planned)
-        if not self._plan:
-            return None
-        runs, size = [self._plan.popleft()], 0
-        while (size := size + runs[-1].size) < most and self._plan and self._plan[0].indices is not None:
-            runs.append(self._plan.popleft())
-        if size > most:
-            last, keep = runs[-1], runs[-1].size - (size - most)
-            runs[-1] = last.cut(self.sharding, 0, keep)
-            self._plan.appendleft(last.cut(self.sharding, keep, last.size))
-        self._pieces.append(Piece(_joined(runs)))
-        self.rows += min(size, most)
-        return self._pieces[-1]
-
-    def ready(self, most: int) -> int:
-        """How many of the next `most` rows have arrived."""
-        count = 0
-        for piece in self._pieces:
-            count += piece.received - piece.taken
-            if piece.missing or count >= most:
+    def starts_with(self, wanted: Span) -> bool:
+        """Whether these positions are the next in the plan."""
+        position, left = wanted.first, wanted.count
+        for span in self._upcoming():
+            if span.first != position:
                 break
-        return min(count, most)
+            if span.count >= left:
+                return True
+            position, left = span.next_first, left - span.count
+        return False
+
+    def incomplete(self) -> list[Segment]:
+        return [segment for segment in self._segments if segment.missing]
+
+    def add_segment(self, max_rows: int) -> Segment | None:
+        """Make a segment of the next unrequested rows, if there are any."""
+        self._read_plan()
+        spans: list[Span] = []
+        room = max_rows
+        # An input queue's spans are adjacent and may be tiny, so several share a fetch.
+        while self._unrequested and room and (not spans or spans[0].indices is not None):
+            span = self._unrequested.popleft()
+            if span.count > room:
+                self._unrequested.appendleft(span[room:])
+                span = span[:room]
+            spans.append(span)
+            room -= span.count
+        if not spans:
+            return None
+        segment = Segment(_concatenate(spans), self._requested)
+        self._segments.append(segment)
+        self._requested += segment.span.count
+        return segment
+
+    def has(self, count: int) -> bool:
+        """Whether the next `count` rows have all arrived."""
+        for segment in self._segments:
+            if segment.row + segment.received >= self.taken + count:
+                return True
+            if segment.missing:
+                break
+        return False
 
     def peek(self, count: int) -> list[Samples]:
-        parts = []
-        for part in (part for piece in self._pieces for part in piece.parts):
-            if count <= 0:
-                break
-            parts.append(part.cut(0, min(count, len(part))))
-            count -= len(part)
-        return parts
+        """The next `count` rows, which must have arrived."""
+        chunks = []
+        for segment in self._segments:
+            for row, samples in segment.chunks:
+                start, stop = self.taken - row, self.taken + count - row
+                if start < len(samples):
+                    chunks.append(samples.cut(max(start, 0), min(stop, len(samples))))
+                if stop <= len(samples):
+                    return chunks
+        return chunks
 
     def drop(self, count: int) -> None:
-        self.rows -= count
-        while count:
-            piece = self._pieces[0]
-            part = piece.parts.popleft()
-            rows = min(count, len(part))
-            if rows < len(part):
-                piece.parts.appendleft(part.cut(rows, len(part)))
-            piece.taken, count = piece.taken + rows, count - rows
-            if piece.taken == piece.run.size:
-                self._pieces.popleft()
+        self.taken += count
+        # The rest only frees memory. If it is interrupted, the next call does it.
+        while self._segments and self._segments[0].row + self._segments[0].span.count <= self.taken:
+            self._segments.popleft()
+        chunks = self._segments[0].chunks if self._segments else None
+        while chunks and chunks[0][0] + len(chunks[0][1]) <= self.taken:
+            chunks.popleft()
+
+    def _upcoming(self) -> Iterator[Span]:
+        """The rows that have not been taken, as far as the plan has been read."""
+        for segment in self._segments:
+            taken = max(self.taken - segment.row, 0)
+            if taken < segment.span.count:
+                yield segment.span[taken:]
+        self._read_plan()
+        yield from self._unrequested
+
+    def _read_plan(self) -> None:
+        if not self._unrequested and (span := next(self._rest_of_plan, None)):
+            self._unrequested.append(span)
 
 
-def _joined(runs: list[Run]) -> Run:
-    if len(runs) == 1:
-        return runs[0]
-    indices = np.concatenate([run.indices for run in runs if run.indices is not None])
-    controls = np.concatenate([run.controls for run in runs if run.controls is not None])
-    return Run(runs[0].first, len(indices), indices, controls)
+def _concatenate(spans: list[Span]) -> Span:
+    if len(spans) == 1:
+        return spans[0]
+    indices = np.concatenate([span.indices for span in spans if span.indices is not None])
+    controls = np.concatenate([span.controls for span in spans if span.controls is not None])
+    return Span(spans[0].first, len(indices), indices=indices, controls=controls)

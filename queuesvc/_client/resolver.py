@@ -1,4 +1,4 @@
-"""Looks host names up again and again, on a thread of its own, for a lookup can take seconds."""
+"""Resolves host names periodically, on a thread of its own, since a lookup can take seconds."""
 
 import contextlib
 import socket

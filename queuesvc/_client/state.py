@@ -40,20 +40,16 @@ def position_in(state: Any, own: JsonDict) -> int:
             f"cannot resume: the state has format version {state['version']!r}, and this release reads up to "
             f"{VERSION}; upgrade queuesvc"
         )
-    for key in (key for key in (*own, "position") if key not in state):
-        raise ConfigError(f"cannot resume: the state lacks {key!r}")
+    if missing := [key for key in (*own, "position") if key not in state]:
+        raise ConfigError(f"cannot resume: the state lacks {missing[0]!r}")
     if state["fingerprint"] != own["fingerprint"]:
         raise ConfigError(
             f"cannot resume: the state is of dataset {state['dataset']!r} with {state['size']} records and the "
             f"fingerprint {state['fingerprint']}, but dataset {own['dataset']!r} now has {own['size']} and "
             f"{own['fingerprint']}; restore the data, or start without the state"
         )
-    for key, name in (
-        ("seed", "seed"),
-        ("shuffle", "shuffle"),
-        ("sampler", "sampler"),
-        ("indices", "subset (indices)"),
-    ):
+    for key in ("seed", "shuffle", "sampler", "indices"):
         if state[key] != own[key]:
+            name = "subset (indices)" if key == "indices" else key
             raise ConfigError(f"cannot resume: the state's {name} is {state[key]!r}, and this stream's is {own[key]!r}")
     return validation.integer("the state's position", state["position"], 0, MAX_POSITION)

@@ -8,15 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from queuesvc._base import validation
-from queuesvc._base.errors import ConfigError, OutOfRange
+from queuesvc._base.errors import ConfigError, OutOfRange, SampleError
 from queuesvc._base.types import JsonDict
 from queuesvc._client import state
 from queuesvc._client.batch import Batch
-from queuesvc._client.batch_reader import BatchReader
+from queuesvc._client.batch_reader import BatchReader, Collate
 from queuesvc._client.collation import Collator
-from queuesvc._client.reorder_buffer import Run
-from queuesvc._order.schedule import Schedule, Step
-from queuesvc._order.sharding import MAX_POSITION, Sharding
+from queuesvc._order.schedule import BatchPlan, Schedule
+from queuesvc._order.sharding import MAX_POSITION
 from queuesvc._sample.samples import MASKED_LABEL, Samples
 
 
@@ -26,13 +25,10 @@ class Stream:
     The sample at a position never depends on workers, ranks, replicas, batch size, timing, caches or crashes.
     """
 
-    def __init__(self, client: object, tap: BatchReader, schedule: Schedule, batch_size: int, start: int) -> None:
-        self._client = client  # A client that is dropped closes itself.
-        self._tap, self._schedule, self._batch_size = tap, schedule, batch_size
-        self._identity = state.identity(tap.feed.request, tap.opened)
-        self._runs: Iterator[tuple[int, int]] = iter(())
-        self._run = (-1, 0)
-        """What is left of the run that the tap is on."""
+    def __init__(self, client: object, reader: BatchReader, schedule: Schedule, batch_size: int, start: int) -> None:
+        self._client = client  # Kept alive, since a client that is dropped closes itself.
+        self._reader, self._schedule, self._batch_size = reader, schedule, batch_size
+        self._identity = state.identity(reader.request, reader.opened)
         self._check(batch_size)
         self._move_to(start, "start")
 
@@ -61,7 +57,7 @@ class Stream:
     @property
     def waited_s(self) -> float:
         """Seconds that the trainer has spent waiting for rows."""
-        return self._tap.feed.waited_s
+        return self._reader.prefetcher.waited_s
 
     def next_batch(self, n: int | None = None) -> Batch:
         """The next `n` rows of this rank, `batch_size` by default. Raises `OutOfRange` at the end of the stream.
@@ -70,24 +66,22 @@ class Stream:
         """
         rows = self._batch_size if n is None else validation.integer("n", n)
         if not rows:
-            return self._tap.assembler.batch([], np.empty(0, np.int64), self._position)
+            return self._reader.collator.batch([], np.empty(0, np.int64), self._position)
         if rows != self._batch_size:
             self._check(rows)
-        step = self._schedule.step(self._position, rows)
-        if step is None:
+        plan = self._schedule.batch_at(self._position, rows)
+        if plan is None:
             raise OutOfRange(f"the stream has ended, at position {self._position}")
-        if self._tap.is_torn or not self._is_planned(step):
-            self._tap.replan(Run(*run) for run in self._schedule.runs(self._position, rows))
-            self._runs, self._run = self._schedule.runs(self._position, rows), (-1, 0)
-            self._is_planned(step)
-        batch = self._tap.take(step.fetched, rows, self._maker(step), lambda: self._consume(step), step)
-        if (
-            self._tap.is_ahead(rows)
-            and (ahead := self._schedule.step(self._position, rows))
-            and self._is_planned(ahead)
-        ):
-            self._tap.finish_early(ahead.fetched, self._maker(ahead), ahead)
-        return batch
+        # The position alone says what comes next. After a seek, or an interrupted call, the buffer follows it.
+        if not self._reader.is_next(plan.span):
+            self._reader.replan(self._schedule.spans(self._position, rows))
+        result = self._reader.take(plan.span.count, rows, self._collate(plan), key=plan)
+        if isinstance(result, SampleError):
+            self._position = plan.next_position
+            raise result
+        self._collate_ahead(plan.next_position, rows)
+        self._position = plan.next_position
+        return result
 
     def __iter__(self) -> Self:
         return self
@@ -100,8 +94,8 @@ class Stream:
 
     def epoch(self) -> Iterator[Batch]:
         """Iterate to the end of the current epoch. The iterator can go on after a `SampleError`."""
-        edge = self._schedule.epoch_end(self._schedule.skip(self._position, self._batch_size))
-        return iter(functools.partial(self._next_before, edge), None)
+        epoch_end = self._schedule.epoch_end(self._schedule.skip(self._position, self._batch_size))
+        return iter(functools.partial(self._next_before, epoch_end), None)
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch. What was prefetched is kept if that is where the stream was going."""
@@ -121,7 +115,7 @@ class Stream:
         self._move_to(state.position_in(state_dict, self._identity), "the state's position")
 
     def close(self) -> None:
-        self._tap.close()
+        self._reader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -130,50 +124,45 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Stream of {self._tap.opened.dataset!r} at position {self._position}>"
+        return f"<Stream of {self._reader.opened.dataset!r} at position {self._position}>"
 
     def _check(self, rows: int) -> None:
         self._schedule.check(rows)
-        self._tap.check_size(self._schedule.most_rows(rows))
+        self._reader.check_size(self._schedule.max_rows(rows))
 
     def _move_to(self, position: int, name: str) -> None:
         if position % (group := self._schedule.sharding.group):
             raise ConfigError(f"{name} {position} is not a multiple of people x images ({group})")
         self._position = validation.integer(name, position, 0, MAX_POSITION)
 
-    def _next_before(self, edge: int) -> Batch | None:
+    def _next_before(self, epoch_end: int) -> Batch | None:
         batch = None
-        if self._schedule.skip(self._position, self._batch_size) < min(edge, self._schedule.end):
+        if self._schedule.skip(self._position, self._batch_size) < min(epoch_end, self._schedule.end):
             batch = self.next_batch()
         # A dropped tail is passed at once, so that the epoch counts as completed.
-        if self._position < edge == self._schedule.skip(self._position, self._batch_size) <= self._schedule.end:
-            self._position = edge
+        if self._position < epoch_end == self._schedule.skip(self._position, self._batch_size) <= self._schedule.end:
+            self._position = epoch_end
             if batch is not None:
-                batch.next_position = edge
+                batch.next_position = epoch_end
         return batch
 
-    def _is_planned(self, step: Step) -> bool:
-        """Whether the step's rows are the next that the tap will give."""
-        if not self._run[1]:
-            self._run = next(self._runs, (-1, 0))
-        return self._run[0] == step.first and self._run[1] >= step.fetched
+    def _collate_ahead(self, position: int, rows: int) -> None:
+        plan = self._schedule.batch_at(position, rows) if self._reader.is_ahead(rows) else None
+        if plan and self._reader.is_next(plan.span):
+            self._reader.collate_ahead(plan.span.count, self._collate(plan), key=plan)
 
-    def _consume(self, step: Step) -> None:
-        self._run = self._schedule.sharding.advance(step.first, step.fetched), self._run[1] - step.fetched
-        self._position = step.following
-
-    def _maker(self, step: Step) -> "functools.partial[Batch]":
-        masked = self._tap.feed.request.evaluation
-        return functools.partial(_batch_of, self._tap.assembler, self._schedule.sharding, step, masked)
+    def _collate(self, plan: BatchPlan) -> Collate:
+        return functools.partial(_padded_batch, self._reader.collator, plan, self._reader.request.evaluation)
 
 
-def _batch_of(assembler: Collator, sharding: Sharding, step: Step, masked: bool, parts: Sequence[Samples]) -> Batch:
-    positions = sharding.positions(step.first, step.real)
-    if not step.padding:
-        return assembler.batch(parts, positions, step.following)
-    last = parts[-1].cut(len(parts[-1]) - 1, len(parts[-1]))
-    padded = [*(parts if step.real else ()), *[last] * step.padding]
-    batch = assembler.batch(padded, np.append(positions, np.full(step.padding, -1)), step.following)
-    if masked:
-        batch.labels[step.real :] = MASKED_LABEL
+def _padded_batch(collator: Collator, plan: BatchPlan, mask_labels: bool, chunks: Sequence[Samples]) -> Batch:
+    positions = plan.span.positions()
+    if not plan.padding:
+        return collator.batch(chunks, positions, plan.next_position)
+    last_row = chunks[-1].cut(len(chunks[-1]) - 1, len(chunks[-1]))
+    real_chunks = list(chunks) if plan.real else []
+    positions = np.append(positions[: plan.real], np.full(plan.padding, -1))
+    batch = collator.batch(real_chunks + [last_row] * plan.padding, positions, plan.next_position)
+    if mask_labels:
+        batch.labels[plan.real :] = MASKED_LABEL
     return batch

@@ -1,31 +1,36 @@
-"""How a rank cuts a stream into steps: the rules for an epoch's tail and for the stream's end."""
+"""How a rank cuts a stream into batches: the rules for an epoch's tail and for the stream's end."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._order.sharding import MAX_POSITION, Sharding
+from queuesvc._order.sharding import MAX_POSITION, Sharding, Span
 
 TAILS = ("wrap", "drop", "short", "pad", "even")
 
 
-class Step(NamedTuple):
-    first: int
-    """The position of the first row to fetch."""
+def ceil_div(numerator: int, denominator: int) -> int:
+    """Exact even for positions, which a float cannot hold."""
+    return (numerator + denominator - 1) // denominator
+
+
+class BatchPlan(NamedTuple):
+    """The rows of one rank's batch."""
+
+    span: Span
+    """What to fetch. A rank with no real row fetches one, only to copy it."""
     real: int
     padding: int
-    """Copies of the last row fetched. A rank with no real row fetches one just to copy it."""
-    following: int
-    """The stream's position once the step is taken."""
-
-    @property
-    def fetched(self) -> int:
-        return max(self.real, 1)
+    """Copies of the last row fetched."""
+    next_position: int
+    """The stream's position once the batch is taken."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """`rows` is always one rank's batch size."""
+
     epoch_size: int
     epochs: int | None
     tail: str
@@ -40,8 +45,8 @@ class Schedule:
         return (position // self.epoch_size + 1) * self.epoch_size
 
     def steps_per_epoch(self, rows: int) -> int:
-        width = rows * self.sharding.stride
-        return self.epoch_size // width if self.tail == "drop" else -(-self.epoch_size // width)
+        global_rows = rows * self.sharding.stride
+        return self.epoch_size // global_rows if self.tail == "drop" else ceil_div(self.epoch_size, global_rows)
 
     def check(self, rows: int) -> None:
         """Refuse a batch size that this schedule cannot serve."""
@@ -53,49 +58,50 @@ class Schedule:
                 f"{rows * self.sharding.stride} (batch_size {rows} x world_size {self.sharding.stride})"
             )
 
-    def most_rows(self, rows: int) -> int:
-        """A bound on the batch that a step of `rows` gives."""
-        return rows if self._pads_in_full else min(rows, self._edge(0))
+    def max_rows(self, rows: int) -> int:
+        """A bound on the length of a batch, padding included."""
+        return rows if self._pads_to_full_size else min(rows, self._boundary(0))
 
     def skip(self, position: int, rows: int) -> int:
-        """Where a step of `rows` really starts: `drop` passes over a tail that is too short for it."""
-        edge = self.epoch_end(position)
-        return edge if self.tail == "drop" and position + rows * self.sharding.stride > edge else position
+        """Where the next batch really starts: `drop` passes over a tail that is too short for it."""
+        epoch_end = self.epoch_end(position)
+        return epoch_end if self.tail == "drop" and position + rows * self.sharding.stride > epoch_end else position
 
-    def step(self, position: int, rows: int) -> Step | None:
-        """The step of `rows` a rank at `position`, or None at the end of the stream."""
+    def batch_at(self, position: int, rows: int) -> BatchPlan | None:
+        """This rank's batch when the stream is at `position`, or None at the end of the stream."""
         position = self.skip(position, rows)
         if position >= self.end:
             return None
         ranks, group = self.sharding.stride, self.sharding.group
-        first, edge = position + self.rank * group, self._edge(position)
-        if position + rows * ranks <= edge:
-            return Step(first, rows, 0, position + rows * ranks)
-        groups_left = (edge - position) // group
-        real = -((self.rank - groups_left) // ranks) * group
-        size = rows if self._pads_in_full else -(-groups_left // ranks) * group
-        return Step(first if real else edge - 1, real, size - real, edge)
+        first, boundary = position + self.rank * group, self._boundary(position)
+        if position + rows * ranks <= boundary:
+            return BatchPlan(Span(first, rows, self.sharding), rows, 0, position + rows * ranks)
+        groups_left = (boundary - position) // group
+        real = ceil_div(groups_left - self.rank, ranks) * group
+        size = rows if self._pads_to_full_size else ceil_div(groups_left, ranks) * group
+        span = Span(first, real, self.sharding) if real else Span(boundary - 1, 1, self.sharding)
+        return BatchPlan(span, real, size - real, boundary)
 
-    def runs(self, position: int, rows: int) -> Iterator[tuple[int, int]]:
-        """The (first position, count) of all that steps of `rows` will fetch, in long runs."""
-        width = rows * self.sharding.stride
+    def spans(self, position: int, rows: int) -> Iterator[Span]:
+        """All that the batches from `position` on will fetch, in spans that are as long as possible."""
+        global_rows = rows * self.sharding.stride
         if self.sharding.stride == 1 and self.tail != "drop":
             if position < self.end:
-                yield position, self.end - position
+                yield Span(position, self.end - position, self.sharding)
             return
         while (position := self.skip(position, rows)) < self.end:
-            full_steps = (self._edge(position) - position) // width
-            if full_steps:
-                yield position + self.rank * self.sharding.group, full_steps * rows
-                position += full_steps * width
-            elif last := self.step(position, rows):
-                yield last.first, last.fetched
-                position = last.following
+            full_batches = (self._boundary(position) - position) // global_rows
+            if full_batches:
+                yield Span(position + self.rank * self.sharding.group, full_batches * rows, self.sharding)
+                position += full_batches * global_rows
+            elif last := self.batch_at(position, rows):
+                yield last.span
+                position = last.next_position
 
     @property
-    def _pads_in_full(self) -> bool:
+    def _pads_to_full_size(self) -> bool:
         return self.tail == "pad" or (self.tail == "wrap" and self.sharding.stride > 1)
 
-    def _edge(self, position: int) -> int:
-        """The position that no step starting here may pass."""
+    def _boundary(self, position: int) -> int:
+        """The position that no batch starting here may pass."""
         return self.end if self.tail == "wrap" else min(self.epoch_end(position), self.end)

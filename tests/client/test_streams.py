@@ -197,7 +197,7 @@ def test_kept_batches_are_the_callers_own(client):
         assert all(a.flags.writeable and a.flags.c_contiguous for a in (*batch, batch.indices, batch.positions))
         digests.append(digest([batch]))
         kept.append((batch.images[3:], batch.images[3:].copy()) if step % 3 == 0 else None)
-        wait_for(lambda: stream._tap.is_ahead(16))  # So that the next one is finished in the background.
+        wait_for(lambda: stream._reader.is_ahead(16))  # So that the next one is collated in the background.
     assert all(np.array_equal(*pair) for pair in kept if pair)
     assert digests == [digest([batch]) for batch in take(client.stream(prefetch=0, **options), 24)]
 

@@ -9,14 +9,14 @@ from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import Sharding
 
 
-def steps_of(schedule, position, rows):
-    while step := schedule.step(position, rows):
-        yield step
-        position = step.following
+def plans_of(schedule, position, rows):
+    while plan := schedule.batch_at(position, rows):
+        yield plan
+        position = plan.next_position
 
 
-def positions_of(schedule, step):
-    return schedule.sharding.positions(step.first, step.real).tolist()
+def positions_of(plan):
+    return plan.span.positions()[: plan.real].tolist()
 
 
 @given(
@@ -31,26 +31,26 @@ def test_ranks_together_take_what_the_tail_rule_says(groups, batch, ranks, group
     assume(not (tail == "short" and ranks > 1) and not (tail == "drop" and batch * ranks > groups))
     size, rows, start = groups * group, batch * group, start * group
     schedules = [Schedule(size, 3, tail, rank, Sharding(ranks, group)) for rank in range(ranks)]
-    taken = [list(steps_of(schedule, start, rows)) for schedule in schedules]
+    taken = [list(plans_of(schedule, start, rows)) for schedule in schedules]
 
     expected, position = [], start
     while position < 3 * size:
-        edge = 3 * size if tail == "wrap" else (position // size + 1) * size
-        stop = min(position + rows * ranks, edge)
+        boundary = 3 * size if tail == "wrap" else (position // size + 1) * size
+        stop = min(position + rows * ranks, boundary)
         if tail != "drop" or stop - position == rows * ranks:
             expected.append(list(range(position, stop)))
         position = stop
 
-    for whole, *steps in zip(expected, *taken, strict=True):
+    for whole, *plans in zip(expected, *taken, strict=True):
         by_group = np.reshape(whole, (-1, group))
-        for rank, step in enumerate(steps):
-            assert positions_of(schedules[rank], step) == by_group[rank::ranks].ravel().tolist()
-        (length,) = {step.real + step.padding for step in steps}
-        assert length == (rows if tail == "pad" or (tail == "wrap" and ranks > 1) else steps[0].real)
+        for rank, plan in enumerate(plans):
+            assert positions_of(plan) == by_group[rank::ranks].ravel().tolist()
+        (length,) = {plan.real + plan.padding for plan in plans}
+        assert length == (rows if tail == "pad" or (tail == "wrap" and ranks > 1) else plans[0].real)
 
-    for schedule, steps in zip(schedules, taken, strict=True):
-        planned = [schedule.sharding.positions(*run).tolist() for run in schedule.runs(start, rows)]
-        fetched = [schedule.sharding.positions(step.first, step.fetched).tolist() for step in steps]
+    for schedule, plans in zip(schedules, taken, strict=True):
+        planned = [span.positions().tolist() for span in schedule.spans(start, rows)]
+        fetched = [plan.span.positions().tolist() for plan in plans]
         assert list(itertools.chain(*planned)) == list(itertools.chain(*fetched))
 
 
@@ -63,5 +63,5 @@ def test_steps_per_epoch_rounds_up_or_for_drop_down():
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_bound_on_a_batch_counts_padding_and_no_rows_past_the_edge(tail, ranks):
     schedule = Schedule(21, 2, tail, 0, Sharding(ranks))
-    step = schedule.step(0, 10**10)
-    assert step.real + step.padding <= schedule.most_rows(10**10) <= ranks * (step.real + step.padding)
+    plan = schedule.batch_at(0, 10**10)
+    assert plan.real + plan.padding <= schedule.max_rows(10**10) <= ranks * (plan.real + plan.padding)

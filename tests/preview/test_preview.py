@@ -96,12 +96,12 @@ def test_steps_are_counted_as_a_stream_takes_them(size, rows, ranks, tail, taken
     schedule = Schedule(size, 3, tail, 0, Sharding(ranks))
     assume(schedule.steps_per_epoch(rows))
     steps, positions = [], [0]
-    while step := schedule.step(positions[-1], rows):
+    while step := schedule.batch_at(positions[-1], rows):
         steps.append(step)
-        positions.append(step.following)
+        positions.append(step.next_position)
     taken %= len(positions)
     for number, step in enumerate(steps):
-        assert schedule.step(position_of_step(schedule, rows, positions[taken], number - taken), rows) == step
+        assert schedule.batch_at(position_of_step(schedule, rows, positions[taken], number - taken), rows) == step
 
 
 def test_awkward_names_bad_records_and_padding(preview):
