@@ -50,7 +50,7 @@ BATCH_PORT, HTTP_PORT = (int(IMAGE_COMMAND[IMAGE_COMMAND.index(f) + 1].split(":"
 )
 def test_the_command_line_takes_each_command(command):
     assert Path(command[0]).name == "queuesvc"
-    assert _parse(command[1:]).run.__module__ == f"queuesvc._cli.{command[1]}"
+    assert _parse(command[1:]).run.__module__.removesuffix(".command") == f"queuesvc._cli.{command[1]}"
 
 
 def test_every_daemon_has_the_images_command_and_ports():
