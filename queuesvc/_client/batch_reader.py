@@ -126,7 +126,9 @@ class BatchReader:
         with self._locked():
             prefetcher.batch_rows, prefetcher.wanted = batch_rows, count
             try:
-                if prefetcher.needs_refill:
+                # A daemon that failed while the trainer was away may have recovered since.
+                reopen = not prefetcher.buffer.has(count) and prefetcher.forget_refusals(Unavailable)
+                if reopen or prefetcher.needs_refill:
                     self.network.wake(prefetcher)
                 self.network.wait(prefetcher.changed, arrived, prefetcher, timed=True)
             finally:

@@ -1,7 +1,7 @@
-"""One connection to one daemon. Only the network's thread touches its sockets.
+"""One connection to one daemon. Only the network thread touches its sockets.
 
-ZeroMQ would reconnect silently, and lose whatever was on the way. So a link watches its socket, and after a
-disconnection starts afresh with a new one: everything that was asked for is then asked for again.
+ZeroMQ would reconnect silently, and lose whatever was on the way. So a connection monitors its socket, and replaces
+it after a disconnection: every pending request is then sent again.
 """
 
 import functools
@@ -22,9 +22,9 @@ from queuesvc._wire.transport import Address
 
 _RETRY_S = 0.1
 _RETRY_REFUSED_S = 1.0
-_PROMPT_S = 3.0
-_LARGEST_REUSED_BYTES = 31 << 20
-_HELLO = 0  # The id of the greeting. Other requests count from 1.
+_PROMPT_DISCONNECT_S = 3.0
+_MAX_REUSED_BYTES = 31 << 20
+_HELLO = 0  # The id of the `Hello` request. Other requests count from 1.
 _EVENTS = (
     zmq.EVENT_CONNECTED
     | zmq.EVENT_CONNECT_RETRIED
@@ -45,9 +45,9 @@ class Credentials:
 @functools.cache
 def _context(pid: int) -> zmq.Context[Any]:
     """One for all clients of a process, apart from the one that the user's own code may terminate."""
-    # glibc keeps freed blocks for reuse up to the largest size that it has seen freed. Until then, each message of
-    # rows would lie in fresh pages, which cost as much as receiving it. This block is never touched.
-    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
+    # glibc keeps freed memory for reuse up to the largest size that it has seen freed. Until then, each message of
+    # rows would land in fresh pages, which cost as much as receiving it. This array is never touched.
+    np.empty(_MAX_REUSED_BYTES, np.uint8)
     context: zmq.Context[Any] = zmq.Context()
     context.max_sockets = 16384
     return context
@@ -57,7 +57,7 @@ class Connection:
     def __init__(self, address: Address, credentials: Credentials, poller: zmq.Poller) -> None:
         self.address = address
         self.welcome: Welcome | None = None
-        """Set while the link is up."""
+        """Set while the connection is up."""
         self.refusal: Error | None = None
         self.has_answered = False
         """Whether a daemon has ever been found here."""
@@ -67,22 +67,21 @@ class Connection:
         self.monitor: transport.Socket | None = None
         self._credentials, self._poller = credentials, poller
         self._retry_at = self._connected_at = 0.0
-        self._shook_hands = False
-        self._rebuffs = 0
+        self._handshake_done = False
+        self._failed_handshakes = 0
+        """Attempts in a row that were closed during the CURVE handshake."""
 
-    def keep_up(self, now: float) -> None:
+    def ensure_connected(self, now: float) -> None:
         if self.socket is not None or now < self._retry_at:
             return
-        inside = self.address.scheme == "inproc"
-        socket = transport.new_socket(
-            zmq.Context.instance() if inside else _context(os.getpid()), zmq.DEALER, self.address
-        )
+        context = zmq.Context.instance() if self.address.scheme == "inproc" else _context(os.getpid())
+        socket = transport.new_socket(context, zmq.DEALER, self.address)
         socket.sndhwm = 0
         socket.connect_timeout = 5_000
         if self._credentials.curve and not self._probing:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self._credentials.curve
-        self.socket, self._shook_hands = socket, False
-        self.monitor = socket.get_monitor_socket(_EVENTS, f"inproc://queuesvc-link-{os.urandom(8).hex()}")
+        self.socket, self._handshake_done = socket, False
+        self.monitor = socket.get_monitor_socket(_EVENTS, f"inproc://queuesvc-connection-{os.urandom(8).hex()}")
         for each in (socket, self.monitor):
             self._poller.register(each, zmq.POLLIN)
         try:
@@ -102,7 +101,7 @@ class Connection:
                 return  # The connection has just ended, and the monitor is about to say so.
 
     def replies(self, now: float) -> Iterator[Any]:
-        """What has arrived for calls and streams. The link deals with what concerns the link itself."""
+        """What has arrived for calls and streams. Replies about the connection itself are handled here."""
         while self.socket is not None and (frames := transport.receive(self.socket)) is not None:
             self.heard_at = now
             try:
@@ -120,7 +119,7 @@ class Connection:
             else:
                 yield reply
 
-    def watch(self, now: float) -> None:
+    def handle_events(self, now: float) -> None:
         """Act on the socket's events."""
         while self.monitor is not None and (frames := transport.receive(self.monitor)) is not None:
             event, detail = struct.unpack("=HI", frames[0])
@@ -129,9 +128,9 @@ class Connection:
             elif event == zmq.EVENT_CONNECT_RETRIED:
                 self.has_been_tried = True
             elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED and not self._probing:
-                self._shook_hands, self._rebuffs = True, 0
+                self._handshake_done, self._failed_handshakes = True, 0
             else:
-                self._handshake_or_connection_ended(event, detail, now)
+                self._handle_failure(event, detail, now)
 
     def close(self, linger_ms: int = 0) -> None:
         if self.socket is not None and self.monitor is not None:
@@ -143,27 +142,27 @@ class Connection:
 
     @property
     def _probing(self) -> bool:
-        """A daemon hangs up without a word on a wrong server key, and so does a relay with nothing behind it.
+        """A daemon disconnects with no error on a wrong server key, and so does a relay with nothing behind it.
 
-        To tell them apart, every third attempt goes without keys and says nothing: only a daemon will object.
+        To tell them apart, every third attempt uses no keys and sends nothing: only a daemon reports a mismatch.
         """
-        return self._rebuffs == 2 and self._credentials.curve is not None
+        return self._failed_handshakes == 2 and self._credentials.curve is not None
 
-    def _handshake_or_connection_ended(self, event: int, detail: int, now: float) -> None:
-        keyed = self._credentials.curve is not None
+    def _handle_failure(self, event: int, detail: int, now: float) -> None:
+        has_keys = self._credentials.curve is not None
         mismatch = event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and detail == zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH
         problem = None
         if self._probing:
-            self._rebuffs = 3 if mismatch else 0
+            self._failed_handshakes = 3 if mismatch else 0
+        elif mismatch and has_keys:
+            problem = "does not use keys: leave out keys="
         elif mismatch:
-            problem = (
-                "does not use keys: leave out keys=" if keyed else "uses keys: pass keys=, the folder that has them"
-            )
+            problem = "uses keys: pass keys=, the folder that has them"
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             problem = "does not admit this client's key"
-        elif keyed and not self._shook_hands and now - self._connected_at < _PROMPT_S:
-            self._rebuffs = (self._rebuffs + 1) % 4
-            problem = None if self._rebuffs else "has another key than the server.key that was given"
+        elif has_keys and not self._handshake_done and now - self._connected_at < _PROMPT_DISCONNECT_S:
+            self._failed_handshakes = (self._failed_handshakes + 1) % 4
+            problem = None if self._failed_handshakes else "has another key than the server.key that was given"
         if problem:
             self._refuse(AuthError(f"the daemon at {self.address} {problem}"), now)
         else:

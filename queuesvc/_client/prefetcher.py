@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator
 
-from queuesvc._base.errors import Error
+from queuesvc._base.errors import Error, Unavailable
 from queuesvc._client.connection import Connection
 from queuesvc._client.reorder_buffer import ReorderBuffer, Segment
 from queuesvc._client.replicas import PendingFetch, Replica, difference
@@ -29,6 +29,7 @@ _HEDGE_AFTER_S = 0.2
 _HEDGE_IF_FASTER_BY = 1.5
 _REPORT_EVERY_S = 0.2
 _MIN_RATE = 1e-6
+_REOPEN_AFTER_S = 5.0
 
 
 class Prefetcher:
@@ -57,8 +58,11 @@ class Prefetcher:
     def needs_refill(self) -> bool:
         return self.buffer.rows < max(self._refill_below, self.wanted)
 
-    def forget_refusals(self) -> None:
-        self.replicas = {connection: replica for connection, replica in self.replicas.items() if not replica.refusal}
+    def forget_refusals(self, kind: type[Error] = Error, before: float = math.inf) -> bool:
+        """Have the stream opened again at the daemons that refused it. Returns whether there were any."""
+        refused = [each for each in self.replicas.values() if isinstance(each.refusal, kind)]
+        forgotten = [self.replicas.pop(each.connection) for each in refused if each.refused_at < before]
+        return bool(forgotten)
 
     # On the network thread.
 
@@ -71,6 +75,8 @@ class Prefetcher:
             return
         if isinstance(reply, wire.Rows):
             self._receive(replica, reply)
+            # Only while rows are arriving: replicas that all fail must end in an error, not take turns for ever.
+            self.forget_refusals(Unavailable, before=connection.heard_at - _REOPEN_AFTER_S)
             if not (self.wanted and self.buffer.has(self.wanted)):
                 return
         elif isinstance(reply, wire.Opened):
@@ -116,6 +122,7 @@ class Prefetcher:
 
     def _leave_out(self, replica: Replica, error: Error) -> None:
         replica.is_open, replica.refusal = False, error
+        replica.refused_at = replica.connection.heard_at
         replica.fetches.clear()
         if any(other.is_open for other in self.replicas.values()):
             log.warning("going on without %s: %s", replica.connection.address, error)

@@ -30,6 +30,7 @@ class Replica:
     connection: Connection
     is_open: bool = False
     refusal: Error | None = None
+    refused_at: float = 0.0
     fetches: dict[int, PendingFetch] = field(default_factory=dict)
     unacknowledged: int = 0
     credit_due: bool = False

@@ -10,7 +10,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._client.client import Client, connect
 
 
-class Connection:
+class ClientHandle:
     """The user's client, or one made from an address, which is made again in each process that it is taken to."""
 
     def __init__(self, target: Client | str | Sequence[str]) -> None:
@@ -44,9 +44,9 @@ class Connection:
 class Dataset:
     """`loader.dataset`: the facts that scripts read from an `ImageFolder`. The samples stay with the daemon."""
 
-    def __init__(self, connection: Connection, name: str | None, indices: Array | None) -> None:
-        description = connection.client.describe(name)
-        self._connection, self._indices = connection, indices
+    def __init__(self, handle: ClientHandle, name: str | None, indices: Array | None) -> None:
+        description = handle.client.describe(name)
+        self._handle, self._indices = handle, indices
         self._size = description.size if indices is None else len(indices)
         self.name = description.name
         self.classes = description.classes
@@ -58,7 +58,7 @@ class Dataset:
     @functools.cached_property
     def targets(self) -> list[Any]:
         """The label of each record, or of each of `indices`."""
-        labels = self._connection.client.labels(self.name)
+        labels = self._handle.client.labels(self.name)
         return (labels if self._indices is None else labels[self._indices]).tolist()
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""`Loader`: a stream with the habits of a `DataLoader`."""
+"""`Loader`: a stream that behaves like a `DataLoader`."""
 
 import copy
 import os
@@ -11,14 +11,15 @@ from queuesvc._base import validation
 from queuesvc._base.errors import Cancelled, ConfigError, Error
 from queuesvc._base.types import JsonDict
 from queuesvc._client.client import Client, rank_of
+from queuesvc._order.schedule import ceil_div
 from queuesvc._torch.batch import Batch
-from queuesvc._torch.dataset import Connection, Dataset
+from queuesvc._torch.dataset import ClientHandle, Dataset
 from queuesvc._torch.progress import Progress, Start
-from queuesvc._torch.reader import Reader, Request
+from queuesvc._torch.reader import Reader, Settings
 from queuesvc._torch.transfer import checked_device
 
-_ABOUT_WORKERS = ("num_workers", "persistent_workers", "prefetch_factor")
-_INSTEAD = {
+_IGNORED_ARGUMENTS = ("num_workers", "persistent_workers", "prefetch_factor")
+_REFUSED_ARGUMENTS = {
     "collate_fn": "apply it to each batch in the loop, or pass dynamic_pad=True for samples that differ in size",
     "generator": "pass seed",
     "worker_init_fn": "the daemon seeds every sample by itself",
@@ -54,14 +55,16 @@ class Loader:
             stream_options | {"batch_size": batch_size}, validation.boolean("drop_last", drop_last)
         )
         device = None if device is None else checked_device(device)
-        self._request = Request(dataset, options, device, validation.boolean("pin_memory", pin_memory))
+        self._settings = Settings(dataset, options, device, validation.boolean("pin_memory", pin_memory))
         self._rank, self._world_size = rank, world_size
-        self._connection = Connection(client)
-        self._opened: tuple[tuple[int, int, int], Reader] | None = None
+        self._handle = ClientHandle(client)
+        self._current_reader: Reader | None = None
+        self._opened_for: tuple[int, int, int] | None = None
+        """The process id, rank and world size of the current reader."""
         self._closed = False
         try:
             stream = self._reader().stream
-            self.dataset = Dataset(self._connection, dataset, options.get("indices"))
+            self.dataset = Dataset(self._handle, dataset, options.get("indices"))
         except BaseException:
             self.close()
             raise
@@ -70,11 +73,11 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
-        return int(self._request.options["batch_size"])
+        return int(self._settings.options["batch_size"])
 
     @property
     def drop_last(self) -> bool:
-        return self._request.options["tail"] == "drop"
+        return self._settings.options["tail"] == "drop"
 
     @property
     def sampler(self) -> "Sampler":
@@ -88,14 +91,14 @@ class Loader:
     @property
     def waited_s(self) -> float:
         """Seconds that the trainer has spent waiting for the daemon."""
-        return self._opened[1].waited_s if self._opened else 0.0
+        return self._current_reader.waited_s if self._current_reader else 0.0
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return self._reader().stream.steps_per_epoch
 
-    def __iter__(self) -> "Loop":
-        return Loop(self)
+    def __iter__(self) -> "EpochIterator":
+        return EpochIterator(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. It starts at its beginning, unless a state from within it was just loaded."""
@@ -120,9 +123,9 @@ class Loader:
     def close(self) -> None:
         """End the stream, and the connection if the loader made it. Dropping the loader does the same."""
         self._closed = True
-        if self._opened is not None:
-            self._opened[1].close()
-        self._connection.close()
+        if self._current_reader is not None:
+            self._current_reader.close()
+        self._handle.close()
 
     def __enter__(self) -> Self:
         return self
@@ -131,7 +134,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> JsonDict:
-        return vars(self) | {"_opened": None}
+        return vars(self) | {"_current_reader": None}
 
     def __repr__(self) -> str:
         return f"<Loader of {self.dataset.name!r} at position {self._progress.position}>"
@@ -146,11 +149,12 @@ class Loader:
     def _reader(self) -> Reader:
         rank, world_size = self._ranks()
         key = os.getpid(), rank, world_size
-        if self._opened is None or self._opened[0] != key:
+        if self._current_reader is None or self._opened_for != key:
             if self._closed:
                 raise Cancelled("the loader is closed")
-            self._opened = key, Reader(self._connection.client, self._request, rank, world_size)
-        return self._opened[1]
+            self._current_reader = Reader(self._handle.client, self._settings, rank, world_size)
+            self._opened_for = key
+        return self._current_reader
 
 
 class Sampler:
@@ -164,10 +168,11 @@ class Sampler:
 
     def __len__(self) -> int:
         """This rank's share of an epoch, rounded up."""
-        return -(-self._loader._progress.epoch_size // self._loader._ranks()[1])
+        _, world_size = self._loader._ranks()
+        return ceil_div(self._loader._progress.epoch_size, world_size)
 
 
-class Loop:
+class EpochIterator:
     """One epoch, or the rest of one. It can go on after an error."""
 
     _start: Start
@@ -189,19 +194,19 @@ class Loop:
             raise StopIteration
         progress = self._loader._progress
         if self._reader is None:
-            # Not before now: Lightning makes iterators that it never uses, and calls `set_epoch` after making one.
+            # Deferred: Lightning makes iterators that it never uses, and calls `set_epoch` after making one.
             self._reader, self._start = self._loader._reader(), progress.begin()
             self._position = self._start.position
         self._start.calls_left -= 1
         end = (self._start.epoch + 1) * progress.epoch_size
-        step = self._reader.read(self._position, end)
-        if step is None:
+        read = self._reader.read(self._position, end)
+        if read is None:
             self._ended, self._start.calls_left = True, 0
             if self._position % progress.epoch_size:  # It was resumed in a tail that is dropped.
                 progress.position = end
             raise StopIteration
-        outcome = step.result if isinstance(step.result, Error) else step.result()
-        self._position = progress.position = step.following
+        outcome = read.result if isinstance(read.result, Error) else read.result()
+        self._position = progress.position = read.next_position
         if isinstance(outcome, Error):
             raise outcome
         return outcome
@@ -209,7 +214,7 @@ class Loop:
 
 def _stream_options(given: JsonDict, drop_last: bool) -> JsonDict:
     """The options of `Client.stream` that these arguments, some of them a `DataLoader`'s, stand for."""
-    for name, advice in _INSTEAD.items():
+    for name, advice in _REFUSED_ARGUMENTS.items():
         if given.get(name) is not None:
             raise ConfigError(f"a Loader takes no {name}: {advice}")
     if isinstance(given.get("sampler"), torch.utils.data.Sampler):
@@ -218,7 +223,8 @@ def _stream_options(given: JsonDict, drop_last: bool) -> JsonDict:
             "itself; for another order pass shuffle=False, indices, or sampler={'kind': ...}"
         )
     options = {"layout": "NCHW", "shuffle": not given.get("evaluation"), "tail": "drop" if drop_last else "even"}
-    options |= {name: value for name, value in given.items() if name not in (*_ABOUT_WORKERS, *_INSTEAD)}
+    torch_only = (*_IGNORED_ARGUMENTS, *_REFUSED_ARGUMENTS)
+    options |= {name: value for name, value in given.items() if name not in torch_only}
     if options["tail"] == "wrap":
         raise ConfigError("a Loader's batches stay within their epoch; for tail='wrap' use client.stream")
     if drop_last and options["tail"] != "drop":

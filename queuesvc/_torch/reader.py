@@ -18,7 +18,7 @@ from queuesvc._torch.transfer import Finish, Transfer
 
 
 @dataclass(frozen=True)
-class Request:
+class Settings:
     dataset: str | None
     options: JsonDict
     """Those of `Client.stream`."""
@@ -26,42 +26,45 @@ class Request:
     pin_memory: bool
 
 
-class Step(NamedTuple):
+class Read(NamedTuple):
+    """The outcome of reading one batch."""
+
     position: int
-    following: int
-    """The position once the step is taken. After an error that consumes nothing, it is `position`."""
+    next_position: int
+    """After an error that consumes nothing, it is `position`."""
     result: Callable[[], Batch] | Error
+    """A function that waits until the batch is on its device."""
 
 
 class Reader:
-    def __init__(self, client: Client, request: Request, rank: int, world_size: int) -> None:
-        options: JsonDict = request.options | {"rank": rank, "world_size": world_size}
-        self._request = request
-        self._open = functools.partial(client.stream, request.dataset, **options)
+    def __init__(self, client: Client, settings: Settings, rank: int, world_size: int) -> None:
+        options: JsonDict = settings.options | {"rank": rank, "world_size": world_size}
+        self._settings = settings
+        self._open = functools.partial(client.stream, settings.dataset, **options)
         self._transfer: Transfer | None = None
-        self._ahead: Step | None = None
+        self._ahead: Read | None = None
         self._finish: Finish | None = None
         self._earlier_waits_s = 0.0
-        self.stream = self._open_as_bytes() or self._open()
+        self.stream = self._open_as_uint8() or self._open()
         self._world_size = world_size
 
     @property
     def waited_s(self) -> float:
         return self._earlier_waits_s + self.stream.waited_s
 
-    def read(self, position: int, end: int) -> Step | None:
-        """The step at `position`, or None if the epoch that ends at `end` has no more."""
-        if self._skip(position, end) >= end:
+    def read(self, position: int, epoch_end: int) -> Read | None:
+        """The batch at `position`, or None if the epoch has no more."""
+        if self._skip(position, epoch_end) >= epoch_end:
             return None
         ahead, self._ahead = self._ahead, None
-        step = ahead if ahead and ahead.position == position else self._step(position, end)
-        if isinstance(step.result, OutOfRange):
+        read = ahead if ahead and ahead.position == position else self._read(position, epoch_end)
+        if isinstance(read.result, OutOfRange):
             return None
         # The next batch crosses to the device while the trainer works on this one.
-        looks_ahead = self._transfer is not None and self._request.options.get("prefetch") != 0
-        if looks_ahead and callable(step.result) and step.following < end:
-            self._ahead = self._step(step.following, end)
-        return step
+        looks_ahead = self._transfer is not None and self._settings.options.get("prefetch") != 0
+        if looks_ahead and callable(read.result) and read.next_position < epoch_end:
+            self._ahead = self._read(read.next_position, epoch_end)
+        return read
 
     def close(self) -> None:
         self._ahead = None
@@ -69,11 +72,11 @@ class Reader:
         if self._transfer is not None:
             self._transfer.close()
 
-    def _open_as_bytes(self) -> Stream | None:
+    def _open_as_uint8(self) -> Stream | None:
         """A stream of uint8 for the device to finish, where that is possible."""
-        options = self._request.options
+        options = self._settings.options
         wanted = Collator.checked(options.get("dtype", "float32"), options["layout"], False)
-        if self._request.device is None or wanted.dtype.kind == "u":
+        if self._settings.device is None or wanted.dtype.kind == "u":
             return None
         try:
             stream = self._open(dtype="uint8", layout="NHWC")
@@ -82,21 +85,21 @@ class Reader:
         self._finish = Finish(getattr(torch, wanted.dtype.name), wanted.channels_first)
         return stream
 
-    def _skip(self, position: int, end: int) -> int:
+    def _skip(self, position: int, epoch_end: int) -> int:
         """A tail that is dropped is passed at once, so that the epoch counts as completed."""
-        too_short = end - position < self.stream.batch_size * self._world_size
-        return end if too_short and self._request.options["tail"] == "drop" else position
+        too_short = epoch_end - position < self.stream.batch_size * self._world_size
+        return epoch_end if too_short and self._settings.options["tail"] == "drop" else position
 
-    def _step(self, position: int, end: int) -> Step:
+    def _read(self, position: int, epoch_end: int) -> Read:
         """Errors are returned, since one that is met while looking ahead must wait for its turn."""
         try:
             arrays = self._arrays(position)
         except SampleError as error:
-            return Step(position, self._skip(self.stream.position, end), error)
+            return Read(position, self._skip(self.stream.position, epoch_end), error)
         except Error as error:
-            return Step(position, position, error)
-        following = self._skip(arrays.next_position, end)
-        return Step(position, following, self._send(from_arrays(arrays, following)))
+            return Read(position, position, error)
+        next_position = self._skip(arrays.next_position, epoch_end)
+        return Read(position, next_position, self._send(from_arrays(arrays, next_position)))
 
     def _arrays(self, position: int) -> ArrayBatch:
         if self.stream.position != position:
@@ -107,14 +110,14 @@ class Reader:
             if self._finish is None:
                 raise
         # Only the rows themselves show that Python code gave floats, or that padding would not finish as zero.
-        as_bytes, self.stream, self._finish = self.stream, self._open(), None
-        self._earlier_waits_s += as_bytes.waited_s
-        as_bytes.close()
+        uint8_stream, self.stream, self._finish = self.stream, self._open(), None
+        self._earlier_waits_s += uint8_stream.waited_s
+        uint8_stream.close()
         return self._arrays(position)
 
     def _send(self, batch: Batch) -> Callable[[], Batch]:
         if self._transfer is None:
-            if self._request.device is None and not (self._request.pin_memory and torch.cuda.is_available()):
+            if self._settings.device is None and not (self._settings.pin_memory and torch.cuda.is_available()):
                 return lambda: batch
-            self._transfer = Transfer(self._request.device)
+            self._transfer = Transfer(self._settings.device)
         return functools.partial(self._transfer.receive, self._transfer.send(batch, self._finish))

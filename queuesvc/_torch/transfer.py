@@ -47,14 +47,14 @@ class Transfer:
 
     def __init__(self, device: torch.device | None) -> None:
         """With no device, batches are only pinned."""
-        self._device, self._side = device, None
+        self._device, self._copy_stream = device, None
         self._thread = ThreadPoolExecutor(1, "queuesvc-transfer")
         if device is None or device.type == "cuda":
             index = torch.cuda.current_device() if device is None or device.index is None else device.index
             # A new thread starts on device 0, where pinning would leave a context behind for every rank.
             self._thread.submit(torch.cuda.set_device, index).result()
             if device is not None:
-                self._device, self._side = torch.device("cuda", index), torch.cuda.Stream(index)
+                self._device, self._copy_stream = torch.device("cuda", index), torch.cuda.Stream(index)
 
     def send(self, batch: Batch, finish: Finish | None) -> Sent:
         return self._thread.submit(self._move, batch, finish)
@@ -67,12 +67,12 @@ class Transfer:
         current = torch.cuda.current_stream(self._device)
         current.wait_event(arrival)
 
-        def lend(tensor: Tensor) -> Tensor:
-            # Or the side stream could reuse the memory while the trainer's kernels are still reading it.
+        def record_use(tensor: Tensor) -> Tensor:
+            # Otherwise the copy stream could reuse the memory while the trainer's kernels are still reading it.
             tensor.record_stream(current)
             return tensor
 
-        return mapped(batch, lend)
+        return mapped(batch, record_use)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
@@ -80,10 +80,10 @@ class Transfer:
     def _move(self, batch: Batch, finish: Finish | None) -> tuple[Batch, Any]:
         if self._device is None:
             return batch.pin_memory(), None
-        if self._side is None:
+        if self._copy_stream is None:
             batch = batch.to(self._device)
             return finish(batch) if finish else batch, None
-        with torch.cuda.stream(self._side):
+        with torch.cuda.stream(self._copy_stream):
             # PyTorch keeps pinned memory from reuse until the copy out of it is done.
             batch = batch.pin_memory().to(self._device, non_blocking=True)
-            return finish(batch) if finish else batch, self._side.record_event()
+            return finish(batch) if finish else batch, self._copy_stream.record_event()

@@ -82,3 +82,21 @@ def test_new_replica_is_used_after_the_only_one_has_been_stuck_for_hours(talk):
     other.sent.clear()
     talk.prefetcher.send_requests([talk, other], talk.request_ids, 4000.1)
     assert any(isinstance(message, wire.Fetch) for message in other.sent)
+
+
+@pytest.mark.parametrize(("code", "is_reopened"), [("unavailable", True), ("config", False)])
+def test_replica_that_was_unavailable_is_tried_again_while_another_sends_rows(talk, code, is_reopened):
+    other = Conversation()
+
+    def opens_at_other(now):
+        other.sent.clear()
+        talk.heard_at = now
+        talk.answer(credit_due=False)
+        talk.prefetcher.send_requests([talk, other], talk.request_ids, now)
+        return any(isinstance(message, wire.Open) for message in other.sent)
+
+    talk.prefetcher.send_requests([talk, other], talk.request_ids, 0.1)
+    with talk.prefetcher.changed:
+        talk.prefetcher.handle(other, wire.Failure(code, "it failed", 1))
+    assert not opens_at_other(1.0)
+    assert opens_at_other(6.0) == is_reopened
