@@ -24,6 +24,8 @@ class Batch(tuple[Array, Array]):
     scale: Array | None
     offset: Array | None
     """With `dtype="uint8"`: `images * scale + offset` is exactly the float32 batch."""
+    parts: dict[str, Any]
+    """What the stream's targets add to a sample, by name."""
     next_position: int
     """The stream's position once this batch has been taken."""
 
@@ -42,6 +44,16 @@ class Batch(tuple[Array, Array]):
     @property
     def labels(self) -> Array:
         return self[1]
+
+    @property
+    def transform(self) -> Array | None:
+        """With that target, float64 (rows, 3, 3): takes (x, y, 1) of the upright picture to the sample, or is NaN."""
+        return self.parts.get("transform")
+
+    @property
+    def source_sizes(self) -> Array | None:
+        """With the `transform` target, int32 (rows, 2): the upright picture's height and width."""
+        return self.parts.get("source_sizes")
 
     def __repr__(self) -> str:
         return f"Batch(images={self[0].dtype}{list(self[0].shape)}, labels={self[1].dtype}{list(self[1].shape)})"

@@ -11,7 +11,7 @@ from queuesvc._base import validation
 from queuesvc._base.errors import SampleError, Unavailable
 from queuesvc._base.text import printable
 from queuesvc._client.batch import Batch
-from queuesvc._client.collation import Collator, floats_only
+from queuesvc._client.collation import Collator
 from queuesvc._client.network import Network
 from queuesvc._client.prefetcher import Prefetcher
 from queuesvc._client.reorder_buffer import ReorderBuffer
@@ -41,14 +41,11 @@ class BatchReader:
         self._bad_keys: set[str] = set()
         try:
             self.opened = network.open_stream(self.prefetcher)
-            if collator.dtype.kind == "u" and not self.opened.uint8:
-                raise floats_only()
+            collator.expect(self.opened, network.limits.max_batch_bytes)
         except BaseException:
             self.close()
             raise
         self._max_errors = max(10, self.opened.size // 100) if max_errors is None else max_errors
-        collator.most_bytes = network.limits.max_batch_bytes
-        collator.shape = tuple(self.opened.shape) if self.opened.shape else None
 
     def check_size(self, rows: int) -> None:
         """Refuse a batch that is too large, as soon as anything is known of a sample's size."""
@@ -163,7 +160,7 @@ class BatchReader:
             log.warning("%s", printable(f"{verb} the bad record {record}", keep="\n"))
         if len(self._bad_keys) > self._max_errors:
             return SampleError(f"over max_errors ({self._max_errors}) bad records; the latest is {record}", fault.key)
-        if policy == "substitute" and chunk.shapes and not chunk.shapes[fault.row]:
+        if policy == "substitute" and chunk.lacks(fault.row):
             return SampleError(f"found no good record to substitute for {record}", fault.key)
         return None
 

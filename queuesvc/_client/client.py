@@ -7,7 +7,7 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,10 +28,11 @@ from queuesvc._client.stream import Stream
 from queuesvc._order.samplers import check_sampler, group_of
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import MAX_POSITION, Sharding
+from queuesvc._sample.targets import check_targets
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import DEFAULT_ADDRESS, Address, read_key, read_token
 
-RecipeArgument = str | Sequence[Mapping[str, Any]] | None
+RecipeArgument = str | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 SizeArgument = int | Sequence[int] | None
 
 
@@ -46,6 +47,8 @@ class Description:
     """Equal for copies of the same data, wherever they are stored."""
     recipe: list[JsonDict]
     """The dataset's own steps, with every default filled in."""
+    targets: list[str] = field(default_factory=list)
+    """What a stream of it can ask for."""
 
 
 def connect(
@@ -93,7 +96,7 @@ class Client:
 
     def describe(self, dataset: str | None = None) -> Description:
         reply = self._network.call(lambda request_id: wire.Describe(request_id, _name(dataset)))
-        return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe)
+        return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe, reply.targets)
 
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
         """The names of the records at `indices`, or of all."""
@@ -126,6 +129,7 @@ class Client:
         batch_size: int,
         recipe: RecipeArgument = None,
         size: SizeArgument = None,
+        targets: Sequence[str] | None = None,
         control: int = 0,
         seed: int = 0,
         shuffle: bool = True,
@@ -159,6 +163,7 @@ class Client:
             dataset,
             recipe,
             size,
+            targets,
             control,
             seed,
             on_error,
@@ -196,6 +201,7 @@ class Client:
         *,
         recipe: RecipeArgument = None,
         size: SizeArgument = None,
+        targets: Sequence[str] | None = None,
         control: int = 0,
         seed: int = 0,
         capacity: int = 2_000_000,
@@ -212,7 +218,7 @@ class Client:
         _refuse_unknown(unknown_options, Client.input_queue)
         capacity = validation.integer("capacity", capacity, 1)
         collator = Collator.checked(dtype, layout, dynamic_pad)
-        request = self._open_request(dataset, recipe, size, control, seed, on_error, start)
+        request = self._open_request(dataset, recipe, size, targets, control, seed, on_error, start)
         return InputQueue(self, BatchReader(self._network, request, collator, prefetch, max_errors), capacity)
 
     def close(self) -> None:
@@ -237,12 +243,21 @@ class Client:
         return subset
 
     def _open_request(
-        self, dataset: Any, recipe: Any, size: Any, control: int, seed: int, on_error: str, start: int, **order: Any
+        self,
+        dataset: Any,
+        recipe: Any,
+        size: Any,
+        targets: Any,
+        control: int,
+        seed: int,
+        on_error: str,
+        start: int,
+        **order: Any,
     ) -> wire.Open:
-        if not (recipe is None or isinstance(recipe, str)) and not (
+        if not (recipe is None or isinstance(recipe, str | Mapping)) and not (
             isinstance(recipe, list | tuple) and all(isinstance(step, Mapping) for step in recipe)
         ):
-            raise ConfigError(f"recipe must be a name or a list of step dicts, not {recipe!r:.200}")
+            raise ConfigError(f"recipe must be a name or a list of step dicts, or a table, not {recipe!r:.200}")
         return wire.Open(
             next(self._network.request_ids),
             _name(dataset),
@@ -252,6 +267,7 @@ class Client:
             seed=validation.integer("seed", seed, -(2**63), 2**64 - 1),
             on_error=validation.choice("on_error", on_error, wire.ON_ERROR),
             start=validation.integer("start", start, 0, MAX_POSITION),
+            targets=None if targets is None else check_targets(targets),
             **order,
         )
 

@@ -99,6 +99,10 @@ class Prefetcher:
         for connection in connections:
             if connection.welcome and connection not in self.replicas:
                 self.replicas[connection] = Replica(connection)
+                if refusal := connection.welcome.refusal(self.request.features(), connection.address):
+                    self._leave_out(self.replicas[connection], refusal)
+                    self.changed.notify_all()
+                    continue
                 start = incomplete[0].span.first if incomplete else self.request.start
                 connection.send(dataclasses.replace(self.request, start=start))
         replicas = [replica for replica in self.replicas.values() if replica.is_open]
@@ -130,13 +134,13 @@ class Prefetcher:
     def _receive(self, replica: Replica, rows: wire.Rows) -> None:
         replica.unacknowledged += 1
         replica.credit_due |= rows.credit_due
-        fetch, samples = replica.fetches.get(rows.id), rows.samples
+        fetch, samples = replica.fetches.get(rows.id), rows.samples.unpacked()
         if fetch is None or not len(samples):
             return
         fetch.segment.receive(samples, fetch.offset)
         fetch.offset += len(samples)
         replica.rows += len(samples)
-        size = max(samples.pixels.nbytes / len(samples), 64)
+        size = max(samples.nbytes / len(samples), 64)
         self.row_bytes = size if self.row_bytes is None else 0.8 * self.row_bytes + 0.2 * size
         if fetch.rows_left <= 0:
             del replica.fetches[rows.id]

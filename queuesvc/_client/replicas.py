@@ -78,6 +78,8 @@ def difference(known: Opened, offered: Opened, address: object) -> ConfigError |
         pairs = zip([*known.recipe, "nothing"], [*offered.recipe, "nothing"], strict=False)
         ours, theirs = next((ours, theirs) for ours, theirs in pairs if ours != theirs)
         reason = f"its recipe differs: where the stream has {ours}, it has {theirs}"
+    elif offered.targets != known.targets:
+        reason = f"its targets differ: the stream has {known.targets or []}, and it has {offered.targets or []}"
     elif offered.pixel_version != known.pixel_version:
         reason = (
             f"its pixel version differs: the stream has {known.pixel_version!r}, and it has {offered.pixel_version!r}"

@@ -3,9 +3,7 @@
 It never touches a pixel. Workers write rows into the arena, and ZeroMQ sends them from there.
 """
 
-import dataclasses
 import logging
-import math
 import mmap
 import os
 import time
@@ -31,8 +29,9 @@ from queuesvc._daemon.scheduler.stream_state import StreamState
 from queuesvc._daemon.streams import Streams
 from queuesvc._daemon.worker_pool import PRODUCER, WorkerPool
 from queuesvc._order.sharding import Span
+from queuesvc._sample.shared import join_shared
 from queuesvc._wire import children
-from queuesvc._wire.messages import Failure, Progress, Rows
+from queuesvc._wire.messages import Failure, Progress, Rows, WireSamples
 
 log = logging.getLogger("queuesvc")
 
@@ -132,13 +131,10 @@ class Collector:
                 )
 
     def _made(self, worker_id: int, made: children.Made) -> None:
-        chunk, samples = self._scheduler.workers[worker_id][0], made.samples
-        if not samples.pixels.size:
-            pixels = np.frombuffer(self._arena, samples.pixels.dtype, math.prod(made.shape), chunk.offset)
-            samples = dataclasses.replace(samples, pixels=pixels.reshape(made.shape))
+        chunk, samples = self._scheduler.workers[worker_id][0], join_shared(made.samples, made.shared, self._arena)
         self._counters.chunk_made(worker_id, self._dataset_of(chunk.shard.job).name, made)
         lasting = all(fault.kind != "storage" for fault in samples.faults)
-        done = Done(samples, len(samples), samples.pixels.nbytes, made.busy_s, made.stamp, lasting, made.is_remote)
+        done = Done(samples, len(samples), samples.nbytes, made.busy_s, made.stamp, lasting, made.is_remote)
         self._scheduler.chunk_done(worker_id, done)
 
     def _reap(self) -> None:
@@ -212,9 +208,9 @@ class Collector:
             reservation.start - reservation.chunk.start, reservation.stop - reservation.chunk.start
         )
         self._counters.samples_sent += len(samples)
-        self._counters.bytes_sent += samples.pixels.nbytes
+        self._counters.bytes_sent += samples.nbytes
         self._just_served.add(stream.peer)
-        rows = Rows(reservation.request.number, stream.number, samples, action.stream.credit_due)
+        rows = Rows(reservation.request.number, stream.number, WireSamples.of(samples), action.stream.credit_due)
         self._lent.append((reservation.chunk, self._listener.send(stream.peer, rows)))
 
     def _dataset_of(self, job: Job) -> Dataset:

@@ -13,6 +13,7 @@ from queuesvc._config.catalog import Catalog
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._daemon.worker_pool import WorkerPool
+from queuesvc._sample.targets import TARGETS
 from queuesvc._version import __version__
 from queuesvc._wire import messages as wire
 
@@ -61,7 +62,9 @@ class RequestHandler:
     def _general(self, peer: bytes, request: Any) -> Any:
         match request:
             case wire.Hello():
-                return wire.Welcome(request.id, __version__, len(self.pool.children) - 1, vars(self.limits))
+                return wire.Welcome(
+                    request.id, __version__, len(self.pool.children) - 1, vars(self.limits), wire.FEATURES
+                )
             case wire.Open():
                 return self.streams.open(peer, request, self.pool.pixel_version)
             case wire.Status():
@@ -77,7 +80,9 @@ class RequestHandler:
             case wire.Labels():
                 return wire.Numbers(request.id, source.labels)
         steps = self.catalog.recipes[dataset.name].steps
-        return wire.Description(request.id, dataset.name, source.size, source.classes, source.fingerprint, steps)
+        return wire.Description(
+            request.id, dataset.name, source.size, source.classes, source.fingerprint, steps, list(TARGETS)
+        )
 
 
 def _few(records: Any) -> Any:

@@ -57,7 +57,9 @@ class Streams:
         if len(self.by_state) >= self._limits.max_streams:
             raise Unavailable(f"the daemon has max_streams ({self._limits.max_streams}) streams open; close some")
         dataset = self._catalog.dataset(request.dataset)
-        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
+        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation).with_targets(
+            request.targets
+        )
         sampler = check_sampler(request.sampler)
         order = make_order(dataset.source, request.seed, request.shuffle, sampler, request.indices)
         sharding = Sharding(
@@ -69,7 +71,18 @@ class Streams:
         start = validation.integer("start", request.start, 0, MAX_POSITION)
         indices = None if request.indices is None else request.indices.astype(np.int64)
         job = self._job(
-            Define(0, dataset.number, recipe.steps, control, request.seed, request.shuffle, sampler, indices, on_error)
+            Define(
+                0,
+                dataset.number,
+                recipe.steps,
+                control,
+                request.seed,
+                request.shuffle,
+                sampler,
+                indices,
+                on_error,
+                recipe.targets,
+            )
         )
         if recipe.shape and job.workload.row_bytes is None:
             job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
@@ -79,7 +92,16 @@ class Streams:
         self.by_peer.setdefault(peer, {})[request.id] = self.by_state[stream.state] = stream
         source, shape = dataset.source, list(recipe.shape) if recipe.shape else None
         identity = source.fingerprint, recipe.steps, pixel_version
-        return Opened(request.id, dataset.name, source.size, order.epoch_size, *identity, shape, recipe.can_end_uint8)
+        return Opened(
+            request.id,
+            dataset.name,
+            source.size,
+            order.epoch_size,
+            *identity,
+            shape,
+            recipe.can_end_uint8,
+            recipe.targets or None,
+        )
 
     def fetch(self, stream: Stream, request: Fetch) -> None:
         state = stream.state
@@ -126,7 +148,7 @@ class Streams:
         return job
 
     def _workload(self, define: Define) -> Workload:
-        key = json.dumps([define.dataset, define.steps], sort_keys=True)
+        key = json.dumps([define.dataset, define.steps, define.targets], sort_keys=True)
         workload = self._workloads[key] = self._workloads.pop(key, Workload())
         if len(self._workloads) > _REMEMBERED_WORKLOADS:
             del self._workloads[next(iter(self._workloads))]

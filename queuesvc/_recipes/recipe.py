@@ -1,7 +1,7 @@
 """A resolved recipe, and what can be told from its steps alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,18 @@ from queuesvc._decoders.base import DecodeOptions
 from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import REQUIRED, Effect
 from queuesvc._recipes.steps import arguments_of, effect_of, is_certain
+from queuesvc._sample.targets import check_targets
 
 
 @dataclass(frozen=True)
 class Recipe:
     steps: list[JsonDict]
     """As `resolve` gives them: `decode` first, and every default filled in."""
+    targets: list[str] = field(default_factory=list)
+
+    def with_targets(self, targets: object) -> "Recipe":
+        """The recipe with these targets in place of its own. None keeps its own."""
+        return self if targets is None else replace(self, targets=check_targets(targets))
 
     def describe(self) -> str:
         """One line, without the arguments that have their default."""

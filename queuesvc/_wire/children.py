@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Samples
+from queuesvc._sample.shared import SharedArrays
 from queuesvc._wire.codec import Codec
 
 # The cells of the int64 status on which a worker publishes what it is doing.
@@ -46,6 +47,7 @@ class Define:
     sampler: JsonDict | None
     indices: Array | None
     on_error: str
+    targets: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,9 @@ class Block:
 
 @dataclass(frozen=True)
 class Made:
-    """Unless they did not fit, the pixels are in the slot: `samples.pixels` is then empty, and gives their type."""
-
     samples: Samples
-    shape: list[int]
+    shared: dict[str, SharedArrays]
+    """The parts that lie in the arena. `samples` has only the others: text, and arrays that did not fit the slot."""
     stamp: bytes | None
     busy_s: float
     read_wait_s: float

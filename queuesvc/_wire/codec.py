@@ -1,7 +1,8 @@
 """Frozen dataclasses to frames and back. A message's annotations are its schema, checked once on arrival.
 
 A header may have keys that this release does not know, and may lack those that have defaults. That is how the
-protocol grows without a new version.
+protocol grows without a new version. A key that came after the first release is marked `ADDED`, and is left
+out while it is None, so that a stream which uses nothing new sends the same bytes as ever.
 """
 
 import dataclasses
@@ -25,6 +26,8 @@ _DTYPES = {
     for name in ("bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
 }
 _MAX_DEPTH = 16
+ADDED = {"added": True}
+"""The metadata of a field that is left out of the header while it is None."""
 
 Frames = Sequence[Any]
 _Reader = Callable[[Any, Frames], Any]
@@ -32,6 +35,19 @@ _Reader = Callable[[Any, Frames], Any]
 
 class ProtocolError(Error):
     """The peer sent something that is not a message of this protocol."""
+
+
+@functools.cache
+def _added_names(message_type: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(message_type) if field.metadata == ADDED]
+
+
+def _as_map(message: Any) -> dict[str, Any]:
+    values = dict(vars(message))
+    for name in _added_names(message.__class__):
+        if values[name] is None:
+            del values[name]
+    return values
 
 
 def kind_of(message_type: type) -> str:
@@ -57,10 +73,10 @@ class Codec:
             if isinstance(value, np.generic):
                 return value.item()
             if dataclasses.is_dataclass(value):
-                return vars(value)
+                return _as_map(value)
             raise TypeError(f"cannot send {value!r}")
 
-        header = {"version": VERSION, "kind": self._kinds[type(message)], **envelope, **vars(message)}
+        header = {"version": VERSION, "kind": self._kinds[type(message)], **envelope, **_as_map(message)}
         frames[0] = msgpack.packb(header, default=plain, unicode_errors="backslashreplace")
         return frames
 
@@ -78,11 +94,11 @@ class Codec:
             raise ProtocolError(f"malformed {kind} message: {error}") from None
 
 
-def read_header(frames: Frames, most_bytes: int | None = None) -> dict[str, Any]:
+def read_header(frames: Frames, max_bytes: int | None = None) -> dict[str, Any]:
     if not frames:
         raise ProtocolError("the message is empty")
-    if most_bytes is not None and len(frames[0]) > most_bytes:
-        raise ProtocolError(f"the header has {len(frames[0])} bytes, and the limit is {most_bytes}")
+    if max_bytes is not None and len(frames[0]) > max_bytes:
+        raise ProtocolError(f"the header has {len(frames[0])} bytes, and the limit is {max_bytes}")
     try:
         header = msgpack.unpackb(frames[0])
     except (ValueError, TypeError, msgpack.UnpackException) as error:

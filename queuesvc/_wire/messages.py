@@ -1,11 +1,14 @@
 """What clients and daemons say to each other. `docs/protocol.md` is the full account."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 from queuesvc._base import errors
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._sample.samples import Samples
-from queuesvc._wire.codec import Codec, ProtocolError
+from queuesvc._sample.parts import IMAGE, Arrays, Part
+from queuesvc._sample.samples import Fault, Samples
+from queuesvc._sample.targets import TARGETS
+from queuesvc._wire.codec import ADDED, Codec, ProtocolError
 
 ON_ERROR = ("raise", "substitute", "mask")
 MAX_KEYS = 20_000
@@ -13,6 +16,8 @@ MAX_KEYS = 20_000
 MAX_HEADER_BYTES = 4 << 20
 MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
+FEATURES = ["recipe_table", *(f"target:{name}" for name in TARGETS)]
+"""What this daemon can do that the first release could not. That one ignores the keys that ask for them."""
 
 # From a client. `id` is the client's own number for a request, and comes back in the reply.
 
@@ -59,7 +64,7 @@ class Open:
 
     id: int
     dataset: str | None = None
-    recipe: str | list[JsonDict] | None = None
+    recipe: str | list[JsonDict] | JsonDict | None = None
     size: int | list[int] | None = None
     evaluation: bool = False
     control: int = 0
@@ -70,11 +75,18 @@ class Open:
     on_error: str = "raise"
     stride: int = 1
     start: int = 0
+    targets: list[str] | None = field(default=None, metadata=ADDED)
+    """None stands for the recipe's own."""
+
+    def features(self) -> list[str]:
+        """Those of `FEATURES` that a daemon needs to serve this stream."""
+        needed = ["recipe_table"] if isinstance(self.recipe, dict) else []
+        return needed + [f"target:{name}" for name in self.targets or ()]
 
 
 @dataclass(frozen=True)
 class Fetch:
-    """`count` rows along the stream's lane from position `first`; with `indices`, of those records."""
+    """`count` rows of the stream's rank, from position `first`; with `indices`, of those records."""
 
     id: int
     stream: int
@@ -114,6 +126,16 @@ class Welcome:
     release: str
     workers: int
     limits: dict[str, int]
+    features: list[str] = field(default_factory=list)
+
+    def refusal(self, needed: list[str], address: object) -> errors.ConfigError | None:
+        """The error for a request that needs a feature which this daemon lacks."""
+        missing = next((name for name in needed if name not in self.features), None)
+        if missing is None:
+            return None
+        return errors.ConfigError(
+            f"the daemon at {address} (queuesvc {self.release}) lacks the feature {missing!r}; upgrade the daemon"
+        )
 
 
 @dataclass(frozen=True)
@@ -124,6 +146,7 @@ class Description:
     classes: list[str]
     fingerprint: str
     recipe: list[JsonDict]
+    targets: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -158,6 +181,35 @@ class Opened:
     shape: list[int] | None = None
     uint8: bool = True
     """False if it is known that the recipe ends in floats."""
+    targets: list[str] | None = field(default=None, metadata=ADDED)
+
+
+@dataclass(frozen=True)
+class WireSamples:
+    """`Samples` in a message, where the image has keys of its own and `parts` holds the others."""
+
+    indices: Array
+    labels: Array
+    pixels: Array | None
+    scale: Array | None = None
+    offset: Array | None = None
+    shapes: list[list[int]] | None = None
+    faults: list[Fault] = field(default_factory=list)
+    fields: dict[str, Array | list[str]] = field(default_factory=dict)
+    parts: dict[str, Part] | None = field(default=None, metadata=ADDED)
+
+    @classmethod
+    def of(cls, samples: Samples) -> "WireSamples":
+        others = dict(samples.parts)
+        image = cast(Arrays | None, others.pop(IMAGE, None))
+        keys = (image.values, image.scale, image.offset, image.shapes) if image else (None, None, None, None)
+        return cls(samples.indices, samples.labels, *keys, samples.faults, samples.fields, others or None)
+
+    def unpacked(self) -> Samples:
+        parts = dict(self.parts or {})
+        if self.pixels is not None:
+            parts[IMAGE] = Arrays(self.pixels, self.scale, self.offset, self.shapes)
+        return Samples(self.indices, self.labels, parts, self.faults, self.fields)
 
 
 @dataclass(frozen=True)
@@ -166,14 +218,14 @@ class Rows:
 
     id: int
     stream: int
-    samples: Samples
+    samples: WireSamples
     credit_due: bool = True
     """False if the daemon can go on for a while without the credit, which may then go with the next fetch."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The daemon is alive, so a wait for it is not silence."""
+    """The daemon is alive, which resets the client's inactivity timeout."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import pytest
 from queuesvc._client.prefetcher import Prefetcher
 from queuesvc._client.reorder_buffer import ReorderBuffer
 from queuesvc._order.sharding import Span
-from queuesvc._sample.samples import Samples
 from queuesvc._wire import messages as wire
 
 
@@ -34,7 +33,7 @@ class Conversation:
 
     def answer(self, credit_due):
         fetch = self.fetches.pop(0)
-        samples = Samples(*[np.zeros(fetch.count, np.uint8)] * 3)
+        samples = wire.WireSamples(*[np.zeros(fetch.count, np.uint8)] * 3)
         with self.prefetcher.changed:
             self.prefetcher.handle(self, wire.Rows(fetch.id, 1, samples, credit_due))
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuesvc._sample.samples import Fault, Samples
+from queuesvc._sample.parts import Arrays, Texts
+from queuesvc._sample.samples import Fault
 from queuesvc._wire import children, messages
 from queuesvc._wire.channel import Channel
 from queuesvc._wire.codec import ProtocolError
@@ -16,7 +17,7 @@ from queuesvc._wire.messages import REPLIES, REQUESTS
 ROWS = messages.Rows(
     3,
     1,
-    Samples(
+    messages.WireSamples(
         np.arange(2),
         np.int32([4, 5]),
         np.ones((2, 2, 2, 3), np.uint8),
@@ -24,6 +25,7 @@ ROWS = messages.Rows(
         np.zeros((2, 3), np.float32),
         faults=[Fault(1, "a.jpg", "cut", "record")],
         fields={"name": ["x", "y"], "age": np.float32([1, 2])},
+        parts={"boxes": Arrays(np.ones(4, np.float32), shapes=[[1, 4], [0, 4]]), "caption": Texts(["a", None])},
     ),
 )
 OPEN = messages.Open(1, "train", [{"op": "flip"}], [3, 4], sampler={"kind": "balanced"}, indices=np.arange(3))

@@ -12,6 +12,7 @@ from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._order import draws
 from queuesvc._order.sharding import Sharding
+from queuesvc._sample.parts import IMAGE, Arrays, SampleParts, Values
 from queuesvc._sample.samples import MASKED_LABEL, Fault, Samples
 from queuesvc._sources.base import Stamp
 from queuesvc._wire import children as wire
@@ -20,7 +21,7 @@ from queuesvc_workers.runtime.jobs import Job
 from queuesvc_workers.runtime.program import WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead, with_retries
 from queuesvc_workers.runtime.slot import Slot
-from queuesvc_workers.transforms.pipeline import Pipeline, Plan, Sample
+from queuesvc_workers.transforms.pipeline import Pipeline, Plan
 from queuesvc_workers.transforms.user_code import seed_globals
 
 Read = tuple[int, int, DecodeOptions]
@@ -90,10 +91,10 @@ class ChunkMaker:
             return None  # One at a time, the fault gets a name.
         if block is None or source.labels is None or (block.pixels.nbytes > len(self.memory) and len(indices) > 1):
             return None
-        return Samples(indices, source.labels[indices], *block, fields=source.fields(indices))
+        return Samples(indices, source.labels[indices], {IMAGE: Arrays(*block)}, fields=source.fields(indices))
 
     def _row_by_row(self, plan: Plan) -> Samples:
-        slot, reader = Slot(self.memory, self.job.ends_in_floats), self.tools.reader
+        slot, reader = Slot(self.memory), self.tools.reader
         records = self.task.indices.tolist()
         reads = list(reads_of(self.job, self.task, self.pipeline))
         for row, record in enumerate(records):
@@ -110,7 +111,7 @@ class ChunkMaker:
                 break
         return self._described(slot, np.array(records[: len(slot.samples)], np.int64))
 
-    def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> Sample | None:
+    def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> SampleParts | None:
         """The sample, or None once its fault has been noted."""
         board, spec = self.tools.board, self.job.spec
         if record in self._poisoned:
@@ -125,7 +126,8 @@ class ChunkMaker:
                     board.show(wire.READING, record)
                     fetched = self.tools.reader.take((spec.dataset, record, self.pipeline.decode))
                     board.show(wire.COMPUTING, record)
-                sample = self.pipeline.run(plan, planned_row, self.tools.pictures.open(fetched), out)
+                image = self.pipeline.run(plan, planned_row, self.tools.pictures.open(fetched), out)
+                sample: SampleParts = {IMAGE: Values(*image)}
             except Exception as error:
                 kind, reason = _kind_of(error), describe(error)
             else:
@@ -136,7 +138,7 @@ class ChunkMaker:
         self.faults.append(Fault(row, self.job.source.keys(np.array([record]))[0], reason, kind))
         return None
 
-    def _substitute(self, row: int, record: int, out: Array) -> tuple[Sample | None, int]:
+    def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
         tried = {record}
         for attempt in range(_MAX_SUBSTITUTES):
             if self.faults[-1].kind != "record":
@@ -153,10 +155,9 @@ class ChunkMaker:
         rows, source = len(indices), self.job.source
         del self.stamps[rows:]
         self.faults = [fault for fault in self.faults if fault.row < rows]
-        pixels, shapes = slot.pixels()
         labels = self._labels_of(indices)
         labels[[row for row, sample in enumerate(slot.samples) if sample is None]] = MASKED_LABEL
-        return Samples(indices, labels, pixels, *slot.numbers(), shapes, self.faults, source.fields(indices))
+        return Samples(indices, labels, slot.parts(), self.faults, source.fields(indices))
 
     def _labels_of(self, indices: Array) -> Array:
         known = self.job.source.labels

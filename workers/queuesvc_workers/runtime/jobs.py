@@ -5,7 +5,6 @@ from functools import cached_property
 
 from queuesvc._base.limits import Limits
 from queuesvc._order.samplers import Order, make_order
-from queuesvc._recipes import Recipe
 from queuesvc._sources import attach
 from queuesvc._sources.base import Source
 from queuesvc._wire import children as wire
@@ -19,10 +18,6 @@ class Job:
     @cached_property
     def order(self) -> Order:
         return make_order(self.source, self.spec.seed, self.spec.shuffle, self.spec.sampler, self.spec.indices)
-
-    @cached_property
-    def ends_in_floats(self) -> bool:
-        return not Recipe(self.spec.steps).can_end_uint8
 
 
 class Jobs(dict[int, Job]):

@@ -1,6 +1,5 @@
 """A worker's state between chunks, and its answers to the daemon."""
 
-import dataclasses
 import functools
 import json
 import mmap
@@ -13,6 +12,7 @@ import numpy as np
 
 from queuesvc._base.errors import Error
 from queuesvc._decoders import pixel_version
+from queuesvc._sample.shared import split_shared
 from queuesvc._sources.base import Source
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._wire import children as wire
@@ -77,16 +77,13 @@ class Worker:
         memory = self._arena[task.offset : task.offset + task.size]
         maker = ChunkMaker(self._tools, job, self._pipelines[task.job], task, memory)
         samples = maker.make()
-        shape = list(samples.pixels.shape)
-        if samples.pixels.nbytes <= task.size:
-            samples = dataclasses.replace(samples, pixels=samples.pixels.reshape(-1)[:0])
         if len(samples) < len(task.indices) or not reader.active:
             reader.rest()
         waited_s = reader.waited_s - waited_before_s
         counts = Counter(self._tools.pictures.counters)
         news, self._reported = counts - self._reported, counts
         busy_s, is_remote = time.perf_counter() - began - waited_s, job.source.is_remote(int(task.indices[0]))
-        return wire.Made(samples, shape, maker.stamp, busy_s, waited_s, dict(news), is_remote)
+        return wire.Made(*split_shared(samples, self._arena), maker.stamp, busy_s, waited_s, dict(news), is_remote)
 
     def _check(self, task: wire.Task) -> wire.Checked:
         source, stamps = self._jobs[task.job].source, []

@@ -105,10 +105,10 @@ class Canvas:
             self.pixels()
         self._show(layers.Rotated(self._picture, rotation, size, self.limits))
 
-    def finish(self, out: Array) -> Sample:
+    def finish(self, out: Array, uint8: bool) -> Sample:
         """The sample, at the start of the flat bytes `out` if it fits there."""
-        if self.flat and self.scale_offset.by_channel:
-            self.pixels()
+        if not uint8 or (self.flat and self.scale_offset.by_channel):
+            self.replace(self.pixels().astype(np.float32, copy=False))
         pixels = layers.render(self._picture, self._box(), self._mirrored, out)
         if pixels.dtype == np.uint8:
             scale, offset = self.scale_offset.rounded

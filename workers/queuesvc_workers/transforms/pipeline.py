@@ -38,6 +38,7 @@ class Plan:
 class Pipeline:
     def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
         self.decode = Recipe(steps).decode
+        self._uint8 = Recipe(steps).can_end_uint8
         self.steps = [build(step) for step in steps[1:]]
         self._limits = limits
         seen: Counter[str] = Counter()
@@ -70,7 +71,7 @@ class Pipeline:
         for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
             if active[row]:
                 step.apply(image, drawn[row])
-        return image.finish(out)
+        return image.finish(out, self._uint8)
 
     def run_block(self, plan: Plan, images: Array, out: Array) -> Sample | None:
         """All rows at once, with the values that `run` gives. None means that they must go through `run`."""

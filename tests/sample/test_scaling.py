@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from queuesvc._sample.samples import finish
+from queuesvc._sample.scaling import finish
 
 
 @pytest.mark.parametrize("alike", [False, True])
