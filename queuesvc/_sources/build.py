@@ -1,5 +1,8 @@
 """Chooses a source's format, scans it and packs the index."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 from queuesvc._base.errors import BadRecord, ConfigError
@@ -12,7 +15,11 @@ from queuesvc._sources.index.indexed import CONTROL, fingerprint, key_finder
 from queuesvc._sources.index.kept_copy import slots
 from queuesvc._sources.registry import FORMATS
 from queuesvc._sources.scan_context import ScanContext
+from queuesvc._storage import locate
 from queuesvc._storage.base import MISSING
+
+READING_VERSION = 2
+"""Part of a saved index's name. Raise it when the same files come to give other records."""
 
 COMMON_OPTIONS = {
     "path": "a folder, a file, a pattern of shards or an s3:// URL",
@@ -20,6 +27,7 @@ COMMON_OPTIONS = {
     "split": "which split to take from a source that has several; default: the dataset's name",
     "keep_copy": "how much of an s3:// source to keep in the cache folder, such as 50GB",
 }
+_SIDE_FILE_OPTIONS = {"classes", "label_file", "split_file"}
 _FOLDER = "folder"
 _MIN_IMAGES_OF_A_FOLDER_DATASET = 100
 
@@ -29,6 +37,19 @@ def format_named(name: object) -> Format:
         if form.name == name:
             return form
     raise unknown("format", name, (form.name for form in FORMATS))
+
+
+def locate_side_files(options: JsonDict, base: Path) -> None:
+    """Makes the side files that exist at `base` absolute. Other names are looked for inside the dataset."""
+
+    def located(name: object) -> object:
+        if isinstance(name, os.PathLike):
+            name = os.fspath(name)
+        return locate(name, base) if isinstance(name, str) and os.path.isfile(locate(name, base)) else name
+
+    for key in options.keys() & _SIDE_FILE_OPTIONS:
+        value = options[key]
+        options[key] = list(map(located, value)) if isinstance(value, list) and key != "classes" else located(value)
 
 
 def scan(context: ScanContext) -> tuple[Format, dict[str, Table]]:
@@ -81,6 +102,7 @@ def _note_unused(context: ScanContext, form: Format, files: list[str]) -> None:
 
 def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     """All that the index holds about a source."""
+    context.classes = classes
     form, tables = scan(context)
     labels.assign_labels(tables, classes, context.location, context.warn)
     if counts := context.ignored_counts():
@@ -92,6 +114,7 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
         "splits": {split: _split(table, context) for split, table in tables.items()},
         "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in context.shards],
         "warnings": context.warnings,
+        "corrections": context.corrections,
         "depends_on": Texts.of(context.versions),
         "versions": np.fromiter(context.versions.values(), np.int64),
     }

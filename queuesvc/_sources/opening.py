@@ -51,7 +51,7 @@ def open_datasets(
     if live := _live_kind(name, table):
         return {name or "train": LIVE[live].open(table, base, classes, limits)}
     with contextlib.closing(_context(table, base, cache, limits, progress)) as context, contextlib.ExitStack() as stack:
-        saved_as = _digest(__version__, *_what(context), classes)
+        saved_as = _digest(__version__, build.READING_VERSION, *_what(context), classes)
         fds = _load(cache, saved_as, context.storage) or _build(context, classes, cache, saved_as)
         for fd in fds.values():
             stack.callback(os.close, fd)
@@ -65,6 +65,7 @@ def open_datasets(
             plain = {
                 "format": index["format"],
                 "split": split,
+                "corrections": [printable(reason) for reason in index.get("corrections", ())],
                 "identity": _digest(*_what(context), split),
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
             }
@@ -110,6 +111,7 @@ def _context(table: JsonDict, base: Path, cache: CacheFolder, limits: Limits, pr
             if not isinstance(options[key], str) or not options[key]:
                 raise ConfigError(f"{key} must be a path or an s3:// URL, not {options[key]!r}")
             options[key] = locate(options[key], base)
+    build.locate_side_files(options, base)
     if "keep_copy" in options:
         options["keep_copy"] = parse_bytes(options["keep_copy"], "keep_copy")
     return ScanContext(options["path"], options, base, cache, limits, progress)

@@ -72,6 +72,9 @@ class ScanContext:
         self.shards: list[Shard] = []
         self.copies: Copies | None = None
         self.warnings: list[str] = []
+        self.corrections: list[str] = []
+        self.classes: list[str] | None = None
+        """The class names that another dataset or the option `classes` imposes."""
         self.ignored: dict[str, str] = {}
         self.opened: set[str] = set()
         self.versions: dict[str, int] = {}
@@ -143,6 +146,11 @@ class ScanContext:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
+
+    def note_correction(self, reason: str) -> None:
+        """Release 0.1.0 misread this source. `reason` says how, to whoever resumes from a state that it saved."""
+        if reason not in self.corrections:
+            self.corrections.append(reason)
 
     def ignored_counts(self) -> dict[str, int]:
         return dict(Counter(self.ignored.values()).most_common())

@@ -16,6 +16,7 @@ from queuesvc._base.types import Array
 from queuesvc._formats import npy
 from queuesvc._formats.idx import ArrayHeader
 from queuesvc._formats.streams import chunks, damaged
+from queuesvc._sources import splits
 from queuesvc._sources.format import Table
 from queuesvc._sources.formats import record_files, rows
 from queuesvc._sources.formats.pixel_layout import SHAPE_OPTIONS
@@ -45,7 +46,7 @@ class _Entry(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        return record_files.words(self.name)
+        return splits.words(self.name)
 
     @property
     def family(self) -> tuple[str, ...]:
@@ -55,7 +56,7 @@ class _Entry(NamedTuple):
 
     def is_called(self, name: str) -> bool:
         """`x` stands for `x_train` and `x_test` too."""
-        rest = [word for word in self.words if not word.isdigit() and not record_files.split_in(word)]
+        rest = [word for word in self.words if not word.isdigit() and not splits.split_in(word)]
         return name.removesuffix(".npy") in (self.name, "_".join(rest))
 
 
@@ -112,8 +113,8 @@ def _images(context: ScanContext, entries: list[_Entry]) -> list[_Entry]:
     deep = [entry for entry in possible if len(entry.header.shape) > 2]
     found = [entry for entry in deep or possible if _IMAGE_WORDS & set(entry.words)] or deep or possible
     # Shards and splits of one array differ only in their numbers and split names.
-    kinds = {tuple(w for w in entry.words if not w.isdigit() and not record_files.split_in(w)) for entry in found}
-    places = [(entry.file, record_files.split_in(entry.name)) for entry in found]
+    kinds = {tuple(w for w in entry.words if not w.isdigit() and not splits.split_in(w)) for entry in found}
+    places = [(entry.file, splits.split_in(entry.name)) for entry in found]
     if len(kinds) != 1 or (len(set(places)) < len(places) and not _IMAGE_WORDS & set(found[0].words)):
         raise record_files.undecided("image", "array", names, [entry.name for entry in found], context.location)
     return found
@@ -139,12 +140,12 @@ def _wanted_labels(context: ScanContext) -> list[str]:
 def _labels_of(context: ScanContext, image: _Entry, images: list[_Entry], others: list[_Entry]) -> list[_Entry]:
     alone = sum(entry.family[0] == image.family[0] for entry in images) == 1
     near = [entry for entry in others if entry.family[0] == image.family[0]]
-    split = record_files.split_in(image.name)
+    split = splits.split_in(image.name)
 
     def choose(candidates: list[_Entry]) -> list[_Entry]:
         found = [entry for entry in candidates if entry.family == image.family]
         found = found or [entry for entry in candidates if set(entry.family) >= set(image.family) and split]
-        found = found or [e for e in candidates if alone and record_files.split_in(e.name) in (split, None)]
+        found = found or [e for e in candidates if alone and splits.split_in(e.name) in (split, None)]
         if len(found) > 1:
             raise record_files.undecided("label", "array", {e.name for e in near}, [e.name for e in found], image.where)
         return found
@@ -164,7 +165,7 @@ def _labels_of(context: ScanContext, image: _Entry, images: list[_Entry], others
 
 
 def _by_split(context: ScanContext, images: list[_Entry]) -> dict[str, list[_Entry]]:
-    paths = {f"{e.file}/{e.name}" if e.member and record_files.split_in(e.name) else e.where: e for e in images}
+    paths = {f"{e.file}/{e.name}" if e.member and splits.split_in(e.name) else e.where: e for e in images}
     return {split: [paths[path] for path in found] for split, found in record_files.by_split(context, paths).items()}
 
 

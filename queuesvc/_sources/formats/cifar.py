@@ -13,9 +13,10 @@ from queuesvc._formats.streams import damaged
 from queuesvc._sources.format import Table
 from queuesvc._sources.formats import rows
 from queuesvc._sources.formats.fixed_length import Layout
-from queuesvc._sources.formats.record_files import class_names, split_in
+from queuesvc._sources.formats.record_files import class_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.splits import split_in
 
 _SHAPE = (32, 32, 3)
 _PIXEL_BYTES = 32 * 32 * 3

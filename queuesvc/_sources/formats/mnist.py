@@ -11,9 +11,10 @@ from queuesvc._formats.streams import Inflated, chunks, damaged, sniff_compressi
 from queuesvc._sources.format import Table
 from queuesvc._sources.formats import rows
 from queuesvc._sources.formats.pixel_layout import SHAPE_OPTIONS
-from queuesvc._sources.formats.record_files import beside, split_of_file
+from queuesvc._sources.formats.record_files import beside
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.splits import split_of_file
 
 _NAME = re.compile(r"(?:.*/)?([^/]*?)(images|labels)[-._](?:idx\d?(?:[-._][a-z]+)?|ubyte)(?:\.gz)?", re.IGNORECASE)
 

@@ -1,16 +1,15 @@
 """What the formats with many records to a file share: splits by file name, neighbours, and choosing columns."""
 
 import posixpath
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
-from queuesvc._sources.format import SPLITS
 from queuesvc._sources.label_names import label_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.splits import CERTAIN, TRAIN, split_of_file, variant_of_file, words
 
 COLUMN_OPTIONS = {
     "image": "the column, feature, array or member that holds the image",
@@ -18,39 +17,76 @@ COLUMN_OPTIONS = {
 }
 LABEL_NAMES = label_names("records")
 
-_SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test", "t10k": "test"}
+_MAX_VARIANTS = 8
 _MAX_NAME_BYTES = 1 << 24
-
-
-def words(name: str) -> list[str]:
-    return re.findall(r"t10k|[a-z]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
-
-
-def split_in(name: str) -> str | None:
-    """The one split that a name mentions, as `train-00001-of-00004.parquet` and `x_test` do."""
-    splits = {_SPLIT_NAMES[word] for word in words(name) if word in _SPLIT_NAMES}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def split_of_file(name: str) -> str | None:
-    *folders, last = name.split("/")
-    return next((_SPLIT_NAMES[f] for f in map(str.lower, folders) if f in _SPLIT_NAMES), None) or split_in(last)
 
 
 def by_split(context: ScanContext, files: Iterable[str]) -> dict[str, list[str]]:
     """Files by the split that their folders or names give. Unless there are two or more, all are "train"."""
-    splits = {name: split_of_file(name) for name in files}
-    named = [split for split in dict.fromkeys(splits.values()) if split]
-    unnamed = [name for name, split in splits.items() if split is None]
-    if len(named) < 2:
-        if unnamed and named not in ([], ["train"]):
-            context.warn(f"the files of {named[0]!r} are served as one dataset with {some(unnamed)}")
-        return {"train": list(splits)}
+    names = list(files)
+    groups: dict[str | None, list[str]] = {}
+    for name in names:
+        groups.setdefault(split_of_file(name), []).append(name)
+    unnamed = groups.pop(None, [])
+    named = {split: members for split, members in groups.items() if split}
+    # Without a training split, `dev.npy` and `test.npy` beside `sales.npy` are as likely to be classes.
+    sure = named if TRAIN in named or not unnamed else named.keys() & CERTAIN.keys()
+    if len(sure) < 2:
+        held_out = [name for split, members in named.items() if split != TRAIN for name in members]
+        if unnamed and named:
+            context.warn(
+                f"the files of {some(named)} are served as one dataset with {some(unnamed)}; "
+                "if they are different splits, give each a path of its own"
+            )
+        elif held_out and context.is_folder:
+            context.warn(f"the only dataset is called 'train', though its files look held out: {some(held_out)}")
+        elif named or all("-of-" in name for name in names):
+            _warn_of_variants(context, TRAIN, _by_variant(names))
+        return {TRAIN: names}
     for name in unnamed:
         context.ignore(name, "in none of the splits")
     if unnamed:
         context.warn(f"files in none of the splits are left out: {some(unnamed)}; a path of their own serves them")
-    return {split: [name for name in splits if splits[name] == split] for split in named}
+    for split, members in named.items():
+        if not all(_names_split_plainly(name) for name in members):
+            context.note_correction(f"it did not take the files of {split!r} for a split")
+    return {name: part for split, members in named.items() for name, part in _parts(context, split, members).items()}
+
+
+def _names_split_plainly(path: str) -> bool:
+    *folders, last = path.split("/")
+    return not CERTAIN.keys().isdisjoint([*map(str.lower, folders), *words(last)])
+
+
+def _by_variant(files: list[str]) -> dict[tuple[str, ...], list[str]]:
+    variants: dict[tuple[str, ...], list[str]] = {}
+    for name in files:
+        variants.setdefault(variant_of_file(name), []).append(name)
+    return variants
+
+
+def _parts(context: ScanContext, split: str, files: list[str]) -> dict[str, list[str]]:
+    """`test_ood` beside `test` is a dataset of its own."""
+    variants = _by_variant(files)
+    plain = min(variants, key=len)
+    extras = {variant: [word for word in variant if word not in plain] for variant in variants}
+    parts = {"_".join([split, *extras[variant]]): members for variant, members in variants.items()}
+    extend_plain = all(set(plain) <= set(variant) for variant in variants)
+    if split == TRAIN or not extend_plain or not 1 < len(parts) == len(variants) <= _MAX_VARIANTS:
+        _warn_of_variants(context, split, variants)
+        return {split: files}
+    firsts = [members[0] for name, members in parts.items() if name != split]
+    context.warn(f"{some(firsts)} and their like are not taken for {split!r}: the datasets are {some(parts)}")
+    context.note_correction(f"it served {some(parts)} as one dataset")
+    return parts
+
+
+def _warn_of_variants(context: ScanContext, split: str, variants: dict[tuple[str, ...], list[str]]) -> None:
+    if 1 < len(variants) <= _MAX_VARIANTS:
+        context.warn(
+            f"files such as {some(members[0] for members in variants.values())} are all served as {split!r}; "
+            "if they are different splits, give each a path of its own, such as a pattern"
+        )
 
 
 def beside(context: ScanContext, name: str) -> list[str]:
@@ -107,7 +143,7 @@ def label_name(
 
 
 def undecided(option: str, kind: str, names: Collection[str], likely: Sequence[str], where: str) -> ConfigError:
-    doubt = f", as any of {some(likely)} might" if likely else ""
+    doubt = f", for {some(likely)} all might" if likely else ""
     return ConfigError(
         f"cannot tell which {kind} of {where!r} holds the {option}{doubt}; set {option} to one of {sorted(names)}"
     )

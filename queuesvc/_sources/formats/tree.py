@@ -9,10 +9,10 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
 from queuesvc._sources.format import SPLITS, Table
-from queuesvc._sources.formats.record_files import split_in, words
 from queuesvc._sources.index.columns import CHUNK, Named, Texts
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import Listing, ScanContext, key_of
+from queuesvc._sources.splits import split_in, words
 from queuesvc._storage.base import raw
 
 _HOLDERS = ("images", "imgs", "img")

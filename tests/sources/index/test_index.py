@@ -143,7 +143,7 @@ def test_many_rows_stay_packed(opener, root):
 def context(opener, root):
     make_files(root, "first.gz")
     context = ScanContext(str(root), {}, root, opener.cache, Limits(), progress=False)
-    context.look()
+    context.list_files()
     yield context
     context.close()
     assert opener.saved("inflated") == []
