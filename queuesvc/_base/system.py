@@ -2,16 +2,20 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import mmap
 import os
 import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_TCP_INFO_BYTES_RECEIVED = slice(128, 136)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -87,6 +91,42 @@ def keep_freed_memory() -> None:
     if mallopt is not None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    )
+
+
+@functools.cache
+def _mallinfo() -> Any:
+    function = getattr(ctypes.PyDLL(None), "mallinfo2", None)
+    if function is not None:
+        function.restype = _MallocInfo
+    return function
+
+
+def heap_bytes() -> int:
+    """The bytes that this process has allocated and not freed. Without glibc 2.33, its resident memory."""
+    if mallinfo := _mallinfo():
+        info = mallinfo()
+        return int(info.uordblks + info.hblkhd)
+    with contextlib.suppress(OSError):
+        resident, shared = map(int, Path("/proc/self/statm").read_text().split()[1:3])
+        return (resident - shared) * mmap.PAGESIZE
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # The peak, which macOS gives in bytes.
+
+
+def bytes_received(connection: socket.socket) -> int | None:
+    """The total of a connection, where the kernel counts it: for TCP on Linux."""
+    if sys.platform != "linux" or connection.family == socket.AF_UNIX:
+        return None
+    count = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)[_TCP_INFO_BYTES_RECEIVED]
+    return int.from_bytes(count, sys.byteorder) or None
 
 
 def raise_open_file_limit() -> None:

@@ -1,6 +1,7 @@
 """Addresses, keys and socket settings, the same for clients and daemons."""
 
 import contextlib
+import errno
 import ipaddress
 import os
 import re
@@ -17,6 +18,7 @@ DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 TOKEN_VARIABLE = "QUEUESVC_TOKEN"
 HEARTBEAT_MS = 2_000
 HEARTBEAT_TIMEOUT_MS = 10_000
+_KEY_CHARACTERS = 40
 _READABLE = int(zmq.POLLIN)
 
 Socket = zmq.Socket[bytes]
@@ -70,6 +72,10 @@ def new_socket(context: zmq.Context[Any], kind: int, address: Address) -> Socket
     socket: Socket = context.socket(kind)
     socket.linger = 0
     socket.ipv6 = address.is_ipv6
+    # With a full receive queue libzmq stops reading. If the peer then dies, the next heartbeat in either direction
+    # aborts the process (libzmq issues 4364 and 3937), so the queue must have no limit. Credit bounds what a client
+    # receives, and `FloodGuard` what a daemon does.
+    socket.rcvhwm = 0
     socket.heartbeat_ivl = HEARTBEAT_MS
     socket.heartbeat_timeout = HEARTBEAT_TIMEOUT_MS
     return socket
@@ -99,31 +105,35 @@ def read_token(given: object) -> str | None:
 
 def read_key(folder: Path, name: str, secret: bool = False) -> bytes:
     """A key from one of ZeroMQ's certificate files, such as `server.key` or `client.key_secret`."""
-    path = folder / f"{name}.key{'_secret' * secret}"
+    from zmq.auth import load_certificate
+
+    path = folder / f"{name}.key{'_secret' if secret else ''}"
     try:
-        text = path.read_bytes()
+        key = load_certificate(path)[1 if secret else 0]
     except OSError as error:
-        raise ConfigError(f"cannot read {str(path)!r}: {error.strerror}; `queuesvc keygen DIR` writes keys") from None
-    match = re.search(rb'%s-key\s*=\s*"(\S{40})"' % (b"secret" if secret else b"public"), text)
-    if not match or not set(match[1]) <= set(zmq.utils.z85.Z85CHARS):
+        reason = error.strerror or os.strerror(errno.ENOENT)
+        raise ConfigError(f"cannot read {str(path)!r}: {reason}; `queuesvc keygen DIR` writes keys") from None
+    except (ValueError, IndexError):
+        key = None
+    if key is None or len(key) != _KEY_CHARACTERS or not set(key) <= set(zmq.utils.z85.Z85CHARS):
         raise ConfigError(f"{str(path)!r} does not hold a {'secret' if secret else 'public'} CURVE key")
-    return match[1]
+    return key
 
 
 def write_keys(folder: Path) -> list[Path]:
     """A key pair for the daemon and one for a client. Existing keys are never replaced."""
-    paths = [folder / f"{name}.key{suffix}" for name in ("server", "client") for suffix in ("", "_secret")]
+    from zmq.auth import create_certificates
+
+    names = ("server", "client")
+    paths = [folder / f"{name}.key{suffix}" for name in names for suffix in ("", "_secret")]
     try:
         for path in paths:
             if path.exists():
                 raise ConfigError(f"{str(path)!r} exists already; choose another folder, or remove the old keys first")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for public_path, secret_path in (paths[:2], paths[2:]):
-            public, secret = zmq.curve_keypair()
-            certificate = b'metadata\ncurve\n    public-key = "%s"\n' % public
-            public_path.write_bytes(certificate)
-            with open(os.open(secret_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(certificate + b'    secret-key = "%s"\n' % secret)
+        for name in names:
+            (folder / f"{name}.key_secret").touch(0o600, exist_ok=False)  # pyzmq would leave it readable by everyone.
+            create_certificates(folder, name)
     except OSError as error:
         raise ConfigError(f"cannot write keys in {str(folder)!r}: {error.strerror}") from None
     return paths

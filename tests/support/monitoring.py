@@ -92,8 +92,13 @@ def write_site(root, more=""):
     return root / "site.toml"
 
 
+def hooks_in(folder):
+    """Variables under which every process runs the folder's `sitecustomize.py`."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 def serve_site(root, *arguments, token=None, more=""):
-    env = {"PYTHONPATH": str(root / "hooks"), "QUEUESVC_TOKEN": token or ""}
+    env = hooks_in(root / "hooks") | {"QUEUESVC_TOKEN": token or ""}
     return Served(write_site(root, more), *arguments, env=env)
 
 
