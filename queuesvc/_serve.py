@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
-from typing import IO, Any, Self, cast
+from typing import Any, Self
 
 from queuesvc._base import launch
 from queuesvc._base.errors import ConfigError, DataLoss, Error, InvalidArgument, NotFound, Unavailable
+from queuesvc._wire.channel import Channel, start_child
+from queuesvc._wire.startup import FROM_DAEMON, TO_DAEMON, Start, Started
 
 _MAX_SOCKET_PATH = 100
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, DataLoss, InvalidArgument, NotFound, Unavailable)}
@@ -24,22 +25,22 @@ class Daemon:
 
     def __init__(self, source: str | None, options: dict[str, Any]) -> None:
         try:
-            order = json.loads(json.dumps({"source": source, "options": options}, default=_simpler))
+            settings = json.loads(json.dumps({"source": source, "options": options}, default=_as_json))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"cannot hand the options to the daemon: {error}") from None
         # Only this user can enter the folder, so its socket is safe without a token, and cheaper than TCP.
         folder = tempfile.mkdtemp(prefix="queuesvc-")
         fits = len(os.fsencode(folder)) + len("/socket") <= _MAX_SOCKET_PATH
-        order |= {
+        settings |= {
             "parent": os.getpid(),
             "folder": folder,
             "bind": f"ipc://{folder}/socket" if fits else "tcp://127.0.0.1:0",
         }
-        self._process = launch.start_module("queuesvc._daemon", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._process, channel = start_child("queuesvc._daemon", TO_DAEMON, FROM_DAEMON, runs_user_code=False)
         self._folder, self._owner = folder, os.getpid()
         atexit.register(self.close)
         try:
-            self.address = self._start(order)
+            self.address = self._start(channel, settings)
         except BaseException:
             self.close()
             raise
@@ -66,18 +67,15 @@ class Daemon:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, order: dict[str, Any]) -> str:
-        # The options go through a pipe, for a token must never be on a command line.
-        with cast(IO[bytes], self._process.stdin) as stdin:
-            stdin.write(json.dumps(order).encode())
-        with cast(IO[bytes], self._process.stdout) as stdout:
-            line = stdout.readline()
-        if not line:
+    def _start(self, channel: Channel, settings: dict[str, Any]) -> str:
+        with channel.connection:
+            channel.send(Start(json.dumps(settings)))  # Not on the command line, which would show the token.
+            answer = next(channel.receive_until_exit(self._process), None)
+        if answer is None:
             raise Unavailable(f"the daemon {launch.how_it_ended(self._process.wait())} before it was ready")
-        answer = json.loads(line)
-        if "address" not in answer:
-            raise next((_ERRORS[name] for name in answer["kinds"] if name in _ERRORS), Error)(answer["message"])
-        return answer["address"]
+        if not isinstance(answer, Started):
+            raise next((_ERRORS[name] for name in answer.kinds if name in _ERRORS), Error)(answer.message)
+        return answer.address
 
 
 def serve(source: str | os.PathLike[str] | None = None, **options: Any) -> Daemon:
@@ -95,5 +93,5 @@ def serve(source: str | os.PathLike[str] | None = None, **options: Any) -> Daemo
     return Daemon(None if source is None else os.fspath(source), options)
 
 
-def _simpler(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

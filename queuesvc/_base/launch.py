@@ -9,11 +9,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from queuesvc._base import output
+
 
 def start_module(
     module: str, *arguments: str, environment: dict[str, str] | None = None, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent."""
+    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent.
+
+    Unless `options` say otherwise, all that it prints goes to standard error.
+    """
+    options = {"stdout": output.child_output_fd(), "stderr": output.child_output_fd()} | options
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     variables = (dict(os.environ) if environment is None else environment) | {"PYTHONPATH": path}
     command = [sys.executable, "-P", "-m", module, *arguments]
@@ -29,10 +35,11 @@ def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
 
 def stop(processes: Sequence[subprocess.Popen[bytes]], asked_s: float, terminated_s: float) -> None:
     """Wait for processes that have been asked to end, then send SIGTERM, then SIGKILL, and reap them."""
-    for number, patience_s in ((0, asked_s), (signal.SIGTERM, terminated_s), (signal.SIGKILL, 5.0)):
-        deadline = time.monotonic() + patience_s
-        for process in processes if number else ():
-            signal_group(process, number)
+    for number, timeout_s in ((0, asked_s), (signal.SIGTERM, terminated_s), (signal.SIGKILL, 5.0)):
+        deadline = time.monotonic() + timeout_s
+        if number:
+            for process in processes:
+                signal_group(process, number)
         for process in processes:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(max(deadline - time.monotonic(), 0))

@@ -5,6 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from queuesvc._base import output
 from queuesvc._base.text import printable
 
 
@@ -30,3 +31,9 @@ def start_logging(form: str = "plain", level: str = "info") -> None:
     log.handlers[:] = [handler]
     log.setLevel(level.upper())
     log.propagate = False
+
+
+def start_daemon_logging(form: str = "plain", level: str = "info") -> None:
+    """As `start_logging`, but neither this process nor its children will wait for whoever reads the log."""
+    output.buffer_output()
+    start_logging(form, level)

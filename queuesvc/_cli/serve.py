@@ -2,7 +2,8 @@
 
 import argparse
 
-from queuesvc._base.logs import start_logging
+from queuesvc._base import output
+from queuesvc._base.logs import start_daemon_logging
 from queuesvc._cli.options import add_source_arguments, config_from
 from queuesvc._config.options import OPTIONS
 from queuesvc._daemon.run import run_daemon
@@ -17,6 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    start_logging()
-    run_daemon(config_from(args), lambda address: print("ready", address, flush=True))
+    start_daemon_logging()
+    run_daemon(config_from(args), lambda address: output.announce(f"ready {address}"))
     return 0

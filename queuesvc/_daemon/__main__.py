@@ -1,4 +1,4 @@
-"""The program behind `queuesvc.serve`: it reads its orders on standard input, and answers with one line of JSON."""
+"""The program behind `queuesvc.serve`: a daemon that gets its settings from its parent, and ends with it."""
 
 import json
 import os
@@ -9,44 +9,44 @@ import threading
 import time
 
 from queuesvc._base.errors import Error
-from queuesvc._base.logs import start_logging
+from queuesvc._base.logs import start_daemon_logging
 from queuesvc._base.text import printable
 from queuesvc._config.config import load_config
 from queuesvc._daemon.run import run_daemon
+from queuesvc._wire.channel import parent_channel
+from queuesvc._wire.startup import FROM_DAEMON, TO_DAEMON, Started, StartFailed
 
 
-def _follow(parent: int) -> None:
-    # The kernel's own notice would come when the thread that started this process ends, which may be far too soon.
+def _stop_with_parent(parent: int) -> None:
+    # PR_SET_PDEATHSIG would come when the thread that started this process ends, which may be far too soon.
     while os.getppid() == parent:
         time.sleep(0.25)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 def main() -> int:
-    order = json.load(sys.stdin)
-    threading.Thread(target=_follow, args=(order["parent"],), daemon=True).start()
-    # Nobody reads standard output after the answer, so whatever else is printed goes to standard error.
-    with open(os.dup(1), "w") as answer:
-        os.dup2(2, 1)
-        answered = False
+    start_daemon_logging()
+    channel = parent_channel(FROM_DAEMON, TO_DAEMON)
+    settings = json.loads(channel.receive_only().settings)
+    threading.Thread(target=_stop_with_parent, args=(settings["parent"],), daemon=True).start()
+    has_started = False
 
-        def reply(**content: object) -> None:
-            nonlocal answered
-            answered = True
-            print(json.dumps(content), file=answer, flush=True)
+    def announce(address: str) -> None:
+        nonlocal has_started
+        has_started = True
+        channel.send(Started(address))
 
-        try:
-            start_logging()
-            config = load_config(order["source"], order["options"], {"bind": order["bind"], "log_level": "warning"})
-            run_daemon(config, lambda address: reply(address=address))
-        except Error as error:
-            if answered:
-                print("queuesvc:", printable(str(error), keep="\n"), file=sys.stderr)
-            else:
-                reply(kinds=[kind.__name__ for kind in type(error).__mro__], message=str(error))
-            return 1
-        finally:
-            shutil.rmtree(order["folder"], ignore_errors=True)
+    try:
+        defaults = {"bind": settings["bind"], "log_level": "warning"}
+        run_daemon(load_config(settings["source"], settings["options"], defaults), announce)
+    except Error as error:
+        if has_started:
+            print("queuesvc:", printable(str(error), keep="\n"), file=sys.stderr)
+        else:
+            channel.send(StartFailed([kind.__name__ for kind in type(error).__mro__], str(error)))
+        return 1
+    finally:
+        shutil.rmtree(settings["folder"], ignore_errors=True)
     return 0
 
 

@@ -98,7 +98,7 @@ class FloodGuard:
         return {inode: system.bytes_received(connection) for inode, connection in self._connections()}
 
     def _connections(self) -> Iterator[tuple[int, socket.socket]]:
-        """Each client's connection: its inode, and a duplicate of ZeroMQ's socket that is open until the next is yielded."""
+        """Each client's connection: its inode, and a duplicate of its socket that is open until the next."""
         for fd in map(int, os.listdir("/dev/fd")):
             with contextlib.suppress(OSError):  # It has just been closed, or is the listening socket.
                 if stat.S_ISSOCK(os.fstat(fd).st_mode):

@@ -1,15 +1,32 @@
-"""Messages over a socket pair. Each child has its own, so its death can break nothing that another needs."""
+"""The one way in which queuesvc's processes talk to their children: messages over a socket pair.
 
+Each child has its own pair, so its death can break nothing that another needs. A message is its length, the number of
+its frames, each frame's length, and the frames.
+"""
+
+import contextlib
+import os
 import select
 import socket
 import struct
+import subprocess
+import sys
 from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from queuesvc._base import launch
 from queuesvc._wire.codec import Codec
+from queuesvc._wire.transport import TOKEN_VARIABLE
 
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 16
+# Each child is one core's worth of work: libraries must not start a thread for every core in each of them.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "TOKIO_WORKER_THREADS"), "1"
+)
+# The user's Python may take its order from a set of strings, which must then be the same in every process.
+_SAME_HASHES = {"PYTHONHASHSEED": "0"}
 
 
 class Channel:
@@ -66,6 +83,48 @@ class Channel:
             messages.append(self._incoming.decode(_split(memoryview(self._received[_LENGTH.size : end]))))
             del self._received[:end]
         return messages
+
+    def receive_only(self) -> Any:
+        """Wait for the single message that the peer sends."""
+        while not (messages := self.receive(wait=True)):
+            pass
+        return messages[0]
+
+    def receive_until_exit(self, process: subprocess.Popen[bytes]) -> Iterator[Any]:
+        """All that a child sends. Its exit ends the wait even if a process that it forked still holds the socket."""
+        with contextlib.suppress(EOFError):
+            while True:
+                has_exited = process.poll() is not None
+                if self.wait(0 if has_exited else 0.25):
+                    yield from self.receive()
+                elif has_exited:
+                    return
+
+
+def start_child(
+    module: str, outgoing: Codec, incoming: Codec, fds: Sequence[int] = (), *, runs_user_code: bool = True
+) -> tuple[subprocess.Popen[bytes], Channel]:
+    """Start a program that calls `parent_channel`. One that may run the user's code does not get the token."""
+    environment = dict(os.environ)
+    if runs_user_code:
+        environment.pop(TOKEN_VARIABLE, None)
+        environment = _ONE_THREAD | environment | _SAME_HASHES
+    ours, theirs = socket.socketpair()
+    with theirs:
+        fd = theirs.fileno()
+        process = launch.start_module(
+            module, str(fd), environment=environment, pass_fds=(fd, *fds), stdin=subprocess.DEVNULL
+        )
+    ours.setblocking(True)  # The program may have set a default timeout for sockets.
+    return process, Channel(ours, outgoing, incoming)
+
+
+def parent_channel(outgoing: Codec, incoming: Codec) -> Channel:
+    """The child's end. It leaves the command line empty, since the user's module may parse that on import."""
+    connection = socket.socket(fileno=int(sys.argv.pop()))
+    connection.setblocking(True)
+    connection.set_inheritable(False)
+    return Channel(connection, outgoing, incoming)
 
 
 def _split(body: memoryview) -> list[memoryview]:

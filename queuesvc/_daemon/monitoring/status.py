@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass, field
 
+from queuesvc._base import output
 from queuesvc._base.types import JsonDict
 from queuesvc._config.catalog import Catalog
 from queuesvc._config.config import Config
@@ -78,6 +79,7 @@ class Status:
             "samples_sent": counters.samples_sent,
             "bytes_sent": counters.bytes_sent,
             "bad_records": len(counters.faulty),
+            "log_lines_dropped": output.dropped_lines(),
             "latest_bad_records": list(counters.latest_faults),
         }
 

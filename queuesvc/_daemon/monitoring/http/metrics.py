@@ -21,6 +21,7 @@ _OF_THE_DAEMON = (
     ("sent_bytes_total", "bytes_sent", "Bytes of pixels sent to clients."),
     ("bad_records_total", "bad_records", "Distinct records that have failed."),
     ("restarts_total", "restarts", "Workers and producers that have been replaced."),
+    ("log_lines_dropped_total", "log_lines_dropped", "Log lines that standard error did not take in time."),
     ("memory_limit_bytes", "memory.limit", "The bound on samples in flight."),
     ("memory_used_bytes", "memory.used", "Samples in flight, and those kept for sharing."),
     ("memory_kept_bytes", "memory.kept", "Finished samples kept for sharing."),
