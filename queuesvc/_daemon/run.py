@@ -9,7 +9,7 @@ from types import FrameType
 
 from queuesvc._base import system
 from queuesvc._base.errors import Error
-from queuesvc._base.logs import start_logging
+from queuesvc._base.logs import start_daemon_logging
 from queuesvc._config.catalog import Catalog, check_recipes
 from queuesvc._config.config import Config
 from queuesvc._daemon.batch_join import Collector
@@ -42,7 +42,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served."""
-    start_logging(config.log_format, config.log_level)
+    start_daemon_logging(config.log_format, config.log_level)
     system.raise_open_file_limit()
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as stack:
         stack.callback(_ignore_signals)

@@ -14,10 +14,12 @@ _CONFIG = """
 workers = 1
 [datasets.train]
 path = "data"
-recipe = [{ op = "python", call = "noisy:step" }]
+recipe = "noisy"
 [datasets.built]
 python = "noisy:Items"
 recipe = "raw"
+[recipes.noisy]
+steps = [{ op = "python", call = "noisy:step" }]
 """
 _NOISY = """
 import os
@@ -63,7 +65,7 @@ def test_daemon_starts_serves_and_stops(tmp_path, full_pipe):
     command = [*COMMAND, "serve", tmp_path / "site.toml", "--bind", address, "--http", "0"]
     with subprocess.Popen(command, stdout=full_pipe, stderr=full_pipe) as daemon:
         try:
-            with queuesvc.connect(address, timeout_s=120) as client:
+            with queuesvc.connect(address, timeout_s=60) as client:
                 batches = client.stream(batch_size=3010, epochs=1, on_error="mask", max_errors=3000)
                 assert sum(batch.valid.sum() for batch in batches) == 10
                 assert client.status()["bad_records"] == 3000

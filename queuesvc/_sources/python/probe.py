@@ -6,23 +6,56 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import msgpack
 import numpy as np
 
+from queuesvc._base import launch
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.system import die_with_parent
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.python import items
+from queuesvc._wire.channel import parent_channel, start_child
+from queuesvc._wire.codec import Codec
 
 _ITEMS_TRIED = 16
 _ITEM_TIMEOUT_S = 10
 
 
+@dataclass(frozen=True)
+class Message:
+    content: str
+    """The spec, or an answer. It is JSON, which unlike msgpack can carry a name that is not UTF-8."""
+    targets: Array | None = None
+
+
+_CODEC = Codec([Message])
+
+
+def probe(spec: JsonDict) -> JsonDict:
+    """Ask a child, since the daemon's process must not import the user's code."""
+    process, channel = start_child("queuesvc._sources.python", _CODEC, _CODEC)
+    last = None
+    try:
+        channel.send(Message(json.dumps(spec)))
+        for message in channel.receive_until_exit(process):
+            last = message
+        status = process.wait()
+    finally:
+        channel.connection.close()
+        launch.stop([process], 0, 0)
+    if last is None:
+        raise ConfigError(f"the process that ran python = {spec['call']!r} {launch.how_it_ended(status)}")
+    answer: JsonDict = json.loads(last.content)
+    if "error" in answer:
+        raise ConfigError(answer["error"])
+    return answer | {"targets": None if last.targets is None else last.targets.tobytes()}
+
+
 def _answers(spec: JsonDict) -> Iterator[JsonDict]:
-    """Better and better answers. An item that kills or hangs this process leaves the last one standing, and is then
-    met by a worker, as any such record is."""
+    """Each answer replaces the one before. If an item kills or hangs this process, the last answer is used, and a
+    worker later treats that item like any other such record."""
     dataset = items.build(spec)
     if not spec["torch"] and _torch_has_drawn():
         yield {"again": True}  # torch was imported too late to be seeded, so workers would build something else
@@ -35,7 +68,7 @@ def _answers(spec: JsonDict) -> Iterator[JsonDict]:
     facts = {
         "size": size,
         "classes": [str(name) for name in classes] if isinstance(classes, list | tuple | np.ndarray) else [],
-        "targets": None if targets is None else targets.tobytes(),
+        "targets": targets,
     }
     tried: dict[int, object] = {}
 
@@ -99,25 +132,19 @@ def _targets(dataset: Any, rows: Array) -> Array | None:
 
 def main() -> None:
     die_with_parent()
-    spec, fd = json.loads(sys.argv[1]), int(sys.argv[2])
-    del sys.argv[1:]  # the user's module may parse the command line as it is imported
+    channel = parent_channel(_CODEC, _CODEC)
+    spec = json.loads(channel.receive_only().content)
 
-    def tell(answer: JsonDict) -> None:
-        with open(fd, "wb", closefd=False) as file:
-            file.seek(0)
-            file.write(msgpack.packb(answer, unicode_errors="surrogateescape"))
-            file.truncate()
+    def send(answer: JsonDict) -> None:
+        targets = answer.pop("targets", None)
+        channel.send(Message(json.dumps(answer), targets))
 
     try:
         for answer in _answers(spec):
-            tell(answer)
+            send(answer)
     except ConfigError as error:
-        tell({"error": str(error)})
+        send({"error": str(error)})
     except Exception:
-        tell({"error": f"the dataset from {spec['call']} failed:\n{traceback.format_exc().rstrip()}"})
+        send({"error": f"the dataset from {spec['call']} failed:\n{traceback.format_exc().rstrip()}"})
     sys.stdout.flush()
     os._exit(0)  # threads that the user's code started must not keep the daemon waiting
-
-
-if __name__ == "__main__":
-    main()

@@ -8,12 +8,10 @@ import random
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgpack
 import numpy as np
 
 from queuesvc._base import launch
@@ -24,6 +22,7 @@ from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Handle, Record, Source
 from queuesvc._sources.python import items
+from queuesvc._sources.python.probe import probe
 from queuesvc._wire.transport import TOKEN_VARIABLE
 
 _STDERR = 2
@@ -42,9 +41,9 @@ class PythonSources:
 
     def open(self, table: JsonDict, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
         spec = _spec(table, base)
-        found = _probe(spec | {"torch": False})
+        found = probe(spec | {"torch": False})
         if found.get("again"):
-            found = _probe(spec | {"torch": True})
+            found = probe(spec | {"torch": True})
         if not found["size"]:
             raise ConfigError(f"the dataset from {spec['call']} holds no records")
         own, labels, renumber = found["classes"], found["targets"], None
@@ -95,26 +94,6 @@ def _spec(table: JsonDict, base: Path) -> JsonDict:
         "image": table.get("image"),
         "label": table.get("label"),
     }
-
-
-def _probe(spec: JsonDict) -> JsonDict:
-    """Ask a child, for this process must not import the user's code."""
-    with tempfile.TemporaryFile() as answer:
-        child = start_reader(
-            "queuesvc._sources.python.probe", json.dumps(spec), str(answer.fileno()), fds=[answer.fileno()]
-        )
-        try:
-            status = child.wait()
-        finally:
-            launch.stop([child], 0, 0)
-        answer.seek(0)
-        content = answer.read()
-    if not content:
-        raise ConfigError(f"the process that ran python = {spec['call']!r} {launch.how_it_ended(status)}")
-    found: JsonDict = msgpack.unpackb(content, unicode_errors="surrogateescape")
-    if "error" in found:
-        raise ConfigError(found["error"])
-    return found
 
 
 def start_reader(module: str, *arguments: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:

@@ -7,21 +7,26 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from waitress.adjustments import Adjustments
+from waitress.parser import HTTPRequestParser
 
 import queuesvc
 from queuesvc._base.text import printable
 from queuesvc._config.config import load_config
-from queuesvc._daemon.monitoring.http import HttpServer
+from queuesvc._daemon.monitoring.http import HttpServer, collector_client, server
 from queuesvc._daemon.monitoring.http.access import Access
-from queuesvc._daemon.monitoring.http.messages import Refusal, Request
+from queuesvc._daemon.monitoring.http.messages import HttpError, Request, Response
 from queuesvc._daemon.monitoring.http.server import MAX_CONNECTIONS
+from queuesvc._wire.transport import Address
 from support import REPO, wait_for
 from support.daemons import COMMAND, cli, write_folder
 from support.monitoring import BAD_KEY, HOSTILE_DATASET, TOKEN, get, http_port, serve_site, training
@@ -67,9 +72,11 @@ def test_everything_else_needs_it(port, path):
 
 
 def verdict_on(access, *headers):
+    parser = HTTPRequestParser(Adjustments())
+    parser.parse_header("\r\n".join(["GET / HTTP/1.1", *headers, ""]).encode())
     try:
-        access.check(Request.parse("\r\n".join(["GET / HTTP/1.1", *headers, "", ""]).encode()))
-    except Refusal as refusal:
+        access.check(Request("/", "", {f"HTTP_{name}": value for name, value in parser.headers.items()}))
+    except HttpError as refusal:
         return refusal.response.status
     return 200
 
@@ -180,6 +187,9 @@ def test_a_malformed_request_is_refused(port, data, status):
     with socket.create_connection(("127.0.0.1", port), 30) as connection:
         connection.sendall(data)
         assert connection.recv(12) == b"HTTP/1.1 %d" % status
+        rest = connection.recv(4096)
+        assert b"Connection: close" in rest
+        assert b"nosniff" in rest
 
 
 @contextlib.contextmanager
@@ -199,6 +209,39 @@ def test_silent_clients_cost_no_threads_and_keep_nobody_out(daemon, port):
         assert process.num_threads() <= threads + 1
         wait_for(lambda: process.num_fds() <= fds + MAX_CONNECTIONS + 2, 5)
     wait_for(lambda: process.num_fds() <= fds)
+
+
+def test_a_request_that_trickles_in_is_dropped_and_closing_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(server, "_REQUEST_S", 0.3)
+    threads = set(threading.enumerate())
+    with contextlib.closing(server.Server(Address.parse("127.0.0.1:0"))) as http:
+        http.start(lambda request: Response(b"ok"))
+        address = "127.0.0.1", urlsplit(http.url).port
+        with socket.create_connection(address) as connection, pytest.raises(ConnectionError):
+            connection.sendall(b"GET /")
+            wait_for(lambda: connection.sendall(b"a"), 20)
+    wait_for(lambda: set(threading.enumerate()) <= threads)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address)
+
+
+def test_a_preview_that_takes_too_long_is_cancelled(monkeypatch):
+    class SlowClient(contextlib.nullcontext):
+        closed = threading.Event()
+        close = closed.set
+
+        def __enter__(self):
+            return self
+
+    def job(client):
+        assert client.closed.wait(30)
+        raise queuesvc.Cancelled
+
+    monkeypatch.setattr(collector_client, "_PREVIEW_S", 0.05)
+    monkeypatch.setattr(collector_client, "connect", lambda *arguments, **options: SlowClient())
+    with pytest.raises(HttpError, match="took over") as caught:
+        collector_client.CollectorClient(None).run_preview(job)
+    assert caught.value.response.status == 504
 
 
 def test_a_busy_port_is_one_clear_error(port, tmp_path):

@@ -34,5 +34,5 @@ class HttpServer:
         self._routes.address = address
 
     def close(self) -> None:
+        self._routes.close()  # First, so that no request is still waiting for the collector.
         self._server.close()
-        self._routes.close()

@@ -1,16 +1,13 @@
-"""HTTP requests and responses, without I/O. A connection carries one of each, and a request has no body."""
+"""HTTP requests and responses, without I/O."""
 
-import http.client
-import io
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from email.message import Message
 from http import HTTPStatus
+from typing import Any
 
 from queuesvc._base.text import printable
 
-_REQUEST_LINE = re.compile(rb"([A-Z]+) (/[!-~]*) HTTP/1\.[01]")
-_ALWAYS = (
+SECURITY_HEADERS = (
     (
         "Content-Security-Policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -20,7 +17,6 @@ _ALWAYS = (
     ("Cross-Origin-Resource-Policy", "same-origin"),
     ("Referrer-Policy", "no-referrer"),
     ("Cache-Control", "no-store"),
-    ("Connection", "close"),
 )
 
 Headers = tuple[tuple[str, str], ...]
@@ -33,13 +29,8 @@ class Response:
     status: HTTPStatus = HTTPStatus.OK
     headers: Headers = ()
 
-    def head(self) -> bytes:
-        own = ("Content-Type", self.content_type), ("Content-Length", len(self.body))
-        lines = [f"{name}: {value}" for name, value in (*own, *self.headers, *_ALWAYS)]
-        return "\r\n".join([f"HTTP/1.1 {self.status.value} {self.status.phrase}", *lines, "", ""]).encode("ascii")
 
-
-class Refusal(Exception):
+class HttpError(Exception):
     """Ends a request with a status and a sentence."""
 
     def __init__(self, status: HTTPStatus, text: str, headers: Headers = ()) -> None:
@@ -49,21 +40,16 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    method: str
     path: str
     query: str
-    headers: Message
+    environ: Mapping[str, Any]
 
     @classmethod
-    def parse(cls, head: bytes) -> "Request":
-        line, _, rest = head.partition(b"\r\n")
-        if not (match := _REQUEST_LINE.fullmatch(line)):
-            raise Refusal(HTTPStatus.BAD_REQUEST, "this is not an HTTP/1 request")
-        if match[1] not in (b"GET", b"HEAD"):
-            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "only GET and HEAD are served", (("Allow", "GET, HEAD"),))
-        try:
-            headers = http.client.parse_headers(io.BytesIO(rest))
-        except http.client.HTTPException as error:
-            raise Refusal(HTTPStatus.BAD_REQUEST, f"cannot read the headers: {error}") from None
-        path, _, query = match[2].decode().partition("?")
-        return cls(match[1].decode(), path, query, headers)
+    def from_wsgi(cls, environ: Mapping[str, Any]) -> "Request":
+        if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
+            raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, "only GET and HEAD are served", (("Allow", "GET, HEAD"),))
+        return cls(environ["PATH_INFO"], environ["QUERY_STRING"], environ)
+
+    def header(self, name: str, default: str = "") -> str:
+        """The values of a repeated header are joined by commas."""
+        return self.environ.get("HTTP_" + name.upper().replace("-", "_"), default)

@@ -8,8 +8,8 @@ from queuesvc._base.errors import ConfigError, Error
 from queuesvc._base.types import JsonDict
 from queuesvc._daemon.monitoring.http import metrics
 from queuesvc._daemon.monitoring.http.access import Access
-from queuesvc._daemon.monitoring.http.inside import Inside
-from queuesvc._daemon.monitoring.http.messages import Refusal, Request, Response
+from queuesvc._daemon.monitoring.http.collector_client import CollectorClient
+from queuesvc._daemon.monitoring.http.messages import HttpError, Request, Response
 
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -22,49 +22,49 @@ class Routes:
     def __init__(self, access: Access, token: str | None) -> None:
         self.address: str | None = None
         """The daemon's, once it is ready."""
-        self._access, self._inside = access, Inside(token)
+        self._access, self._collector = access, CollectorClient(token)
 
-    async def answer(self, request: Request) -> Response:
+    def answer(self, request: Request) -> Response:
         if request.path in ("/healthz", "/readyz"):
-            return await self._health(request.path)
+            return self._health(request.path)
         self._access.check(request)
         try:
-            return await self._admitted(request)
+            return self._guarded(request)
         except Error as error:
             status = HTTPStatus.BAD_REQUEST if isinstance(error, ConfigError) else HTTPStatus.SERVICE_UNAVAILABLE
-            raise Refusal(status, str(error)) from None
+            raise HttpError(status, str(error)) from None
 
     def close(self) -> None:
-        self._inside.close()
+        self._collector.close()
 
-    async def _health(self, path: str) -> Response:
-        """Anyone may ask, so the answers give nothing away."""
+    def _health(self, path: str) -> Response:
+        """These routes are open to all, so they reveal nothing."""
         if self.address is None and path == "/healthz":
             return Response(b"starting\n")
-        status = await self._status()
+        status = self._status()
         if path == "/readyz" and not any(worker["ready"] for worker in status["workers"]):
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "every worker is being replaced")
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "every worker is being replaced")
         return Response(b"ok\n")
 
-    async def _admitted(self, request: Request) -> Response:
+    def _guarded(self, request: Request) -> Response:
         if request.path in _FILES:
             name, content_type = _FILES[request.path]
             return Response((resources.files(__package__) / "page" / name).read_bytes(), content_type)
         if request.path == "/status.json":
-            return Response(json.dumps(await self._status()).encode(), "application/json")
+            return Response(json.dumps(self._status()).encode(), "application/json")
         if request.path == "/metrics":
-            return Response(metrics.render(await self._status()), metrics.CONTENT_TYPE)
+            return Response(metrics.render(self._status()), metrics.CONTENT_TYPE)
         if request.path in ("/preview.json", "/preview.png"):
-            # Pillow is loaded only once somebody looks.
+            # Pillow is loaded only for the first preview.
             from queuesvc._daemon.monitoring.http.previews import preview_job
 
-            return await self._inside.run(preview_job(request, (await self._status())["datasets"]))
-        raise Refusal(HTTPStatus.NOT_FOUND, "there is no such page; try /, /status.json or /metrics")
+            return self._collector.run_preview(preview_job(request, self._status()["datasets"]))
+        raise HttpError(HTTPStatus.NOT_FOUND, "there is no such page; try /, /status.json or /metrics")
 
-    async def _status(self) -> JsonDict:
+    def _status(self) -> JsonDict:
         if self.address is None:
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the daemon is starting")
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "the daemon is starting")
         try:
-            return await self._inside.status()
+            return self._collector.status()
         except Error:
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the daemon's main loop does not answer") from None
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "the daemon's main loop does not answer") from None

@@ -1,31 +1,64 @@
-"""The listening socket and its one thread.
+"""The HTTP server: waitress, on a thread of its own, with limits that keep slow clients from locking others out."""
 
-The standard library's servers give each connection a thread, which a silent client can keep. Here a connection
-costs a descriptor and a small buffer, has deadlines, and gives way to a newer one when there are too many.
-"""
-
-import asyncio
-import contextlib
 import errno
 import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
+
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.parser import HTTPRequestParser, ParsingError
+from waitress.server import create_server
+from waitress.task import ErrorTask, Task, WSGITask
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._daemon.monitoring.http.messages import Refusal, Request, Response
+from queuesvc._daemon.monitoring.http.messages import SECURITY_HEADERS, HttpError, Request, Response
 from queuesvc._wire.transport import Address
 
 log = logging.getLogger("queuesvc")
 
 MAX_CONNECTIONS = 128
-_MAX_HEAD_BYTES = 32 << 10
-_READ_S, _WRITE_S = 10.0, 30.0
+_MAX_REQUEST_BYTES = 32 << 10
+_MAX_HEADERS = 100
+_MAX_RESPONSE_BYTES = 1 << 30  # Waitress would move a larger one to a temporary file.
+_REQUEST_S, _CONNECTION_S = 10.0, 60.0
+_THREADS = 8  # Previews can take four of them.
 
-Answer = Callable[[Request], Awaitable[Response]]
+
+class _OneResponse(Task):
+    """Every response, also waitress's own to a malformed request, has our headers and ends its connection."""
+
+    def build_response_header(self) -> bytes:
+        self.version = "1.1"
+        self.request.headers["CONNECTION"] = "close"
+        self.response_headers = [*self.response_headers, *SECURITY_HEADERS]
+        return super().build_response_header()
+
+
+class _Parser(HTTPRequestParser):
+    def parse_header(self, header_plus: bytes) -> None:
+        if header_plus.strip().count(b"\n") > _MAX_HEADERS:
+            raise ParsingError(f"more than {_MAX_HEADERS} headers")
+        super().parse_header(header_plus)
+
+
+class _Connection(HTTPChannel):
+    parser_class = _Parser
+
+    class task_class(_OneResponse, WSGITask):
+        pass
+
+    class error_task_class(_OneResponse, ErrorTask):
+        pass
+
+    @property
+    def has_request(self) -> bool:
+        return bool(self.requests or self.close_when_flushed)
 
 
 class Server:
@@ -34,78 +67,67 @@ class Server:
         host, port = self._socket.getsockname()[:2]
         self.url = "http" + str(Address("tcp", host, port)).removeprefix("tcp") + "/"
         self.is_local = ipaddress.ip_address(host).is_loopback
-        self._loop = asyncio.new_event_loop()
-        self._stopping = asyncio.Event()
-        self._connections: dict[asyncio.Task[Any], bool] = {}
-        """Oldest first, each with whether its request has arrived."""
-
-    def start(self, answer: Answer) -> None:
-        self._answer = answer
+        self._sockets: dict[int, Any] = {}
+        self._stopping = False
         self._thread = threading.Thread(target=self._run, name="queuesvc-http", daemon=True)
+
+    def start(self, answer: Callable[[Request], Response]) -> None:
+        self._answer = answer
+        waitress_log = logging.getLogger("waitress")
+        waitress_log.handlers, waitress_log.propagate = list(log.handlers), False
+        waitress_log.setLevel(logging.ERROR)
+        self._waitress = create_server(
+            self._application,
+            map=self._sockets,
+            sockets=[self._socket],
+            threads=_THREADS,
+            ident=None,
+            backlog=MAX_CONNECTIONS,
+            connection_limit=2 * MAX_CONNECTIONS,  # Never reached: at its limit, waitress stops accepting.
+            max_request_header_size=_MAX_REQUEST_BYTES,
+            max_request_body_size=_MAX_REQUEST_BYTES,
+            recv_bytes=4 * _MAX_REQUEST_BYTES,  # Closing on unread bytes resets the connection.
+            outbuf_overflow=_MAX_RESPONSE_BYTES,
+            outbuf_high_watermark=_MAX_RESPONSE_BYTES,
+            log_socket_errors=False,
+        )
+        self._waitress.channel_class = _Connection
         self._thread.start()
 
     def close(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has been closed already.
-            self._loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join(0.5)
+        if not self._stopping:
+            self._waitress.trigger.pull_trigger(lambda: setattr(self, "_stopping", True))
+            self._thread.join(1)
 
     def _run(self) -> None:
-        # The runner cancels whatever connections are left.
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._serve())
+        # Waitress's own `run` cannot be stopped from another thread.
+        while not self._stopping:
+            wasyncore.loop(timeout=1, use_poll=True, map=self._sockets, count=1)
+            self._drop_connections()
+        self._waitress.task_dispatcher.shutdown(timeout=0.5)
+        wasyncore.close_all(self._sockets)
 
-    async def _serve(self) -> None:
-        server = await asyncio.start_server(self._accept, sock=self._socket, limit=_MAX_HEAD_BYTES)
-        await self._stopping.wait()
-        server.close()
+    def _drop_connections(self) -> None:
+        """Drop those whose time is up and, if there are too many, the oldest that has not sent its request."""
+        connections = self._waitress.active_channels
+        for connection in list(connections.values()):
+            if time.time() - connection.creation_time > (_CONNECTION_S if connection.has_request else _REQUEST_S):
+                connection.handle_close()
+        if len(connections) > MAX_CONNECTIONS:
+            older = list(connections.values())[:-1]
+            min(older, key=lambda connection: connection.has_request).handle_close()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._connections) >= MAX_CONNECTIONS:
-            victim = min(self._connections, key=self._connections.__getitem__)
-            del self._connections[victim]
-            victim.cancel()
-
-        def hang_up(task: asyncio.Task[Any]) -> None:
-            self._connections.pop(task, None)
-            writer.transport.abort()
-
-        task = asyncio.create_task(self._converse(reader, writer))
-        self._connections[task] = False
-        task.add_done_callback(hang_up)
-
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(OSError, EOFError):  # The client has left, or its time is up.
-            request = None
-            try:
-                request = await _read(reader)
-                self._connections[cast("asyncio.Task[Any]", asyncio.current_task())] = True
-                response = await self._respond(request)
-            except Refusal as refusal:
-                response = refusal.response
-            writer.write(response.head() + (b"" if request and request.method == "HEAD" else response.body))
-            writer.write_eof()
-            async with asyncio.timeout(_WRITE_S):
-                writer.transport.set_write_buffer_limits(0)
-                await writer.drain()
-                # Closing on unread bytes would reset the connection, and the client could lose the response.
-                await reader.readexactly(_MAX_HEAD_BYTES * 4)
-
-    async def _respond(self, request: Request) -> Response:
+    def _application(self, environ: dict[str, Any], start_response: Callable[..., object]) -> list[bytes]:
         try:
-            return await self._answer(request)
-        except Refusal:
-            raise
+            response = self._answer(Request.from_wsgi(environ))
+        except HttpError as error:
+            response = error.response
         except Exception:
-            log.exception("cannot answer the HTTP request for %s", request.path)
-            raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "the request failed; see the daemon's log") from None
-
-
-async def _read(reader: asyncio.StreamReader) -> Request:
-    try:
-        async with asyncio.timeout(_READ_S):
-            return Request.parse(await reader.readuntil(b"\r\n\r\n"))
-    except asyncio.LimitOverrunError:
-        raise Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "the request is too long") from None
+            log.exception("cannot answer the HTTP request for %s", environ["PATH_INFO"])
+            response = HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, "the request failed; see the daemon's log").response
+        headers = [("Content-Type", response.content_type), ("Content-Length", str(len(response.body)))]
+        start_response(f"{response.status.value} {response.status.phrase}", [*headers, *response.headers])
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [response.body]
 
 
 def _listen(address: Address) -> socket.socket:
