@@ -1,6 +1,5 @@
 """FaceNet's text files: LFW's pairs, and the schedule of learning rates."""
 
-import codecs
 import csv
 import math
 import os
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError, NotFound
 from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP
 from queuesvc._base.types import Array
@@ -117,6 +117,4 @@ def _lines(filename: str | os.PathLike[str]) -> list[str]:
         data = Path(filename).expanduser().read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         raise NotFound(f"{os.fspath(filename)}: there is no such file") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").splitlines()
-    return data.decode("utf-8-sig", "surrogateescape").splitlines()
+    return decode_text(data, os.fspath(filename)).splitlines()

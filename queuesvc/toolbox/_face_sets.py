@@ -43,7 +43,7 @@ class _NoNotes:
 
 def get_dataset(path: str | os.PathLike[str], has_class_directories: bool = True) -> list[ImageClass]:
     """A class for each folder in `path`, even an empty one, with the images and labels that the daemon would serve."""
-    # Late: the daemon's sources are a large import.
+    # Imported here, since the daemon's sources are a large import.
     from queuesvc._sources.scan_context import is_image
     from queuesvc._storage.local import LocalFiles
 

@@ -40,10 +40,10 @@ _Filename = str | bytes | os.PathLike[str]
 
 class _Reader:
     def __init__(self, compression: str | None) -> None:
-        spelt = str(compression or "").upper()
-        if spelt not in _COMPRESSIONS:
+        spelling = str(compression or "").upper()
+        if spelling not in _COMPRESSIONS:
             raise unknown("compression", compression, ["NONE", "GZIP", "ZLIB"])
-        self._compression = _COMPRESSIONS[spelt]
+        self._compression = _COMPRESSIONS[spelling]
 
     def read(self, filenames: _Filename | Iterable[_Filename]) -> Iterator[tuple[str, bytes]]:
         """Iterate over (key, value), reading each file to its end before the next name is taken.
@@ -148,7 +148,7 @@ class _Values(VarLenFeature):
     """What a plain dtype asks for: any number of values, as a 1-D array."""
 
 
-_Wanted = FixedLenFeature | VarLenFeature
+_Spec = FixedLenFeature | VarLenFeature
 
 
 def parse_single_example(serialized: bytes, features: Mapping[Any, Any], name: str | None = None) -> dict[Any, Any]:
@@ -160,7 +160,7 @@ def parse_single_example(serialized: bytes, features: Mapping[Any, Any], name: s
 
     Raises `InvalidArgument` for a malformed Example, a wrong type or count, or an absent feature with no default.
     """
-    wanted, parsed = _wanted(features), dict[Any, Any]()
+    wanted, parsed = _specs(features), dict[Any, Any]()
     for key, values in _rows(serialized, wanted).items():
         if isinstance(wanted[key], VarLenFeature) and not isinstance(wanted[key], _Values):
             parsed[key] = SparseTensorValue(np.arange(len(values))[:, None], values, np.array(values.shape))
@@ -178,7 +178,7 @@ def parse_example(
         serialized = _as_bytes(serialized)
     if isinstance(serialized, bytes | bytearray | memoryview | str):
         return parse_single_example(_as_bytes(serialized), features)
-    wanted, examples = _wanted(features), []
+    wanted, examples = _specs(features), []
     for number, payload in enumerate(serialized):
         try:
             examples.append(_rows(payload, wanted))
@@ -187,13 +187,13 @@ def parse_example(
     return {key: _batch([rows[key] for rows in examples], spec, key) for key, spec in wanted.items()}
 
 
-def _wanted(features: Mapping[Any, Any]) -> dict[Any, _Wanted]:
+def _specs(features: Mapping[Any, Any]) -> dict[Any, _Spec]:
     if not isinstance(features, Mapping):
         raise ConfigError(f"features must be a dict such as {{'label': ([], np.int64)}}, not {features!r:.100}")
-    return {key: spec if isinstance(spec, _Wanted) else _plain_spec(spec, key) for key, spec in features.items()}
+    return {key: spec if isinstance(spec, _Spec) else _plain_spec(spec, key) for key, spec in features.items()}
 
 
-def _plain_spec(spec: Any, name: str) -> _Wanted:
+def _plain_spec(spec: Any, name: str) -> _Spec:
     if not isinstance(spec, tuple | list):
         return _Values(spec)
     if len(spec) not in (2, 3):
@@ -206,7 +206,7 @@ def _plain_spec(spec: Any, name: str) -> _Wanted:
     return FixedLenFeature([shape] if isinstance(shape, int) else shape, dtype, *default)
 
 
-def _batch(rows: list[Array], wanted: _Wanted, name: str) -> Array | SparseTensorValue | list[Array]:
+def _batch(rows: list[Array], wanted: _Spec, name: str) -> Array | SparseTensorValue | list[Array]:
     if isinstance(wanted, _Values):
         return rows
     values = np.concatenate([np.empty(0, _DTYPES[_kind(wanted, name)]), *(row.ravel() for row in rows)])
@@ -218,12 +218,12 @@ def _batch(rows: list[Array], wanted: _Wanted, name: str) -> Array | SparseTenso
     return SparseTensorValue(indices, values, np.array([len(rows), lengths.max(initial=0)]))
 
 
-def _rows(payload: object, features: Mapping[Any, _Wanted]) -> dict[Any, Array]:
+def _rows(payload: object, features: Mapping[Any, _Spec]) -> dict[Any, Array]:
     found = example.parse(_as_bytes(payload))
     return {key: _row(found, key.decode() if isinstance(key, bytes) else key, spec) for key, spec in features.items()}
 
 
-def _row(found: dict[str, example.Feature], name: str, wanted: _Wanted) -> Array:
+def _row(found: dict[str, example.Feature], name: str, wanted: _Spec) -> Array:
     kind, feature = _kind(wanted, name), found.get(name)
     if feature is not None and feature.kind is not None:
         if feature.kind != kind:
@@ -252,7 +252,7 @@ def _default(wanted: FixedLenFeature, kind: example.Kind, name: str) -> Array:
     return values
 
 
-def _kind(wanted: _Wanted, name: str) -> example.Kind:
+def _kind(wanted: _Spec, name: str) -> example.Kind:
     with contextlib.suppress(TypeError, ValueError):
         dtype = np.dtype(_SPELLINGS.get(wanted.dtype, wanted.dtype))
         if dtype.kind in "SUO":
@@ -285,9 +285,8 @@ def decode_raw(bytes: Any, out_type: DTypeLike, little_endian: bool = True, name
     if length % dtype.itemsize:
         raise InvalidArgument(f"{length} bytes are not a whole number of {dtype} values, of {dtype.itemsize} each")
     values = np.frombuffer(b"".join(strings), dtype.newbyteorder("<" if little_endian else ">"))
-    return values.astype(dtype.newbyteorder("=")).reshape(
-        *(() if batch is None else batch.shape), length // dtype.itemsize
-    )
+    batch_shape = () if batch is None else batch.shape
+    return values.astype(dtype.newbyteorder("=")).reshape(*batch_shape, length // dtype.itemsize)
 
 
 def strided_slice(

@@ -13,7 +13,7 @@ from queuesvc._base.types import Array
 
 __all__ = ["ExponentialMovingAverage", "GradientDescentOptimizer", "average_gradients", "exponential_decay"]
 
-_Changing = float | Callable[..., Any] | Iterable[Any]
+_Schedule = float | Callable[..., Any] | Iterable[Any]
 
 
 def exponential_decay(
@@ -39,7 +39,7 @@ class GradientDescentOptimizer:
     `learning_rate` is a number, a function of the step, or an iterable with a value for each update.
     """
 
-    def __init__(self, learning_rate: _Changing, use_locking: bool = False, name: str | None = None) -> None:
+    def __init__(self, learning_rate: _Schedule, use_locking: bool = False, name: str | None = None) -> None:
         self.learning_rate = _started(learning_rate)
         self.global_step = 0
 
@@ -81,7 +81,7 @@ class ExponentialMovingAverage:
     """
 
     def __init__(
-        self, decay: float, num_updates: _Changing | None = None, zero_debias: bool = False, name: str | None = None
+        self, decay: float, num_updates: _Schedule | None = None, zero_debias: bool = False, name: str | None = None
     ) -> None:
         if not 0 <= decay <= 1:
             raise ConfigError(f"decay must be from 0 to 1, not {decay}")
@@ -105,7 +105,7 @@ class ExponentialMovingAverage:
         decay = self._decay() if self._averages.keys() & variables.keys() else 1.0
         for key, variable in variables.items():
             if key in self._averages:
-                _move(self._averages[key], variable, decay)
+                _update_average(self._averages[key], variable, decay)
             else:
                 self._averages[key] = variable.copy()
                 self._variables.append(variable)
@@ -116,7 +116,7 @@ class ExponentialMovingAverage:
         for name, value in values.items():
             array = np.asarray(value, np.float32)
             biased, updates = self._biased.get(name) or (np.zeros_like(array), 0)
-            _move(biased, array, decay)
+            _update_average(biased, array, decay)
             self._biased[name] = biased, updates + 1
             self._averages[name] = biased / (1 - decay ** (updates + 1)) if self.zero_debias else biased
 
@@ -136,7 +136,7 @@ class ExponentialMovingAverage:
         return min(self.decay, (1 + n) / (10 + n))
 
 
-def _move(average: Array, value: Array, decay: float) -> None:
+def _update_average(average: Array, value: Array, decay: float) -> None:
     if average.shape != value.shape:
         raise InvalidArgument(f"a value has shape {value.shape}, but its average has {average.shape}")
     average -= (1 - decay) * (average - value)
@@ -149,7 +149,7 @@ def _variable(value: object, hint: str = "") -> Array:
     return value
 
 
-def _started(value: _Changing | None) -> Any:
+def _started(value: _Schedule | None) -> Any:
     """An array with no axes stays as it is: it is a counter that its owner changes in place."""
     return iter(value) if isinstance(value, Iterable) and getattr(value, "shape", None) != () else value
 

@@ -20,9 +20,9 @@ def runner_threads():
 
 
 def waiting_calls(queue):
-    channel = queue._channel
-    with channel._changed:
-        return len(channel._puts) + len(channel._takes)
+    state = queue._state
+    with state._changed:
+        return len(state._puts) + len(state._takes)
 
 
 def start(queue, function, *arguments):

@@ -86,7 +86,7 @@ def test_batchers(case, form):
 def test_prefetch(case):
     assert plain(list(queues.prefetch_queue(queues.batch(case["items"], case["batch_size"])))) == case["batches"]
     with queues.prefetch_queue(queues.batch(itertools.cycle(case["items"]), case["batch_size"])) as idle:
-        wait_for(lambda: idle._channel._puts)
+        wait_for(lambda: idle._state._puts)
         assert idle.size() == case["idle_size_at_capacity_8"]
 
 

@@ -23,7 +23,7 @@ class WrongType(InvalidArgument, TypeError):
     """An element has the wrong dtype."""
 
 
-class Layout:
+class ElementSpec:
     """What a queue's elements look like. Whatever was not declared is learnt from the first element.
 
     Undeclared shapes may vary freely, unless `same_shapes` holds them to the first element's; `pad` then holds only
@@ -84,13 +84,14 @@ class Layout:
         """The element that is the only row of `rows`."""
         return self._container([column[0].copy() if column.ndim > 1 else column[0] for column in rows])
 
-    def stack(self, pieces: list[Rows]) -> Any:
+    def stack(self, groups: list[Rows]) -> Any:
         """All these rows as one element with a new first axis."""
-        if pieces:
-            return self._container([self._join(parts) for parts in zip(*pieces, strict=True)])
+        if groups:
+            return self._container([self._join(parts) for parts in zip(*groups, strict=True)])
         width = self.width or 1
         shapes, dtypes = self.shapes or [()] * width, self.dtypes or [np.dtype(np.float32)] * width
-        return self._container([np.empty([0, *(n or 0 for n in s)], t) for s, t in zip(shapes, dtypes, strict=True)])
+        empty_shapes = [(0, *(length or 0 for length in shape)) for shape in shapes]
+        return self._container(list(map(np.empty, empty_shapes, dtypes)))
 
     def _ordered(self, keys: list[str]) -> list[str]:
         return self.names if self.names and sorted(self.names) == keys else keys
@@ -133,7 +134,7 @@ class Layout:
         return components[0] if len(components) == 1 else components
 
 
-class Whole(Layout):
+class OpaqueSpec(ElementSpec):
     """Elements are kept as they come, so that a stream's batch keeps its indices and positions."""
 
     def pack(self, element: Any, many: bool = False, exact_dtypes: bool = False) -> Rows:

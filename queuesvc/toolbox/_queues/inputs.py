@@ -11,40 +11,40 @@ from queuesvc._base.errors import ConfigError, OutOfRange
 from queuesvc._base.types import Array
 from queuesvc._base.validation import integer
 from queuesvc._order.permutation import epoch_order
-from queuesvc.toolbox._queues.bounded import Queue, fifo_channel, shuffle_channel
-from queuesvc.toolbox._queues.channel import Channel, Worker
-from queuesvc.toolbox._queues.elements import Layout, Whole
+from queuesvc.toolbox._queues.bounded import Queue, fifo_state, shuffle_state
+from queuesvc.toolbox._queues.elements import ElementSpec, OpaqueSpec
 from queuesvc.toolbox._queues.rows import Rows
 from queuesvc.toolbox._queues.runners import is_columns, iterators, open_source, source_list
+from queuesvc.toolbox._queues.state import QueueState, RunnerThread
 from queuesvc.toolbox._random import Rng, fixed_seed
 
 Source = Iterable[Any]
 BatchSize = int | Iterable[int]
 
 
-class Fed(Queue):
+class ThreadedQueue(Queue):
     """A queue with threads of its own. They end when it is closed or dropped, or when the program exits."""
 
-    def __init__(self, channel: Channel, layout: Layout, feeds: Iterable[Iterator[Rows]]) -> None:
-        super().__init__(channel, layout)
+    def __init__(self, state: QueueState, spec: ElementSpec, row_sources: Iterable[Iterator[Rows]]) -> None:
+        super().__init__(state, spec)
         # All are counted before any starts, or a quick one would take itself for the last and close the queue.
-        for worker in [Worker(channel, feed) for feed in feeds]:
-            worker.start()
+        for thread in [RunnerThread(state, source) for source in row_sources]:
+            thread.start()
 
     def close(self, cancel_pending_enqueues: bool = True, name: str | None = None) -> None:
         """Stop the threads. Elements already inside can still be read."""
         super().close(cancel_pending_enqueues=True)
 
 
-class Batcher(Fed):
+class Batcher(ThreadedQueue):
     """A queue of examples that iterates in batches. `dequeue_many(n)` takes a batch of another size."""
 
     def __init__(
-        self, channel: Channel, layout: Layout, sources: list[Source], size: BatchSize, many: bool, smaller: bool
+        self, state: QueueState, spec: ElementSpec, sources: list[Source], size: BatchSize, many: bool, smaller: bool
     ) -> None:
         self._sizes = iter(size) if isinstance(size, Iterable) else itertools.repeat(_batch_size(size))
         self._smaller = smaller
-        super().__init__(channel, layout, [_examples(source, layout, many) for source in iterators(sources)])
+        super().__init__(state, spec, [_examples(source, spec, many) for source in iterators(sources)])
 
     def dequeue(self, name: str | None = None) -> Any:
         """The next batch."""
@@ -103,9 +103,9 @@ def batch(
     `tensors` may also be a list or dict with an iterator for each component.
     One thread keeps the order. Several take turns at the source; to run a source in parallel, use `batch_join`.
     """
-    layout = _layout([tensors], shapes, enqueue_many, dynamic_pad)
+    spec = _spec([tensors], shapes, enqueue_many, dynamic_pad)
     sources = _copies(tensors, num_threads)
-    return Batcher(fifo_channel(capacity), layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+    return Batcher(fifo_state(capacity), spec, sources, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def batch_join(
@@ -121,8 +121,8 @@ def batch_join(
 ) -> Queue:
     """`batch` with a thread for each source. Sources interleave freely, and the batches end when all have ended."""
     sources = source_list("tensors_list", tensors_list)
-    layout = _layout(sources, shapes, enqueue_many, dynamic_pad)
-    return Batcher(fifo_channel(capacity), layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+    spec = _spec(sources, shapes, enqueue_many, dynamic_pad)
+    return Batcher(fifo_state(capacity), spec, sources, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def shuffle_batch(
@@ -139,8 +139,8 @@ def shuffle_batch(
     name: str | None = None,
 ) -> Queue:
     """`batch` through a `RandomShuffleQueue`. The order depends on timing, even with a `seed`."""
-    channel, layout = shuffle_channel(capacity, min_after_dequeue, seed), _layout([tensors], shapes, enqueue_many)
-    return Batcher(channel, layout, _copies(tensors, num_threads), batch_size, enqueue_many, allow_smaller_final_batch)
+    state, spec = shuffle_state(capacity, min_after_dequeue, seed), _spec([tensors], shapes, enqueue_many)
+    return Batcher(state, spec, _copies(tensors, num_threads), batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def shuffle_batch_join(
@@ -157,8 +157,8 @@ def shuffle_batch_join(
 ) -> Queue:
     """`batch_join` through a `RandomShuffleQueue`."""
     sources = source_list("tensors_list", tensors_list)
-    channel, layout = shuffle_channel(capacity, min_after_dequeue, seed), _layout(sources, shapes, enqueue_many)
-    return Batcher(channel, layout, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+    state, spec = shuffle_state(capacity, min_after_dequeue, seed), _spec(sources, shapes, enqueue_many)
+    return Batcher(state, spec, sources, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def prefetch_queue(
@@ -170,16 +170,20 @@ def prefetch_queue(
     name: str | None = None,
 ) -> Queue:
     """A queue that fetches `capacity` whole batches ahead. They come out as the very objects that `tensors` gave."""
-    layout = Whole()
-    feeds = [map(layout.pack, source) for source in iterators(_copies(tensors, num_threads))]
-    return Fed(fifo_channel(capacity), layout, feeds)
+    spec = OpaqueSpec()
+    row_sources = [map(spec.pack, source) for source in iterators(_copies(tensors, num_threads))]
+    return ThreadedQueue(fifo_state(capacity), spec, row_sources)
 
 
 def _producer(items: Array, num_epochs: int | None, shuffle: bool, seed: Rng, capacity: int) -> Queue:
     epochs = itertools.count() if num_epochs is None else range(integer("num_epochs", num_epochs, 1))
-    number = fixed_seed(seed) if shuffle else 0
-    feed = ((items[epoch_order(len(items), number, epoch)] if shuffle else items,) for epoch in epochs)
-    return Fed(fifo_channel(capacity), Layout(items.dtype, [()]), [feed if len(items) else iter(())])
+    order_seed = fixed_seed(seed) if shuffle else 0
+
+    def rows() -> Iterator[Rows]:
+        for epoch in epochs if len(items) else ():
+            yield (items[epoch_order(len(items), order_seed, epoch)] if shuffle else items,)
+
+    return ThreadedQueue(fifo_state(capacity), ElementSpec(items.dtype, [()]), [rows()])
 
 
 def _batch_size(size: object) -> int:
@@ -190,16 +194,16 @@ def _copies(source: Source, num_threads: int) -> list[Source]:
     return [open_source(source)] * integer("num_threads", num_threads, 1)
 
 
-def _layout(sources: list[Source], shapes: Any, many: bool, pad: bool = False) -> Layout:
+def _spec(sources: list[Source], shapes: Any, many: bool, pad: bool = False) -> ElementSpec:
     """Lists are checked here. Looking into any other source could block, so its faults reach the consumer instead."""
-    layout = Layout(shapes=shapes, same_shapes=True, pad=pad)
+    spec = ElementSpec(shapes=shapes, same_shapes=True, pad=pad)
     for source in sources:
         if isinstance(source, list | tuple) and source and not is_columns(source):
-            layout.pack(source[0], many, exact_dtypes=True)
-    return layout
+            spec.pack(source[0], many, exact_dtypes=True)
+    return spec
 
 
-def _examples(source: Iterator[Any], layout: Layout, many: bool) -> Iterator[Rows]:
+def _examples(source: Iterator[Any], spec: ElementSpec, many: bool) -> Iterator[Rows]:
     # Sources must agree on dtypes, or the batches' own would depend on which thread came first.
     for i, element in enumerate(source):
-        yield layout.pack(element, many, exact_dtypes=i == 0)
+        yield spec.pack(element, many, exact_dtypes=i == 0)

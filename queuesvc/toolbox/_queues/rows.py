@@ -27,43 +27,43 @@ class Store(Protocol):
     def remove(self, n: int) -> list[Rows]:
         """`n` elements, which must be there."""
 
-    def restore(self, pieces: list[Rows]) -> None:
+    def restore(self, groups: list[Rows]) -> None:
         """Undo `remove`."""
 
 
-class InOrder:
+class FifoStore:
     """First in, first out, with no copying."""
 
     def __init__(self) -> None:
         self.size = 0
-        self._pieces: deque[Rows] = deque()
+        self._groups: deque[Rows] = deque()
 
     def add(self, rows: Rows) -> None:
-        self._pieces.append(rows)
+        self._groups.append(rows)
         self.size += count(rows)
 
     def remove(self, n: int) -> list[Rows]:
         self.size -= n
         removed = []
         while n:
-            piece = self._pieces.popleft()
-            if count(piece) > n:
-                piece, rest = split(piece, n)
-                self._pieces.appendleft(rest)
-            removed.append(piece)
-            n -= count(piece)
+            group = self._groups.popleft()
+            if count(group) > n:
+                group, rest = split(group, n)
+                self._groups.appendleft(rest)
+            removed.append(group)
+            n -= count(group)
         return removed
 
-    def restore(self, pieces: list[Rows]) -> None:
-        self._pieces.extendleft(reversed(pieces))
-        self.size += sum(map(count, pieces))
+    def restore(self, groups: list[Rows]) -> None:
+        self._groups.extendleft(reversed(groups))
+        self.size += sum(map(count, groups))
 
 
-class Shuffled:
+class ShuffleStore:
     """Each element removed is chosen uniformly.
 
     Elements are the first `size` rows of arrays that grow as needed. Once shapes differ they cannot share arrays,
-    and each is kept apart, in a column of objects.
+    and each is boxed, in a column of objects.
     """
 
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
@@ -71,13 +71,13 @@ class Shuffled:
         self._capacity = capacity
         self._rng = rng
         self._columns: Rows = ()
-        self._apart = False
+        self._boxed = False
 
     def add(self, rows: Rows) -> None:
-        if not self._apart and self._columns and _shapes(rows) != _shapes(self._columns):
-            self._columns, self._apart = _each_apart(split(self._columns, self.size)[0]), True
-        if self._apart:
-            rows = _each_apart(rows)
+        if not self._boxed and self._columns and _shapes(rows) != _shapes(self._columns):
+            self._columns, self._boxed = _box_each(split(self._columns, self.size)[0]), True
+        if self._boxed:
+            rows = _box_each(rows)
         end = self.size + count(rows)
         if not self._columns or end > count(self._columns):
             self._grow(rows, max(end, min(2 * end, self._capacity)))
@@ -95,11 +95,11 @@ class Shuffled:
         holes, movers = chosen[chosen < self.size], self.size + np.flatnonzero(stays)
         for column in self._columns:
             column[holes] = column[movers]
-        return list(removed[0]) if self._apart else [removed]
+        return list(removed[0]) if self._boxed else [removed]
 
-    def restore(self, pieces: list[Rows]) -> None:
-        for piece in pieces:
-            self.add(piece)
+    def restore(self, groups: list[Rows]) -> None:
+        for group in groups:
+            self.add(group)
 
     def _grow(self, like: Rows, length: int) -> None:
         grown = tuple(np.empty((length, *column.shape[1:]), column.dtype) for column in like)
@@ -112,6 +112,6 @@ def _shapes(rows: Rows) -> list[tuple[int, ...]]:
     return [column.shape[1:] for column in rows]
 
 
-def _each_apart(rows: Rows) -> Rows:
+def _box_each(rows: Rows) -> Rows:
     elements = (tuple(column[i : i + 1].copy() for column in rows) for i in range(count(rows)))
     return (np.fromiter(elements, object, count(rows)),)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from queuesvc._base.errors import ConfigError, OutOfRange
 from queuesvc.toolbox._queues.bounded import Queue
-from queuesvc.toolbox._queues.channel import POLL_S, Worker
+from queuesvc.toolbox._queues.state import POLL_S, RunnerThread
 
 ErrorTypes = Iterable[type[BaseException]]
 _added: list["QueueRunner"] = []
@@ -30,10 +30,10 @@ class Coordinator:
         """Have `join` wait for `thread`."""
         with self._lock:
             self._threads.append(thread)
-        if isinstance(thread, Worker):
+        if isinstance(thread, RunnerThread):
             thread.report = self.request_stop
             if self.should_stop():
-                thread.channel.close(cancel=True, error=self._error)
+                thread.state.close(cancel=True, error=self._error)
 
     def request_stop(self, ex: BaseException | tuple[Any, ...] | None = None) -> None:
         """Close the runners' queues. Given an error, or `sys.exc_info()`, their consumers and `join` raise it."""
@@ -42,9 +42,9 @@ class Coordinator:
             if not self.should_stop() and not isinstance(error, self._clean):
                 self._error = error
             self._stop.set()
-            workers = [thread for thread in self._threads if isinstance(thread, Worker)]
-        for worker in workers:
-            worker.channel.close(cancel=True, error=self._error)
+            threads = [thread for thread in self._threads if isinstance(thread, RunnerThread)]
+        for thread in threads:
+            thread.state.close(cancel=True, error=self._error)
 
     def should_stop(self) -> bool:
         return self._stop.is_set()
@@ -89,7 +89,8 @@ class Coordinator:
         with self._lock:
             self.joined, self._threads = True, []
         self.raise_requested_exception()
-        if (live := [thread.name for thread in awaited if thread.is_alive()]) and not ignore_live_threads:
+        live = [thread.name for thread in awaited if thread.is_alive()]
+        if live and not ignore_live_threads:
             raise RuntimeError(f"still running {stop_grace_period_secs} s after the stop: {', '.join(live)}")
 
 
@@ -113,27 +114,28 @@ class QueueRunner:
         self.enqueue_ops = source_list("enqueue_ops", enqueue_ops)
         self._ends = tuple(queue_closed_exception_types or ())
         self._sources = iterators([_calls(op) if callable(op) else op for op in self.enqueue_ops])
-        self._workers: list[Worker] = []
+        self._runner_threads: list[RunnerThread] = []
 
     @property
     def exceptions_raised(self) -> list[BaseException]:
-        return [worker.error for worker in self._workers if worker.error is not None]
+        return [thread.error for thread in self._runner_threads if thread.error is not None]
 
     def create_threads(
         self, sess: object = None, coord: Coordinator | None = None, daemon: bool = True, start: bool = False
     ) -> list[threading.Thread]:
         """The threads, or none if they were made before. They never keep the program from exiting."""
-        channel, layout = self.queue._channel, self.queue._layout
+        state, spec = self.queue._state, self.queue._spec
         sources, self._sources = self._sources, []
-        workers = [
-            Worker(channel, (None if value is None else layout.pack(value) for value in source), self._ends)
+        threads = [
+            RunnerThread(state, (None if value is None else spec.pack(value) for value in source), self._ends)
             for source in sources
         ]
-        self._workers += workers
-        _register(workers, sess, coord)
-        for worker in workers if start else ():
-            worker.start()
-        return list(workers)
+        self._runner_threads += threads
+        _register(threads, sess, coord)
+        if start:
+            for thread in threads:
+                thread.start()
+        return list(threads)
 
 
 def add_queue_runner(qr: QueueRunner, collection: str | None = None) -> None:
@@ -152,7 +154,7 @@ def start_queue_runners(
 
     Producers and batchers start by themselves, so they need this call only to be stopped by a coordinator.
     """
-    running = [thread for thread in threading.enumerate() if isinstance(thread, Worker) and thread.report is None]
+    running = [thread for thread in threading.enumerate() if isinstance(thread, RunnerThread) and thread.report is None]
     _register(running, sess, coord)
     threads: list[threading.Thread] = list(running)
     while _added:
@@ -176,8 +178,10 @@ def iterators(sources: Sequence[Iterable[Any]]) -> list[Iterator[Any]]:
 
 def is_columns(source: object) -> bool:
     """Whether `source` has an iterator for each component, as a graph's `[image, label]` has a tensor for each."""
-    parts = list(source.values()) if isinstance(source, Mapping) else source
-    return isinstance(parts, list | tuple) and bool(parts) and all(isinstance(part, Iterator) for part in parts)
+    columns = list(source.values()) if isinstance(source, Mapping) else source
+    if not isinstance(columns, list | tuple) or not columns:
+        return False
+    return all(isinstance(column, Iterator) for column in columns)
 
 
 def open_source(source: Any) -> Iterator[Any]:
@@ -208,8 +212,10 @@ def _calls(function: Callable[[], Any]) -> Iterator[Any]:
     return itertools.starmap(function, itertools.repeat(()))
 
 
-def _register(workers: list[Worker], sess: object, coord: Coordinator | None) -> None:
+def _register(threads: list[RunnerThread], sess: object, coord: Coordinator | None) -> None:
     """With no session to pass, a coordinator may come first."""
-    if coord := sess if isinstance(sess, Coordinator) else coord:
-        for worker in workers:
-            coord.register_thread(worker)
+    if isinstance(sess, Coordinator):
+        coord = sess
+    if coord:
+        for thread in threads:
+            coord.register_thread(thread)

@@ -1,9 +1,9 @@
 """The waiting rules of a bounded queue, and the threads that fill one.
 
-Every call joins the line of enqueues or of dequeues, and `_advance` serves the head of each line as far as it can,
-under the lock. So calls finish in arrival order, and a bulk call larger than the capacity moves in instalments.
+Every call joins a FIFO of waiting enqueues or dequeues, and `_advance` serves the head of each as far as it can, under
+the lock. So calls finish in arrival order, and a bulk call larger than the capacity moves a part at a time.
 
-A worker holds its channel and never the user's queue object, so dropping that object can stop it.
+A runner thread holds the queue's state and never the user's queue object, so dropping that object can stop it.
 """
 
 import os
@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 from types import TracebackType
 
 from queuesvc._base.errors import Cancelled, OutOfRange
-from queuesvc.toolbox._queues.rows import InOrder, Rows, Store, count, split
+from queuesvc.toolbox._queues.rows import FifoStore, Rows, Store, count, split
 
-# A wait looks up this often, to notice that its worker was stopped, and Ctrl-C where locks do not.
+# A wait wakes this often, to notice that its thread was stopped, and Ctrl-C where locks cannot be interrupted.
 POLL_S = 0.05
-# A worker that is inside its source cannot be interrupted; after this long it is left to end when that returns.
+# A thread that is inside its source cannot be interrupted; after this long it is left to end when that returns.
 _CLOSE_GRACE_S = 2.0
 _DROP_GRACE_S = 0.25
 
@@ -29,7 +29,7 @@ _DROP_GRACE_S = 0.25
 class _Call:
     left: int
     """Elements still to move."""
-    pieces: list[Rows] = field(default_factory=list)
+    groups: list[Rows] = field(default_factory=list)
     """What an enqueue has yet to give, or what a dequeue has gathered."""
     accepts_fewer: bool = False
     waiting: bool = False
@@ -37,18 +37,18 @@ class _Call:
     failed: bool = False
 
 
-class Channel:
-    def __init__(self, capacity: int, store: Store, floor: int = 0) -> None:
+class QueueState:
+    def __init__(self, capacity: int, store: Store, min_after_dequeue: int = 0) -> None:
         self.closed = False
         self.cancelled = False
-        self.workers: list[Worker] = []
+        self.threads: list[RunnerThread] = []
         self._capacity = capacity
         self._store = store
-        self._floor = floor
+        self._min_after_dequeue = min_after_dequeue
         self._puts: deque[_Call] = deque()
         self._takes: deque[_Call] = deque()
         self._failure: tuple[BaseException, TracebackType | None] | None = None
-        self._retired = 0
+        self._ended_threads = 0
         self._pid = os.getpid()
         self._changed = threading.Condition()
 
@@ -72,15 +72,15 @@ class Channel:
             with self._changed:
                 self._serve(call, self._takes)
         if not call.failed:
-            return call.pieces
+            return call.groups
         if self._failure:
             raise self._failure[0].with_traceback(self._failure[1])
         raise OutOfRange(f"the queue is closed and has {self.size()} elements left; {n} were asked for")
 
-    def restore(self, pieces: list[Rows]) -> None:
+    def restore(self, groups: list[Rows]) -> None:
         """Undo `take`."""
         with self._changed:
-            self._store.restore(pieces)
+            self._store.restore(groups)
             self._advance()
 
     def close(self, cancel: bool = False, error: BaseException | None = None) -> None:
@@ -92,49 +92,49 @@ class Channel:
             self.cancelled |= cancel
             self._advance()
 
-    def retire(self) -> None:
-        """One worker has ended. The last one closes the queue."""
+    def thread_ended(self) -> None:
+        """One runner thread has ended. The last one closes the queue."""
         with self._changed:
-            self._retired += 1
-            if self._retired == len(self.workers):
+            self._ended_threads += 1
+            if self._ended_threads == len(self.threads):
                 self.close()
 
-    def join_workers(self, grace_s: float = _CLOSE_GRACE_S) -> None:
+    def join_threads(self, grace_s: float = _CLOSE_GRACE_S) -> None:
         deadline = time.monotonic() + grace_s
-        for worker in self.workers:
-            if worker.is_alive() and worker is not threading.current_thread():
-                worker.join(max(deadline - time.monotonic(), 0))
+        for thread in self.threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
 
     def abandon(self) -> None:
-        """Stop the workers. The garbage collector may call this in the middle of `_advance`, so it only sets flags."""
-        if self.workers and os.getpid() == self._pid:
+        """Stop the threads. The garbage collector may call this in the middle of `_advance`, so it only sets flags."""
+        if self.threads and os.getpid() == self._pid:
             with self._changed:
                 self.closed = self.cancelled = True
                 self._changed.notify_all()
-            self.join_workers(_DROP_GRACE_S)
+            self.join_threads(_DROP_GRACE_S)
 
-    def _serve(self, call: _Call, line: deque[_Call]) -> None:
+    def _serve(self, call: _Call, waiters: deque[_Call]) -> None:
         try:
-            line.append(call)
+            waiters.append(call)
             self._advance()
             call.waiting = True
             while not call.done:
                 self._check_wait_can_end()
                 self._changed.wait(POLL_S)
         except BaseException:
-            # An interrupted call leaves the line, and a dequeue gives back what it had gathered.
-            if call in line:
-                line.remove(call)
-            if line is self._takes:
-                self._store.restore(call.pieces)
+            # An interrupted call stops waiting, and a dequeue gives back what it had gathered.
+            if call in waiters:
+                waiters.remove(call)
+            if waiters is self._takes:
+                self._store.restore(call.groups)
             self._advance()
             raise
 
     def _check_wait_can_end(self) -> None:
         thread = threading.current_thread()
-        if isinstance(thread, Worker) and thread.channel.cancelled:
+        if isinstance(thread, RunnerThread) and thread.state.cancelled:
             raise Cancelled("the queue that this thread fills was closed")
-        if self.workers and os.getpid() != self._pid:
+        if self.threads and os.getpid() != self._pid:
             raise Cancelled("this queue's threads stayed in the parent process; build the pipeline after the fork")
 
     def _advance(self) -> None:
@@ -148,15 +148,15 @@ class Channel:
         if self.cancelled:
             return self._finish(self._puts, failed=True)
         room = self._capacity - self._store.size
-        if self._takes and isinstance(self._store, InOrder):
+        if self._takes and isinstance(self._store, FifoStore):
             room += self._takes[0].left  # These only pass through, so they need not go a capacity at a time.
         if room <= 0:
             return False
         if room >= call.left:
-            self._store.add(call.pieces.pop())
+            self._store.add(call.groups.pop())
             return self._finish(self._puts)
-        now, call.pieces[0] = split(call.pieces[0], room)
-        self._store.add(now)
+        fitting, call.groups[0] = split(call.groups[0], room)
+        self._store.add(fitting)
         call.left -= room
         return True
 
@@ -165,57 +165,58 @@ class Channel:
             return False
         call = self._takes[0]
         ended = self.closed and not self._puts
-        n = min(call.left, self._store.size - (0 if ended else self._floor))
-        if ended and n < call.left and not (call.accepts_fewer and (n or call.pieces)):
-            self._store.restore(call.pieces)
-            call.pieces = []
+        n = min(call.left, self._store.size - (0 if ended else self._min_after_dequeue))
+        is_enough = n >= call.left or (call.accepts_fewer and (n or call.groups))
+        if ended and not is_enough:
+            self._store.restore(call.groups)
+            call.groups = []
             return self._finish(self._takes, failed=True)
         if n > 0:
-            call.pieces += self._store.remove(n)
+            call.groups += self._store.remove(n)
             call.left -= n
         return self._finish(self._takes) if ended or not call.left else n > 0
 
-    def _finish(self, line: deque[_Call], failed: bool = False) -> bool:
-        call = line.popleft()
+    def _finish(self, waiters: deque[_Call], failed: bool = False) -> bool:
+        call = waiters.popleft()
         call.failed, call.done = failed, True
         if call.waiting:
             self._changed.notify_all()
         return True
 
 
-class Worker(threading.Thread):
-    """Puts what `steps` gives, other than None, into a channel, until it ends or the channel closes."""
+class RunnerThread(threading.Thread):
+    """Puts what `source` gives, other than None, into a queue, until it ends or the queue closes."""
 
     def __init__(
-        self, channel: Channel, steps: Iterator[Rows | None], ends: tuple[type[BaseException], ...] = ()
+        self, state: QueueState, source: Iterator[Rows | None], ends: tuple[type[BaseException], ...] = ()
     ) -> None:
         super().__init__(name="queuesvc-queue-runner", daemon=True)
-        self.channel = channel
+        self.state = state
         self.error: BaseException | None = None
         self.report: Callable[[BaseException], None] | None = None
         """Tells a coordinator of an error."""
-        self._steps = steps
+        self._source = source
         self._ends: tuple[type[BaseException], ...] = (StopIteration, OutOfRange, *ends)
-        channel.workers.append(self)
+        state.threads.append(self)
 
     def run(self) -> None:
         try:
-            while not self.channel.closed:
-                if (rows := next(self._steps)) is not None:
-                    self.channel.put(rows)
+            while not self.state.closed:
+                if (rows := next(self._source)) is not None:
+                    self.state.put(rows)
         except self._ends:
             pass
         except BaseException as error:
-            if not (isinstance(error, Cancelled) and self.channel.closed):
+            if not (isinstance(error, Cancelled) and self.state.closed):
                 self._fail(error)
         finally:
-            del self._steps  # Producers upstream that nobody else holds stop now.
-            self.channel.retire()
+            del self._source  # Producers upstream that nobody else holds stop now.
+            self.state.thread_ended()
 
     def _fail(self, error: BaseException) -> None:
         traceback.clear_frames(error.__traceback__)  # Their locals would keep those producers running.
         self.error = error
-        # The coordinator hears first, so that a consumer who meets the error finds it there too.
+        # The coordinator is told first, so that a consumer who meets the error finds it there too.
         if self.report:
             self.report(error)
-        self.channel.close(cancel=True, error=error)
+        self.state.close(cancel=True, error=error)
