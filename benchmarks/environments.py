@@ -15,7 +15,7 @@ _REQUIREMENTS = {
     "dali": ["nvidia-dali-cuda120==2.4.0"],
     "ffcv": ["ffcv==1.0.2", "numba", "opencv-python-headless"],
 }
-_FOR_THE_METER = ["numpy", "psutil"]
+_METER_REQUIREMENTS = ["numpy", "psutil"]
 # FFCV runs on PyTorch, whose gigabytes it borrows instead of installing them again.
 _BORROWS = {"ffcv": "torch"}
 _HINTS = {"ffcv": "it needs a C++ compiler, and Debian's libopencv-dev, libturbojpeg0-dev and pkg-config"}
@@ -58,7 +58,7 @@ class Environments:
         self.folder.mkdir(parents=True, exist_ok=True)
         log_path = self.folder / f"{name}.log"
         print(f"installing {name} in {self.folder / name}; the log is {log_path}", file=sys.stderr)
-        install = [str(self.python(name)), "-m", "pip", "install", *_REQUIREMENTS[name], *_FOR_THE_METER]
+        install = [str(self.python(name)), "-m", "pip", "install", *_REQUIREMENTS[name], *_METER_REQUIREMENTS]
         try:
             with log_path.open("w") as log:
                 subprocess.run([sys.executable, "-m", "venv", self.folder / name], stdout=log, stderr=log, check=True)
@@ -72,4 +72,6 @@ class Environments:
 
 def _packages(name: str) -> dict[str, str]:
     """Each package, with its pinned version if it has one."""
-    return {package: pin for package, _, pin in (line.partition("==") for line in _REQUIREMENTS[name] + _FOR_THE_METER)}
+    return {
+        package: pin for package, _, pin in (line.partition("==") for line in _REQUIREMENTS[name] + _METER_REQUIREMENTS)
+    }

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.processes import BenchmarkError
 
-MOST_PICTURES = 500
+MAX_PICTURES = 500
 # Each picture is linked this many times, only to lengthen an epoch. Every link is a record of its own to a cache.
 COPIES = 10
 _FACE_SIZE = (182, 182)
@@ -44,7 +44,7 @@ class Layout:
         found = [p for p in folder.glob("[!.]*/[!.]*") if p.suffix.lower() in (".jpg", ".jpeg")]
         if not found:
             raise BenchmarkError(f"no JPEG files in class folders under {folder}; see --data in --help")
-        count = min(len(found), MOST_PICTURES)
+        count = min(len(found), MAX_PICTURES)
         found.sort()
         return [found[i * len(found) // count] for i in range(count)]
 

@@ -1,4 +1,4 @@
-"""The one stopwatch for queuesvc and its peers. It runs in the trainer's process and needs only psutil."""
+"""The timing loop for queuesvc and its peers. It runs in the trainer's process and needs only psutil."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping

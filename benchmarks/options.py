@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.layout import MOST_PICTURES, Layout
+from benchmarks.layout import MAX_PICTURES, Layout
 from benchmarks.processes import BenchmarkError
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -27,7 +27,7 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
         "--data",
         type=absolute,
         metavar="DIR",
-        help=f"holds imagenet/ (class folders of JPEGs, of which {MOST_PICTURES} are used) and cifar10/ (binary files)",
+        help=f"holds imagenet/ (class folders of JPEGs, of which {MAX_PICTURES} are used) and cifar10/ (binary files)",
     )
     parser.add_argument(
         "--work",

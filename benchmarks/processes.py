@@ -22,7 +22,7 @@ class BenchmarkError(Exception):
 
 
 class Program:
-    """A child that talks in lines. What it logs is shown only if it fails."""
+    """A child process with a line protocol on its standard streams. What it logs is shown only if it fails."""
 
     def __init__(self, *command: object, env: Mapping[str, str] | None = None) -> None:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115

@@ -40,7 +40,7 @@ def _start(function: Callable[[], None]) -> threading.Thread:
 
 
 class _Direction:
-    """Moves bytes from one socket to another, late."""
+    """Moves bytes from one socket to another, after the delay."""
 
     def __init__(self, source: socket.socket, sink: socket.socket, delay_s: float, cut: Callable[[], None]) -> None:
         self._source, self._sink, self._delay_s, self._cut = source, sink, delay_s, cut

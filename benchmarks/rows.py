@@ -26,12 +26,12 @@ class Run:
 
 @dataclass(frozen=True)
 class Limit:
-    """A figure of queuesvc's own, and the most that it may be. Without a most, it is only reported."""
+    """A figure of queuesvc's own, and its upper bound. Without one, it is only reported."""
 
     figure: str
     title: str
     template: str
-    most: float | None = None
+    maximum: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Row:
     title: str
     run: Run
     targets: Mapping[str, float | None] = field(default_factory=dict)
-    """The least ratio to each peer. Peers with None run only on request."""
+    """The minimum ratio to each peer. Peers with None run only on request."""
     limits: tuple[Limit, ...] = ()
 
     def peer_run(self, peer: str) -> Run:
@@ -102,7 +102,7 @@ def plan(rows: Iterable[Row], peers: Collection[str] | None) -> list[Run]:
     """
     runs: dict[Run, None] = {}
     for row in rows:
-        chosen = [peer for peer, least in row.targets.items() if (least if peers is None else peer in peers)]
+        chosen = [peer for peer, minimum in row.targets.items() if (minimum if peers is None else peer in peers)]
         runs |= dict.fromkeys([row.run, *map(row.peer_run, chosen)])
     ordered: list[Run] = []
     for workload in WORKLOADS:

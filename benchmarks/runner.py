@@ -80,7 +80,7 @@ class Runner:
         return self._ours(run, "measure", cache=0)
 
     def _entry_points(self, run: Run) -> meter.Figures:
-        # A decoded cache of one byte holds nothing, and leaves the notes in the cache folder switched on.
+        # A decoded cache of one byte holds nothing, and leaves the entry points in the cache folder switched on.
         with tempfile.TemporaryDirectory(prefix="queuesvc-bench-") as folder:
             figures = self._ours(run, "measure-warm", cache=1, cache_dir=folder)
             kept = sum(path.stat().st_blocks * 512 for path in Path(folder).rglob("*") if path.is_file())

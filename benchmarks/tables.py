@@ -17,7 +17,7 @@ def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
 
 
-def verdict(target: str, met: bool) -> str:
+def against_target(target: str, met: bool) -> str:
     return f"{target}: {'met' if met else '**missed**'}"
 
 
@@ -29,7 +29,7 @@ def _costs(results: Results, run: Run) -> list[str]:
 
 def _speed_lines(results: Results, row: Row) -> Iterator[list[str]]:
     yield [row.title, f"**{OURS}**", *_costs(results, row.run), "", ""]
-    for peer, least in row.targets.items():
+    for peer, minimum in row.targets.items():
         run = row.peer_run(peer)
         if run.key not in results.figures and run.key not in results.failures:
             continue
@@ -37,19 +37,18 @@ def _speed_lines(results: Results, row: Row) -> Iterator[list[str]]:
         if ratios := results.ratios(row.run, run):
             spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
             ratio = f"**{median(ratios):.2f}x**{spread}"
-            target = verdict(f"{least:g}x", median(ratios) >= least) if least else ""
+            target = against_target(f"{minimum:g}x", median(ratios) >= minimum) if minimum else ""
         yield ["", PEERS[peer].title, *_costs(results, run), ratio, target]
 
 
 def _limit_lines(results: Results, row: Row) -> Iterator[list[str]]:
     for limit in row.limits:
         value = results.median(row.run, limit.figure)
-        if value is None:
-            yield [row.title, limit.title, "not measured", ""]
-        else:
-            most = limit.most
-            target = "" if most is None else verdict(f"at most {limit.template.format(most)}", value <= most)
-            yield [row.title, limit.title, limit.template.format(value), target]
+        measured = "not measured" if value is None else limit.template.format(value)
+        target = ""
+        if value is not None and limit.maximum is not None:
+            target = against_target(f"at most {limit.template.format(limit.maximum)}", value <= limit.maximum)
+        yield [row.title, limit.title, measured, target]
 
 
 def markdown(results: Results) -> str:

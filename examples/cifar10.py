@@ -22,7 +22,7 @@ LEARNING_RATE, DECAY_RATE, STAIRS = 0.2, 0.5, 3
 WEIGHT_DECAY = 0.001
 AVERAGE_DECAY = 0.9999
 
-# One layer of 6 x 6 filters at stride 3 gives 7 x 7 places, which are pooled to 3 x 3 for a linear classifier.
+# One layer of 6 x 6 filters at stride 3 gives a 7 x 7 feature map, which is pooled to 3 x 3 for a linear classifier.
 KERNEL, STRIDE, PLACES, FILTERS, CLASSES = 6, 3, 7, 64, 10
 PATCH = KERNEL * KERNEL * 3
 POOL_ROWS = np.array([[abs(place - centre) <= 1 for place in range(PLACES)] for centre in (1, 3, 5)], np.float32) / 3

@@ -36,7 +36,7 @@ def splits(client: queuesvc.Client) -> tuple[Options, Options]:
 
 
 def network(loader: Loader) -> nn.Module:
-    """For the loader's channels and classes, at any image size."""
+    """A network for the loader's channels and classes, at any image size."""
     images, _ = next(iter(loader))
     classes = len(loader.dataset.classes) or max(loader.dataset.targets) + 1
     layers = []
@@ -55,7 +55,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, images: torch
 
 @torch.no_grad()
 def score(model: nn.Module, loader: Loader) -> torch.Tensor:
-    """How many of this rank's records the model gets right, and how many there are. Padding counts for nothing."""
+    """How many of this rank's records the model gets right, and how many there are. Padding is not counted."""
     model.eval()
     counts = []
     for batch in loader:

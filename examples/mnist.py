@@ -35,7 +35,7 @@ def forward(weights: list[Floats], images: Floats) -> tuple[Floats, Floats]:
 
 
 def gradients(weights: list[Floats], images: Floats, labels: NDArray[np.int32]) -> list[Floats]:
-    """Those of the mean cross-entropy."""
+    """The gradients of the mean cross-entropy."""
     hidden, logits = forward(weights, images)
     odds = np.exp(logits - logits.max(1, keepdims=True))
     d_logits = (odds / odds.sum(1, keepdims=True) - np.eye(CLASSES, dtype=np.float32)[labels]) / len(labels)

@@ -44,10 +44,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _line(name: str, finding: Finding) -> list[str]:
     target = ""
-    if finding.least is not None:
-        target = tables.verdict(f"at least {finding.template.format(finding.least)}", finding.value >= finding.least)
-    if finding.most is not None:
-        target = tables.verdict(f"at most {finding.template.format(finding.most)}", finding.value <= finding.most)
+    if finding.minimum is not None:
+        target = tables.against_target(
+            f"at least {finding.template.format(finding.minimum)}", finding.value >= finding.minimum
+        )
+    if finding.maximum is not None:
+        target = tables.against_target(
+            f"at most {finding.template.format(finding.maximum)}", finding.value <= finding.maximum
+        )
     return [name, finding.title, finding.template.format(finding.value), target]
 
 
@@ -71,7 +75,7 @@ def main() -> int:
     print(tables.table(["Measurement", "Figure", "Measured", "Target"], lines), f"\n\nHardware: {results.hardware()}.")
     if args.json:
         plain = {name: [asdict(finding) for finding in findings] for name, findings in found.items()}
-        saved = {"format": 1, "hardware": results.hardware(), "versions": results.our_versions(), "findings": plain}
+        saved = {"format": 2, "hardware": results.hardware(), "versions": results.our_versions(), "findings": plain}
         args.json.write_text(json.dumps(saved, indent=1) + "\n")
     return int(len(found) < len(names))
 

@@ -20,8 +20,8 @@ class Finding:
     title: str
     value: float
     template: str = "{:,.0f}"
-    least: float | None = None
-    most: float | None = None
+    minimum: float | None = None
+    maximum: float | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def imagenet_rate(address: str, seconds: float) -> float:
         return meter.measure(batch_sizes, seconds)["images_per_s"]
 
 
-def compare(usual: Callable[[], float], changed: Callable[[], float], title: str, least: float) -> list[Finding]:
+def compare(usual: Callable[[], float], changed: Callable[[], float], title: str, minimum: float) -> list[Finding]:
     """Two rates, taken in alternating rounds, and their median ratio."""
     rates: dict[Callable[[], float], list[float]] = {usual: [], changed: []}
     for number in range(_ROUNDS):
@@ -57,5 +57,5 @@ def compare(usual: Callable[[], float], changed: Callable[[], float], title: str
     return [
         Finding("images a second, as usual", median(rates[usual])),
         Finding(f"images a second, {title}", median(rates[changed])),
-        Finding("throughput kept", ratio, "{:.1%}", least=least),
+        Finding("throughput kept", ratio, "{:.1%}", minimum=minimum),
     ]

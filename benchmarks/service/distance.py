@@ -1,4 +1,4 @@
-"""Storage and trainers that are far away, and several daemons at once."""
+"""Slow storage, network latency, and replicas."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ def _build_shim(folder: Path) -> Path:
 
 
 def slow_reads_environment(folder: Path, delay_ms: float, scratch: Path) -> dict[str, str]:
-    """The variables under which a program's reads in `folder` are late, and counted in `scratch`/reads."""
+    """The variables under which a program's reads in `folder` are delayed, and counted in `scratch`/reads."""
     return {
         "LD_PRELOAD": str(_build_shim(scratch)),
         "SLOW_READS_UNDER": f"{folder.resolve()}/",
@@ -51,7 +51,7 @@ def slow_reads(setting: Setting) -> list[Finding]:
     env = slow_reads_environment(setting.files.folder("imagenet"), _READ_DELAY_MS, setting.scratch)
     with setting.imagenet() as fast, setting.imagenet(env=env) as slow:
         rates = [partial(imagenet_rate, served.address, setting.seconds) for served in (fast, slow)]
-        findings = compare(rates[0], rates[1], f"with {_READ_DELAY_MS} ms added to every read", least=0.8)
+        findings = compare(rates[0], rates[1], f"with {_READ_DELAY_MS} ms added to every read", minimum=0.8)
         with queuesvc.connect(slow.address) as client:
             samples = client.status()["samples_computed"]
     reads = Path(env["SLOW_READS_TALLY"]).stat().st_size
@@ -69,7 +69,7 @@ def latency(setting: Setting) -> list[Finding]:
 
     with setting.imagenet() as served:
         near, far = partial(rate, served.address, 0), partial(rate, served.address, _NETWORK_DELAY_MS)
-        return compare(near, far, f"with {_NETWORK_DELAY_MS} ms added each way", least=0.9)
+        return compare(near, far, f"with {_NETWORK_DELAY_MS} ms added each way", minimum=0.9)
 
 
 def replicas(setting: Setting) -> list[Finding]:
@@ -90,5 +90,5 @@ def replicas(setting: Setting) -> list[Finding]:
     return [
         Finding("images a second, one daemon", one),
         Finding("images a second, four daemons", four),
-        Finding("ratio", four / one, "{:.2f}x", least=3.6),
+        Finding("ratio", four / one, "{:.2f}x", minimum=3.6),
     ]

@@ -1,4 +1,4 @@
-"""What a trainer pays for the troubles of other processes."""
+"""What a killed worker, or another trainer that stalls, costs a trainer."""
 
 import itertools
 import os
@@ -37,8 +37,8 @@ def killed_worker(setting: Setting) -> list[Finding]:
     lost = [sum(waits) - len(waits) * step_s for waits in disturbed]
     return [
         Finding("longest wait for a batch, as usual", max(usual), "{:.2f} s"),
-        Finding(f"longest wait for a batch, over {_KILLS} kills", max(map(max, disturbed)), "{:.2f} s", most=2),
-        Finding("time lost in all to one kill, median", median(lost), "{:.2f} s", most=2),
+        Finding(f"longest wait for a batch, over {_KILLS} kills", max(map(max, disturbed)), "{:.2f} s", maximum=2),
+        Finding("time lost in all to one kill, median", median(lost), "{:.2f} s", maximum=2),
     ]
 
 
@@ -59,11 +59,11 @@ def _beside_a_stalled_trainer(setting: Setting, title: str, stop: bool, **stream
                     os.kill(other.pid, signal.SIGSTOP)
                 return rate("beside")
 
-        findings = compare(lambda: rate("alone"), beside, title, least=0.9)
+        findings = compare(lambda: rate("alone"), beside, title, minimum=0.9)
     growth = max(memory["beside"]) - memory["alone"][0]
     return [
         *findings,
-        Finding(f"growth of the daemon's PSS, with --memory {_MEMORY_MB}MB", growth, "{:,.0f} MB", most=_MEMORY_MB),
+        Finding(f"growth of the daemon's PSS, with --memory {_MEMORY_MB}MB", growth, "{:,.0f} MB", maximum=_MEMORY_MB),
     ]
 
 

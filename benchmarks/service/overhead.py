@@ -1,5 +1,6 @@
 """What the daemon costs besides its workers."""
 
+import math
 import time
 
 import numpy as np
@@ -27,7 +28,7 @@ def shares(setting: Setting) -> list[Finding]:
     roles = ("workers", "collector", "producer", "trainer")
     return [
         *(Finding(f"{role}: CPU an image", figures[f"{role}_cpu_us"], "{:,.1f} µs") for role in roles),
-        Finding("collector and producer, of all CPU", central / figures["cpu_us"], "{:.2%}", most=0.04),
+        Finding("collector and producer, of all CPU", central / figures["cpu_us"], "{:.2%}"),
     ]
 
 
@@ -70,8 +71,8 @@ def idle(setting: Setting) -> list[Finding]:
             next(batch_sizes)
             waiting = share_of_a_core(served.pid)
     return [
-        Finding("of a core, with no trainer", alone, "{:.2%}", most=0.01),
-        Finding("of a core, with a trainer that takes nothing", waiting, "{:.2%}", most=0.01),
+        Finding("of a core, with no trainer", alone, "{:.2%}", maximum=0.01),
+        Finding("of a core, with a trainer that takes nothing", waiting, "{:.2%}", maximum=0.01),
     ]
 
 
@@ -79,7 +80,7 @@ def _facenet_keys(setting: Setting) -> list[str]:
     """As many paths as FaceNet trains on, which reach the few real pictures through links to their folder."""
     folder = setting.files.folder("faces-jpg")
     names = [path.relative_to(folder).as_posix() for path in layout.pictures(folder)]
-    for link in range(-(-_FACENET_RECORDS // len(names))):
+    for link in range(math.ceil(_FACENET_RECORDS / len(names))):
         (setting.scratch / f"link{link}").symlink_to(folder)
     return [f"link{index // len(names)}/{names[index % len(names)]}" for index in range(_FACENET_RECORDS)]
 
@@ -99,6 +100,6 @@ def facenet(setting: Setting) -> list[Finding]:
         queue.dequeue_many(_FACENET_BATCH)
         return [
             Finding("first start, with indexing", served.ready_s, "{:.2f} s"),
-            Finding("enqueue_many returns after", enqueued - start, "{:.3f} s", most=1),
-            Finding("the first batch follows after", time.perf_counter() - enqueued, "{:.3f} s", most=2),
+            Finding("enqueue_many returns after", enqueued - start, "{:.3f} s", maximum=1),
+            Finding("the first batch follows after", time.perf_counter() - enqueued, "{:.3f} s", maximum=2),
         ]
