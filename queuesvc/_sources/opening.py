@@ -18,7 +18,7 @@ from queuesvc._sources.index import index_file
 from queuesvc._sources.index.files import seem_unchanged
 from queuesvc._sources.index.indexed import IndexedSource
 from queuesvc._sources.index.kept_copy import open_copy
-from queuesvc._sources.index.shards import COPIES
+from queuesvc._sources.index.shards import COPIES, checksum
 from queuesvc._sources.registry import FORMATS, LIVE
 from queuesvc._sources.scan_context import ScanContext, key_of
 from queuesvc._storage import Storage, locate
@@ -160,7 +160,7 @@ def _build(context: ScanContext, classes: list[str] | None, cache: CacheFolder, 
         content["warnings"].append(
             f"{context.location!r} is unpacked anew at every start; to keep the result, {advice}"
         )
-    fds = {"index_fd": index_file.pack(content | {"copies": copies and _mark(copies.fd)})}
+    fds = {"index_fd": index_file.pack(content | {"copies": checksum(copies.fd) if copies and kept else None})}
     if kept:
         index_file.save(fds["index_fd"], cache, name)
     if copies:
@@ -169,7 +169,7 @@ def _build(context: ScanContext, classes: list[str] | None, cache: CacheFolder, 
 
 
 def _load(cache: CacheFolder, name: str, storage: Storage) -> dict[str, int] | None:
-    """The saved index and its unpacked shards, if nothing that they were made from has changed."""
+    """The saved index and its unpacked shards, if both are intact and nothing that they were made from has changed."""
     index_fd = index_file.load(cache, name)
     if index_fd is None:
         return None
@@ -188,13 +188,8 @@ def _load(cache: CacheFolder, name: str, storage: Storage) -> dict[str, int] | N
             except OSError:
                 return None
             stack.callback(os.close, fds["copies_fd"])
-            if _mark(fds["copies_fd"]) != index["copies"]:
+            if checksum(fds["copies_fd"]) != index["copies"]:
                 return None
             cache.touch(cache.file(COPIES, name))
         stack.pop_all()
     return fds
-
-
-def _mark(fd: int) -> list[int]:
-    info = os.fstat(fd)
-    return [info.st_size, info.st_mtime_ns]

@@ -19,8 +19,8 @@ from queuesvc._storage.cache_folder import CacheFolder
 _KIND = "copy"
 _VERSION = 1
 # The CRC-32 of the rest; then the data's length and the stamp.
-_CHECKSUM, _FACTS = struct.Struct("<I"), struct.Struct("<qqq")
-_HEADER_BYTES = _CHECKSUM.size + _FACTS.size
+_CHECKSUM, _FIELDS = struct.Struct("<I"), struct.Struct("<qqq")
+_HEADER_BYTES = _CHECKSUM.size + _FIELDS.size
 
 
 def slots(lengths: Array) -> Array:
@@ -29,10 +29,10 @@ def slots(lengths: Array) -> Array:
 
 
 def open_copy(cache: CacheFolder, name: str, size: int) -> int | None:
-    """The file of a copy, with its room reserved, or None if the cache folder cannot take it."""
+    """The file of a copy, with its space reserved, or None if the cache folder cannot take it."""
     path = cache.file(_KIND, f"{name}-{size}.v{_VERSION}")
     try:
-        if not path.exists():
+        if not path.exists() or path.stat().st_size != size:
             if not size or not cache.make_room(size):
                 return None
             with cache.writing(_KIND, path.name) as file:
@@ -62,7 +62,7 @@ class CopyingReader(Reader):
             return kept
         record = self._remote.read(index)
         if isinstance(record.data, bytes) and record.stamp and _HEADER_BYTES + len(record.data) <= end - start:
-            body = _FACTS.pack(len(record.data), *record.stamp) + record.data
+            body = _FIELDS.pack(len(record.data), *record.stamp) + record.data
             with contextlib.suppress(OSError):
                 os.pwrite(self._fd, _CHECKSUM.pack(zlib.crc32(body)) + body, start)
         return record
@@ -70,13 +70,13 @@ class CopyingReader(Reader):
     def _kept(self, start: int, end: int) -> Record | None:
         try:
             slot = os.pread(self._fd, end - start, start)
-            length, size, mark = _FACTS.unpack_from(slot, _CHECKSUM.size)
+            length, size, mark = _FIELDS.unpack_from(slot, _CHECKSUM.size)
         except (OSError, struct.error):
             return None
         body = memoryview(slot)[_CHECKSUM.size : _HEADER_BYTES + length]
         if length <= 0 or _CHECKSUM.unpack_from(slot)[0] != zlib.crc32(body):
             return None
-        return Record(bytes(body[_FACTS.size :]), (size, mark))
+        return Record(bytes(body[_FIELDS.size :]), (size, mark))
 
     def stamp(self, index: int) -> Stamp | None:
         return self._remote.stamp(index)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+import google_crc32c
 import numpy as np
 
 from queuesvc._base.errors import BadRecord, ConfigError
@@ -74,8 +75,8 @@ class Shard:
 
     def open(self, buffer_bytes: int | None = None) -> BinaryIO:
         """A buffered, seekable file, for one thread."""
-        usual = 4 * _PIECE_BYTES if self._remote and self.copy is None else 2**16
-        return io.BufferedReader(_ShardFile(self), buffer_bytes or usual)
+        default = 4 * _PIECE_BYTES if self._remote and self.copy is None else 2**16
+        return io.BufferedReader(_ShardFile(self), buffer_bytes or default)
 
     def map(self) -> Array:
         """All its bytes, read-only, if it was added with `mapped`. Call it for each use: the call checks the file."""
@@ -135,6 +136,15 @@ class _ShardFile(io.RawIOBase):
 def verbatim(file: BinaryIO) -> Iterator[bytes]:
     while piece := file.read(_PIECE_BYTES):
         yield piece
+
+
+def checksum(fd: int) -> list[int]:
+    """The length and the CRC-32C of a whole file of `Copies`. A read error ends it early."""
+    length = crc = 0
+    with contextlib.suppress(OSError):
+        while piece := os.pread(fd, _PIECE_BYTES, length):
+            length, crc = length + len(piece), google_crc32c.extend(crc, piece)
+    return [length, crc]
 
 
 class Copies:
