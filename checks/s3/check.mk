@@ -1,4 +1,4 @@
-# Serves s3:// sources from a real SeaweedFS, in a network namespace with loopback only: see docs/sources.md.
+# Serves s3:// sources from a real SeaweedFS, in a network namespace with loopback only: see docs/s3.md.
 # make bench-s3 DATA=folder prints the speed through a relay that adds 30 ms to each request, against that from disk.
 .PHONY: check-s3 bench-s3
 

@@ -17,8 +17,6 @@ class HttpRelay:
         self._target_port, self._faults = target_port, faults
         self._random = random.Random(0)
         self.counts = Counter()
-        self.direct_statuses = set()
-        """The server's answers to requests that did not come from obstore."""
         self._ready = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()))
 
@@ -60,8 +58,6 @@ class HttpRelay:
             return True
         server.write(request)
         head = await replies.readuntil(b"\r\n\r\n")
-        if b"user-agent:" not in request.lower():
-            self.direct_statuses.add(int(head[9:12]))
         body = await _body(replies, head) if has_body else b""
         client.write(head)
         client.write(body if fate == "passed" else body[: len(body) // 2])

@@ -21,12 +21,13 @@ BUCKET = "pictures"
 PORT, HTTPS_PORT = 8333, 8334
 KEY, SECRET = "check-key", "check-secret"
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
-_MOST_STARTS = 4
+_MAX_STARTS = 4
 
 
 def environment(port=PORT, **changes):
     """The variables that point a daemon at the server, or at a relay in front of it."""
     settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
+    settings |= {"EC2_METADATA_DISABLED": "true", "METADATA_ENDPOINT": settings["ENDPOINT_URL"]}
     settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull, **changes}
     return {f"AWS_{name}": value for name, value in settings.items()}
 
@@ -60,12 +61,12 @@ def server(more_flags=()):
     About one start in ten, SeaweedFS 4.18 spins for good in its master's `KeepConnected`, and takes two cores.
     """
     _isolate()
-    for _ in range(_MOST_STARTS):
+    for _ in range(_MAX_STARTS):
         with _started(more_flags) as (pid, store):
             if psutil.Process(pid).cpu_percent(interval=1) < 50:
                 yield store
                 return
-    raise RuntimeError(f"SeaweedFS was busy with no requests after each of {_MOST_STARTS} starts")
+    raise RuntimeError(f"SeaweedFS was busy with no requests after each of {_MAX_STARTS} starts")
 
 
 @contextlib.contextmanager

@@ -56,9 +56,6 @@ def _rounds(args, scratch):
     with seaweed.server(flags) as store, _delayed_port(target_port, args.delay_ms / 1000) as port:
         seaweed.upload(store, args.data, "set")
         env |= seaweed.environment(ENDPOINT_URL=f"{scheme}://127.0.0.1:{port}")
-        if args.threads:
-            # A proxy turns direct requests off, and this one applies to no address that is used.
-            env |= {"ALL_PROXY": f"http://127.0.0.1:{port}", "NO_PROXY": "127.0.0.1"}
         stand_ins = {"server": [], "line": []}
         for child in psutil.Process().children():
             stand_ins["server" if child.name() == "weed" else "line"].append(child)
@@ -77,7 +74,6 @@ def main():
     parser.add_argument("--data", type=Path, default=usual, help="a folder of photographs")
     parser.add_argument("--delay-ms", type=float, default=30)
     parser.add_argument("--https", action="store_true")
-    parser.add_argument("--threads", action="store_true", help="read by threads, as behind a proxy")
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--rounds", type=int, default=7)

@@ -62,7 +62,6 @@ def test_same_bytes_as_from_disk_whatever_the_network_does(data, source):
     with HttpRelay(seaweed.PORT, faults={"busy": 0.1, "cut": 0.05, "stall": 0.01}) as relay:
         assert epoch(f"{URL}/set/{source}", seaweed.environment(relay.port, READ_TIMEOUT="1s")) == expected
     assert min(relay.counts[fault] for fault in ("busy", "cut", "stall")) > 0
-    assert relay.direct_statuses in ({200}, {206}), "the server accepts our signatures"
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ class Catalog:
         self.recipes = {name: self.recipe(dataset) for name, dataset in self.datasets.items()}
 
     def log(self) -> None:
+        if problem := self._config.cache_folder.write_problem():
+            log.warning("%s", problem)
         for name, dataset in self.datasets.items():
             for warning in dataset.handle.warnings:
                 log.warning("dataset %r: %s", name, warning)

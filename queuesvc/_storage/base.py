@@ -11,15 +11,15 @@ Stamp = tuple[int, int]
 MISSING = -1
 """The length of a file that is not there."""
 UNSURE = -1
-"""A version that proves nothing, even when it is seen again."""
+"""A version that cannot show that a file is unchanged, even when it is seen again."""
 
 
 class Missing(BadRecord):
     """There is no such file."""
 
 
-class Notes(Protocol):
-    """Hears what a listing depended on, and what it left out."""
+class ListingObserver(Protocol):
+    """Is told what a listing depended on, and what it left out."""
 
     def depend(self, location: str, version: int) -> None: ...
 
@@ -35,14 +35,14 @@ class Backend(Protocol):
     def present(self, location: str) -> bool:
         """Whether a file is there, or a folder, given with its slash, has anything in it."""
 
-    def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
+    def walk(self, folder: str, observer: ListingObserver) -> Iterator[tuple[str, int]]:
         """The name from `folder` and the length of each file that is not hidden, in byte order of the names.
 
         `folder` ends with a slash. Folders, even empty ones, come before their files and end with a slash too.
         """
 
-    def expect(self, folder: str, notes: Notes) -> None:
-        """Much that is under `folder` is about to be asked for."""
+    def expect(self, folder: str, observer: ListingObserver) -> None:
+        """A hint that much of what is under `folder` is about to be asked for."""
 
     def children(self, folder: str) -> list[str]:
         """The names directly in a folder, those of folders with a slash. Empty if there is no such folder."""
@@ -55,7 +55,7 @@ class Backend(Protocol):
 
     def stat(self, location: str) -> Stamp: ...
 
-    def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]: ...
+    def read(self, location: str, max_bytes: int) -> tuple[bytes, Stamp]: ...
 
     def read_range(self, location: str, offset: int, length: int) -> tuple[bytes, Stamp]:
         """Fewer bytes come back only where the file ends."""
@@ -72,10 +72,10 @@ def text(name: bytes) -> str:
 
 def hidden(name: str) -> bool:
     """Whether a file or folder is one that systems and tools leave behind."""
-    return name[0] == "." or name in _LEFT_BEHIND
+    return name[0] == "." or name in _SYSTEM_NAMES
 
 
-_LEFT_BEHIND = {
+_SYSTEM_NAMES = {
     "__MACOSX",
     "__pycache__",
     "@eaDir",
@@ -86,11 +86,11 @@ _LEFT_BEHIND = {
 }
 
 
-def too_large(length: int, most_bytes: int) -> BadRecord:
-    return BadRecord(f"it has {length} bytes, and max_image_bytes is {most_bytes}")
+def too_large(length: int, max_bytes: int) -> BadRecord:
+    return BadRecord(f"it has {length} bytes, and max_image_bytes is {max_bytes}")
 
 
-def tree(entries: Iterator[tuple[str, int]], notes: Notes) -> Iterator[tuple[str, int]]:
+def tree(entries: Iterator[tuple[str, int]], observer: ListingObserver) -> Iterator[tuple[str, int]]:
     """What `walk` would give, from the sorted names of a store that has no real folders."""
     seen = {""}
     skipped: set[str] = set()
@@ -102,7 +102,7 @@ def tree(entries: Iterator[tuple[str, int]], notes: Notes) -> Iterator[tuple[str
                 path += part + "/"
                 if path not in skipped and (not part or hidden(part)):
                     skipped.add(path)
-                    notes.ignore(path, "hidden")
+                    observer.ignore(path, "hidden")
                 if path in skipped:
                     break
                 if path not in seen:
@@ -111,6 +111,6 @@ def tree(entries: Iterator[tuple[str, int]], notes: Notes) -> Iterator[tuple[str
             if path in skipped:
                 continue
         if last and hidden(last):
-            notes.ignore(name, "hidden")
+            observer.ignore(name, "hidden")
         elif last:
             yield name, length

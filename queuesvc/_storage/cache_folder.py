@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from queuesvc._storage.local import reason_of
+
 _MARKER = "CACHEDIR.TAG"
 _MARKER_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# queuesvc keeps files here that it can make again.\n"
 _DRAFT = ".draft"
@@ -35,8 +37,23 @@ class CacheFolder:
                 (folder / _MARKER).write_text(_MARKER_TEXT)
         return folder / name
 
+    def write_problem(self) -> str | None:
+        """A warning for the user, if the folder or one of our subfolders cannot be written."""
+        folder = self.path
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for folder in (self.path, *filter(Path.is_dir, self.path.glob("queuesvc-*"))):
+                tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            return (
+                f"cannot write in the cache folder {str(folder)!r}: {reason_of(error)}. No index, unpacked shard or "
+                "JPEG entry point is kept there, so each start indexes again and later epochs decode more slowly; "
+                "make it writable, or name another with --cache-dir"
+            )
+        return None
+
     def touch(self, path: Path) -> None:
-        """Note that a file was used, so that others are evicted before it. Its modification time stays."""
+        """Mark a file as used, so that others are evicted before it. Its modification time stays."""
         with contextlib.suppress(OSError):
             os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 

@@ -1,15 +1,17 @@
 """Files on a mounted file system."""
 
+import contextlib
 import errno
 import hashlib
 import os
+import pwd
 import stat
 import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from queuesvc._base.errors import BadRecord, ConfigError, Error, StorageError
-from queuesvc._storage.base import MISSING, UNSURE, Missing, Notes, Stamp, hidden, raw, text, too_large
+from queuesvc._storage.base import MISSING, UNSURE, ListingObserver, Missing, Stamp, hidden, raw, text, too_large
 
 # Without O_NONBLOCK, opening a pipe would wait for a writer. It has no effect on a regular file.
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
@@ -24,8 +26,18 @@ def failure(error: OSError | ValueError, location: str) -> Error:
     if not isinstance(error, OSError) or error.errno in _ABSENT:
         return Missing("no such file")
     if error.errno in _UNUSABLE:
-        return BadRecord(f"it cannot be opened: {error.strerror}")
+        return BadRecord(f"it cannot be opened: {reason_of(error)}")
     return StorageError(f"cannot read {location!r}: {error.strerror or error}")
+
+
+def reason_of(error: OSError) -> str:
+    """The system's words. A lack of permission names the user too, who in a container is not the one at the shell."""
+    if not isinstance(error, PermissionError):
+        return error.strerror or str(error)
+    user = str(os.geteuid())
+    with contextlib.suppress(KeyError):
+        user += f" ({pwd.getpwuid(os.geteuid()).pw_name})"
+    return f"{error.strerror} for user {user}"
 
 
 class LocalFiles:
@@ -35,7 +47,7 @@ class LocalFiles:
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
-            raise ConfigError(f"cannot open {location!r}: {error.strerror}") from None
+            raise ConfigError(f"cannot open {location!r}: {reason_of(error)}") from None
         if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
             raise ConfigError(f"{location!r} is neither a folder nor a regular file")
         return "folder" if stat.S_ISDIR(mode) else "file"
@@ -49,45 +61,47 @@ class LocalFiles:
         except OSError:
             return False
 
-    def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
+    def walk(self, folder: str, observer: ListingObserver) -> Iterator[tuple[str, int]]:
         # A link to the folder itself or to anything above it leads back here.
         real = text(os.path.realpath(raw(folder)))
         above = [_identity(real)]
         while real != "/":
             real = os.path.dirname(real)
             above.append(_identity(real))
-        return self._walk(folder, "", above, notes)
+        return self._walk(folder, "", above, observer)
 
-    def _walk(self, root: str, prefix: str, above: list[tuple[int, int]], notes: Notes) -> Iterator[tuple[str, int]]:
-        notes.depend(root + prefix, self.version(root + prefix))
+    def _walk(
+        self, root: str, prefix: str, above: list[tuple[int, int]], observer: ListingObserver
+    ) -> Iterator[tuple[str, int]]:
+        observer.depend(root + prefix, self.version(root + prefix))
         for name in self.children(root + prefix):
             path = prefix + name
             if hidden(name.rstrip("/")):
-                notes.ignore(path, "hidden")
+                observer.ignore(path, "hidden")
             elif name[-1] != "/":
-                length = self._length(root + path, notes)
+                length = self._length(root + path, observer)
                 if length is None:
-                    notes.ignore(path, _NOT_REGULAR)
+                    observer.ignore(path, _NOT_REGULAR)
                 else:
                     yield path, length
             elif (identity := _identity(root + path)) in above:
-                notes.ignore(path, "a link that leads back to a folder above it")
+                observer.ignore(path, "a link that leads back to a folder above it")
             else:
                 yield path, 0
-                yield from self._walk(root, path, [*above, identity], notes)
+                yield from self._walk(root, path, [*above, identity], observer)
 
-    def _length(self, location: str, notes: Notes) -> int | None:
+    def _length(self, location: str, observer: ListingObserver) -> int | None:
         try:
             info = os.stat(raw(location))
         except OSError as error:
             if error.errno not in _ABSENT:
-                raise _unlisted(error, location) from None
+                raise _listing_error(error, location) from None
             # The target of a broken link can come back without any change to the link's folder.
-            notes.depend(location, 0)
+            observer.depend(location, 0)
             return MISSING
         return info.st_size if stat.S_ISREG(info.st_mode) else None
 
-    def expect(self, folder: str, notes: Notes) -> None:
+    def expect(self, folder: str, observer: ListingObserver) -> None:
         pass
 
     def children(self, folder: str) -> list[str]:
@@ -99,7 +113,7 @@ class LocalFiles:
         except OSError as error:
             if error.errno in _ABSENT:
                 return []
-            raise _unlisted(error, folder) from None
+            raise _listing_error(error, folder) from None
         return list(map(text, sorted(names)))
 
     def lengths(self, folder: str, names: Sequence[str]) -> list[int]:
@@ -138,15 +152,15 @@ class LocalFiles:
             raise BadRecord(_NOT_REGULAR)
         return info.st_size, info.st_mtime_ns
 
-    def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]:
+    def read(self, location: str, max_bytes: int) -> tuple[bytes, Stamp]:
         try:
             fd = os.open(raw(location), _READ)
             try:
                 info = os.fstat(fd)
                 if not stat.S_ISREG(info.st_mode):
                     raise BadRecord(_NOT_REGULAR)
-                if info.st_size > most_bytes:
-                    raise too_large(info.st_size, most_bytes)
+                if info.st_size > max_bytes:
+                    raise too_large(info.st_size, max_bytes)
                 return read_at(fd, 0, info.st_size), (info.st_size, info.st_mtime_ns)
             finally:
                 os.close(fd)
@@ -179,7 +193,7 @@ def _identity(folder: str) -> tuple[int, int]:
     try:
         info = os.stat(raw(folder))
     except OSError as error:
-        raise _unlisted(error, folder) from None
+        raise _listing_error(error, folder) from None
     return info.st_dev, info.st_ino
 
 
@@ -190,8 +204,9 @@ def _is_folder(entry: os.DirEntry[bytes]) -> bool:
         return False
 
 
-def _unlisted(error: OSError, location: str) -> Error:
+def _listing_error(error: OSError, location: str) -> Error:
     """Leaving out what cannot be listed would silently give another dataset."""
     if error.errno in _UNUSABLE:
-        return ConfigError(f"cannot list {location!r}: {error.strerror}; make it readable, or move it away")
+        advice = "make it readable, move it away, or run as a user who may read it (RUN_AS in Docker Compose)"
+        return ConfigError(f"cannot list {location!r}: {reason_of(error)}; {advice}")
     return StorageError(f"cannot list {location!r}: {error.strerror}")

@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterator
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._storage.base import MISSING, Backend, Notes, hidden, raw
+from queuesvc._storage.base import MISSING, Backend, ListingObserver, hidden, raw
 
 _WILD = re.compile(r"[*?\[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MAX_NAMES = 1_000_000
 
 
-def expand(pattern: str, backend: Backend, notes: Notes) -> tuple[str, list[tuple[str, int]]]:
+def expand(pattern: str, backend: Backend, observer: ListingObserver) -> tuple[str, list[tuple[str, int]]]:
     """The folder that the pattern starts with, and the name from there and the length of each file that it matches."""
     if not _WILD.search(pattern) and not _BRACES.search(pattern):
         raise ConfigError(f"{pattern!r} does not exist")
     root = _fixed_part(pattern, backend)
-    finder = _Finder(root, backend, notes)
+    finder = _Finder(root, backend, observer)
     names: set[str] = set()
     for plain in _without_braces(pattern[len(root) :]):
         found = set(finder.find("", plain.split("/")))
@@ -58,15 +58,15 @@ def _without_braces(pattern: str) -> list[str]:
 
 
 class _Finder:
-    def __init__(self, root: str, backend: Backend, notes: Notes) -> None:
-        self._root, self._backend, self._notes = root, backend, notes
+    def __init__(self, root: str, backend: Backend, observer: ListingObserver) -> None:
+        self._root, self._backend, self._observer = root, backend, observer
         self._listed: dict[str, set[str]] = {}
 
     def find(self, prefix: str, parts: list[str]) -> Iterator[str]:
         part, *rest = parts
         if part == "**":
             yield from self.find(prefix, rest or ["*"])
-            for name, _ in self._backend.walk(self._root + prefix, _Quiet(self._notes)):
+            for name, _ in self._backend.walk(self._root + prefix, _DependenciesOnly(self._observer)):
                 if name[-1] == "/":
                     yield from self.find(prefix + name, rest or ["*"])
             return
@@ -83,19 +83,19 @@ class _Finder:
 
     def _children(self, prefix: str) -> set[str]:
         if prefix not in self._listed:
-            self._notes.depend(self._root + prefix, self._backend.version(self._root + prefix))
+            self._observer.depend(self._root + prefix, self._backend.version(self._root + prefix))
             self._listed[prefix] = set(self._backend.children(self._root + prefix))
         return self._listed[prefix]
 
 
-class _Quiet:
+class _DependenciesOnly:
     """What a pattern does not match is no part of the source, so it is not reported as ignored."""
 
-    def __init__(self, notes: Notes) -> None:
-        self._notes = notes
+    def __init__(self, observer: ListingObserver) -> None:
+        self._observer = observer
 
     def depend(self, location: str, version: int) -> None:
-        self._notes.depend(location, version)
+        self._observer.depend(location, version)
 
     def ignore(self, name: str, reason: str) -> None:
         pass

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._storage.base import MISSING, Missing, Notes, Stamp, too_large, tree
-from queuesvc._storage.errands import running
-from queuesvc._storage.s3_client import Client, PastTheEnd, Refused
-from queuesvc._storage.s3_direct import Direct, Reply
+from queuesvc._storage.base import MISSING, ListingObserver, Missing, Stamp, too_large, tree
+from queuesvc._storage.s3_client import PastTheEnd, S3Client
+from queuesvc._storage.s3_settings import Refused
 
 _EVERYTHING = "**"
 _PAGE = 1000
@@ -23,18 +22,14 @@ _FOLDER_STAMP = (0, 0)
 def _stamp(meta: Any) -> Stamp:
     """Times are in whole seconds and differ between listings and reads, so the entity tag stands in for them."""
     tag = (meta["e_tag"] or "").strip('"') or str(int(meta["last_modified"].timestamp()))
-    return meta["size"], _number(tag.encode())
+    return meta["size"], _digest(tag.encode())
 
 
-def _stamped(reply: Reply) -> tuple[bytes, Stamp]:
-    return reply[0], (reply[1], _number(reply[2].encode()))
-
-
-def _number(data: bytes) -> int:
+def _digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
 
 
-def _normal(location: str) -> str:
+def _normalised(location: str) -> str:
     """Keys have no `.` or `..`, but the paths in a manifest may."""
     if "/." not in location and "//" not in location[5:]:
         return location
@@ -42,42 +37,41 @@ def _normal(location: str) -> str:
 
 
 class S3Objects:
-    """Listings are remembered for the object's life, which for those that list is one look at a source."""
+    """Listings are cached for the life of the instance. Only a scan lists, and each scan has an instance of its own."""
 
     def __init__(self) -> None:
-        self._client = Client()
-        self._direct = Direct(self._client)
+        self._client = S3Client()
         self._folders: dict[str, _Folder] = {}
         self._whole: dict[str, int] = {}
         """The versions of the folders that have been listed with all that is under them."""
 
     def kind(self, location: str) -> Literal["file", "folder"] | None:
-        location = _normal(location)
+        location = _normalised(location)
         if not location[5:]:
             raise ConfigError("an s3:// URL must name a bucket, as in s3://bucket/folder")
         try:
             if "/" in location[5:]:
                 # A key that may read one object need not be allowed to list, and the reverse is reported below.
                 with contextlib.suppress(Missing, Refused):
-                    if self.stat(location)[0] or not self._holds_any(location + "/"):
+                    if self.stat(location)[0] or not self._has_objects(location + "/"):
                         return "file"
-            return "folder" if self._holds_any(location + "/") or "/" not in location[5:] else None
+            return "folder" if self._has_objects(location + "/") or "/" not in location[5:] else None
         except Refused as error:
             raise ConfigError(str(error)) from None
 
     def present(self, location: str) -> bool:
-        return self._holds_any(location) if location[-1] == "/" else self.version(location) != 0
+        return self._has_objects(location) if location[-1] == "/" else self.version(location) != 0
 
-    def _holds_any(self, folder: str) -> bool:
+    def _has_objects(self, folder: str) -> bool:
         return bool(self._client.call(folder, lambda store, key: next(store.list(key or None, chunk_size=1), None)))
 
-    def expect(self, folder: str, notes: Notes) -> None:
-        if not _normal(folder).startswith(tuple(self._whole)):
-            notes.depend(folder + _EVERYTHING, self.version(folder + _EVERYTHING))
+    def expect(self, folder: str, observer: ListingObserver) -> None:
+        if not _normalised(folder).startswith(tuple(self._whole)):
+            observer.depend(folder + _EVERYTHING, self.version(folder + _EVERYTHING))
 
-    def walk(self, folder: str, notes: Notes) -> Iterator[tuple[str, int]]:
-        self.expect(folder, notes)
-        return tree(self._below(_normal(folder), ""), notes)
+    def walk(self, folder: str, observer: ListingObserver) -> Iterator[tuple[str, int]]:
+        self.expect(folder, observer)
+        return tree(self._below(_normalised(folder), ""), observer)
 
     def _below(self, root: str, prefix: str) -> Iterator[tuple[str, int]]:
         for name, (length, _) in sorted(self._folder(root + prefix).items()):
@@ -86,22 +80,22 @@ class S3Objects:
                 yield from self._below(root, prefix + name)
 
     def children(self, folder: str) -> list[str]:
-        return sorted(self._folder(_normal(folder)))
+        return sorted(self._folder(_normalised(folder)))
 
     def lengths(self, folder: str, names: Sequence[str]) -> list[int]:
-        parts = (_normal(folder + name).rpartition("/") for name in names)
+        parts = (_normalised(folder + name).rpartition("/") for name in names)
         return [self._folder(parent + "/").get(last, (MISSING,))[0] for parent, _, last in parts]
 
     def version(self, location: str) -> int:
-        location = _normal(location)
+        location = _normalised(location)
         if location.endswith("/" + _EVERYTHING):
             folder = location.removesuffix(_EVERYTHING)
             return self._whole[folder] if folder in self._whole else self._list_whole(folder)
         if location[-1] == "/":
-            return _number(repr(sorted(self._folder(location).items())).encode())
+            return _digest(repr(sorted(self._folder(location).items())).encode())
         parent, _, last = location.rpartition("/")
         try:
-            return _number(repr(self._folders.get(parent + "/", {}).get(last) or self.stat(location)).encode())
+            return _digest(repr(self._folders.get(parent + "/", {}).get(last) or self.stat(location)).encode())
         except Missing:
             return 0
 
@@ -125,14 +119,14 @@ class S3Objects:
             if name := meta["path"][cut:]:
                 stamp = _stamp(meta)
                 digest.update(repr((name, stamp)).encode())
-                _enter(folders, root + name, stamp)
+                _add_entry(folders, root + name, stamp)
         for folder, entries in folders.items():
-            self._sort_out_markers(folder, entries)
+            self._resolve_folder_markers(folder, entries)
         self._folders |= folders
         self._whole[root] = int.from_bytes(digest.digest())
         return self._whole[root]
 
-    def _sort_out_markers(self, folder: str, entries: _Folder) -> None:
+    def _resolve_folder_markers(self, folder: str, entries: _Folder) -> None:
         """obstore drops the slash from the empty object that stands for a folder, so it looks like an empty file."""
         empty = [name for name, (length, _) in entries.items() if not length and name[-1] != "/"]
         if any(name + "/" not in entries for name in empty):
@@ -158,34 +152,26 @@ class S3Objects:
             yield from objects
 
     def stat(self, location: str) -> Stamp:
-        if errand := running.errand:
-            return _stamped(self._direct.ask(errand, "HEAD", _normal(location), 0))[1]
-        return self._client.call(_normal(location), lambda store, key: _stamp(store.head(key)))
+        return self._client.call(_normalised(location), lambda store, key: _stamp(store.head(key)))
 
-    def read(self, location: str, most_bytes: int) -> tuple[bytes, Stamp]:
-        if errand := running.errand:
-            return _stamped(self._direct.ask(errand, "GET", _normal(location), most_bytes))
-
+    def read(self, location: str, max_bytes: int) -> tuple[bytes, Stamp]:
         def request(store: Any, key: str) -> tuple[bytes, Stamp]:
             result = store.get(key)
             stamp = _stamp(result.meta)
-            if stamp[0] > most_bytes:
-                raise too_large(stamp[0], most_bytes)
+            if stamp[0] > max_bytes:
+                raise too_large(stamp[0], max_bytes)
             return _body(result, stamp[0]), stamp
 
-        return self._client.call(_normal(location), request)
+        return self._client.call(_normalised(location), request)
 
     def read_range(self, location: str, offset: int, length: int) -> tuple[bytes, Stamp]:
-        if errand := running.errand:
-            return _stamped(self._direct.ask(errand, "GET", _normal(location), length, offset))
-
         def request(store: Any, key: str) -> tuple[bytes, Stamp]:
             result = store.get(key, options={"range": (offset, offset + length)})
             stamp = _stamp(result.meta)
             return _body(result, min(length, stamp[0] - offset)), stamp
 
         try:
-            return self._client.call(_normal(location), request)
+            return self._client.call(_normalised(location), request)
         except PastTheEnd:
             return b"", self.stat(location)
 
@@ -197,10 +183,10 @@ def _body(result: Any, length: int) -> bytes:
     return data
 
 
-def _enter(folders: dict[str, _Folder], location: str, stamp: Stamp) -> None:
+def _add_entry(folders: dict[str, _Folder], location: str, stamp: Stamp) -> None:
     """Put a file or a folder in its parent, and that in its own, as far up as they are new."""
     parent = location[: location.rfind("/", 0, -1) + 1]
     if parent not in folders:
         folders[parent] = {}
-        _enter(folders, parent, _FOLDER_STAMP)
+        _add_entry(folders, parent, _FOLDER_STAMP)
     folders[parent][location[len(parent) :]] = stamp

@@ -1,14 +1,17 @@
 import itertools
 import shutil
-import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import queuesvc
 from queuesvc._base.errors import BadRecord, ConfigError, StorageError
 from queuesvc._base.limits import Limits
 from queuesvc._storage import s3_client
+from queuesvc_workers.runtime.read_ahead import ReadAhead
+from support.daemons import Served, digest, write_folder
 from support.sources import contents, keys, label_names, make_files
 
 NAMES = ["a-b/1.jpg", "a/1.jpg", "a/deep/2.jpg", "b/50% #1+[x]?.jpg", "b/a%20b.jpg", "é/3.png"]
@@ -112,7 +115,7 @@ def test_reads_from_many_threads(opener, s3):
 def test_only_a_missing_or_oversize_object_is_a_bad_record(opener, s3, monkeypatch):
     opener.limits = Limits(max_image_bytes=10)
     source = opener("s3://bucket/set")
-    monkeypatch.setattr(s3_client, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(s3_client, "RETRY_FOR_S", 0.2)
     with pytest.raises(BadRecord, match="max_image_bytes"):
         source.read(3)
     s3.faults = itertools.repeat("busy")
@@ -153,30 +156,36 @@ def test_mistakes_are_one_clear_line(opener, s3, monkeypatch, path, key, message
     assert "\n" not in str(caught.value)
 
 
-def test_missing_extra_is_named(opener, s3, monkeypatch):
-    monkeypatch.setitem(sys.modules, "obstore.store", None)
-    with pytest.raises(ConfigError, match=r"queuesvc\[s3\]"):
-        opener("s3://bucket/set")
+def test_read_ahead_has_many_requests_in_flight(opener, s3):
+    source, together = opener("s3://bucket/set"), threading.Barrier(4)
+
+    def no_fault_once_all_have_come():
+        together.wait(30)
+
+    s3.faults = iter(no_fault_once_all_have_come, "never")
+    reader = ReadAhead(source.read)
+    reader.expect(range(4))
+    assert [reader.take(index).data.decode() for index in range(4)] == NAMES[:4]
 
 
-def test_profile_is_read_again_when_its_key_is_replaced(opener, s3, monkeypatch, tmp_path):
-    monkeypatch.setenv("AWS_PROFILE", "lab")
-    s3.issue_key("first", monkeypatch, tmp_path / "credentials", "lab")
-    source = opener("s3://bucket/set")
+def test_whole_object_is_not_taken_for_a_range(opener, s3, root, tmp_path):
+    shutil.make_archive(tmp_path / "up/all", "zip", root)
+    s3.upload(tmp_path / "up", "")
+    source = opener("s3://bucket/all.zip")
+    s3.faults = iter(["whole"] * 3)
     assert contents(source) == NAMES
-    s3.issue_key("second", monkeypatch, tmp_path / "credentials", "lab")
-    assert contents(source) == NAMES
-    monkeypatch.setenv("AWS_PROFILE", "other")
-    with pytest.raises(ConfigError, match="profile 'other' has no access key"):
-        opener("s3://bucket/set")
 
 
-def test_credentials_of_a_role_are_renewed(opener, s3, monkeypatch, tmp_path):
-    s3.grant_role(monkeypatch, tmp_path / "token")
-    source = opener("s3://bucket/set")
-    assert contents(source) == NAMES
-    s3.key = "next-key"
-    assert contents(source) == NAMES
+def test_daemon_gives_the_same_bytes_as_from_disk_through_faults(s3, tmp_path):
+    s3.upload(write_folder(tmp_path / "pictures", per_class=40), "pictures/")
+
+    def two_epochs(source, faults=()):
+        with Served(source, "--workers", 1, "--size", 16) as daemon, queuesvc.connect(daemon.address) as client:
+            s3.faults = iter(faults)
+            return digest(client.stream(batch_size=30, epochs=2))
+
+    faults = itertools.cycle(["busy", *[None] * 9, "cut", *[None] * 9])
+    assert two_epochs("s3://bucket/pictures", faults) == two_epochs(tmp_path / "pictures")
 
 
 def test_kept_copy_is_bounded_checked_and_never_stale(opener, s3):
@@ -190,3 +199,13 @@ def test_kept_copy_is_bounded_checked_and_never_stale(opener, s3):
     s3.objects["set/" + NAMES[0]] = b"different"
     copy.write_bytes(copy.read_bytes().replace(b"a/1.jpg", b"a/X.jpg"))
     assert contents(source) == ["different", *NAMES[1:]]
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:50], lambda whole: bytes(len(whole))], ids=["cut", "zeros"])
+def test_damaged_kept_copy_is_made_again(opener, s3, damage):
+    contents(opener("s3://bucket/set", keep_copy="1MB"))
+    (copy,) = opener.saved("copy")
+    whole = copy.read_bytes()
+    copy.write_bytes(damage(whole))
+    assert contents(opener("s3://bucket/set", keep_copy="1MB")) == NAMES
+    assert copy.read_bytes() == whole

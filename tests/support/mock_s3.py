@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -23,15 +24,12 @@ class MockS3(ThreadingHTTPServer):
         self.objects = {}
         self.key = "the-key"
         """None makes the bucket public."""
-        self.takes_signed_urls = self.keeps_alive = True
+        self.expired_keys = set()
+        """They get a 400, as expired session tokens do from Amazon."""
         self.page = 1000
         self.faults = iter(())
         """Gives None, "busy", "cut", "drop", "stall", or "whole" in place of a range, for each request."""
         self.requests = []
-        self.signed_urls = []
-        """The client's port for each request that was signed in its URL."""
-        self.direct = []
-        """The client's port for each request that did not come from obstore."""
         self.latest = None
         """The target and the headers of the latest request."""
         self.stopping = threading.Event()
@@ -44,6 +42,7 @@ class MockS3(ThreadingHTTPServer):
             if name.upper().startswith("AWS_") or name.upper().endswith("_PROXY"):
                 monkeypatch.delenv(name)
         settings = {"ENDPOINT_URL": self.address, "METADATA_ENDPOINT": self.address, "ACCESS_KEY_ID": self.key}
+        settings |= {"EC2_METADATA_DISABLED": "true"}
         settings |= {"SECRET_ACCESS_KEY": "secret", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
@@ -51,7 +50,8 @@ class MockS3(ThreadingHTTPServer):
     def issue_key(self, key, monkeypatch, path, profile="default"):
         """Make `key` the only valid one, and leave it in a credentials file and not in the environment."""
         self.key = key
-        path.write_text(f"[{profile}]\naws_access_key_id = {key}\naws_secret_access_key = s%\n")
+        keys = f"aws_access_key_id = {key}\naws_secret_access_key = s%\naws_session_token = token-of-{key}\n"
+        path.write_text(f"[{profile}]\n{keys}")
         _forget_keys(monkeypatch)
         monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(path))
 
@@ -93,11 +93,7 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         bucket, _, key = unquote(url.path[1:]).partition("/")
         self.server.requests.append((self.command, key, self.headers["Range"]))
-        if "X-Amz-Signature" in url.query:
-            self.server.signed_urls.append(self.client_address[1])
         self.server.latest = self.path, self.headers
-        if "User-Agent" not in self.headers:
-            self.server.direct.append(self.client_address[1])
         self.fault = next(self.server.faults, None)
         if self.fault == "drop":
             self.close_connection = True
@@ -107,7 +103,9 @@ class Handler(BaseHTTPRequestHandler):
             # As a container's credentials service answers. They expire at once, so clients keep asking.
             role = {"AccessKeyId": self.server.key, "SecretAccessKey": "secret", "Token": "token"}
             self.reply(200, json.dumps(role | {"Expiration": "2020-01-01T00:00:00Z"}).encode(), {})
-        elif not self.is_admitted(unquote(url.query)):
+        elif self.signing_key() in self.server.expired_keys:
+            self.refuse(400, "ExpiredToken")
+        elif self.signing_key() != self.server.key:
             self.refuse(403, "InvalidAccessKeyId")
         elif bucket != BUCKET:
             self.refuse(404, "NoSuchBucket")
@@ -120,11 +118,18 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_PUT = do_GET
 
-    def is_admitted(self, query):
-        signatures = self.headers.get("Authorization", "") + query * self.server.takes_signed_urls
-        if self.server.key is None:
-            return "Credential=" not in signatures
-        return f"Credential={self.server.key}/" in signatures
+    def do_POST(self):
+        """STS's AssumeRole, which gives the valid key to any caller."""
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.fault = None
+        keys = f"<AccessKeyId>{self.server.key}</AccessKeyId><SecretAccessKey>secret</SecretAccessKey>"
+        keys += "<SessionToken>token</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration>"
+        result = f"<AssumeRoleResult><Credentials>{keys}</Credentials></AssumeRoleResult>"
+        self.reply(200, f"<AssumeRoleResponse>{result}</AssumeRoleResponse>".encode(), {})
+
+    def signing_key(self):
+        found = re.search(r"Credential=([^/]*)/", self.headers.get("Authorization", ""))
+        return found and found[1]
 
     def get(self, data):
         headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
@@ -169,8 +174,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
-        if not self.server.keeps_alive:
-            self.send_header("Connection", "close")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body[: len(body) // 2] if self.fault else body)

@@ -41,13 +41,13 @@ def leads(reader, rows_a_chunk, chunks=8):
         if reader.runs_low:
             reader.expect(range(row, (row // rows_a_chunk + 2) * rows_a_chunk))
         reader.take(row)
-        yield len(reader._started)
+        yield len(reader._pending)
 
 
 @pytest.mark.parametrize("rows_a_chunk", [8, 50, 80, 128, 500])
 def test_every_thread_has_a_read_as_far_as_records_are_known(rows_a_chunk):
     reader = ReadAhead(str)
-    reader._depth = 64
+    reader._wanted_threads = 64
     assert min(leads(reader, rows_a_chunk)) >= min(rows_a_chunk, 96)
 
 
@@ -67,7 +67,7 @@ def test_what_was_read_but_not_taken_is_forgotten_at_rest():
     assert reader.take("a") == 2
 
 
-def test_usual_size_may_decay_to_nothing():
+def test_average_size_may_decay_to_nothing():
     """Hits in the decoded cache read no bytes, so the moving average passes through every tiny number."""
     reader = ReadAhead(str, bytes_of=lambda value: 1000 * (value == "first"))
     reader.take("first")
