@@ -24,9 +24,10 @@ RUN /opt/queuesvc/bin/pip install --no-deps /src \
 
 FROM ${BASE}
 COPY --from=build /opt/queuesvc /opt/queuesvc
-# A new volume takes the owner of the folder that it is mounted on.
+# A new volume takes the owner and mode of the folder that it is mounted on. Any user of the group may use the cache.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp queuesvc \
- && install -d -o queuesvc -g queuesvc /data /cache /secrets
+ && install -d -o queuesvc -g queuesvc /data /secrets \
+ && install -d -o queuesvc -g queuesvc -m 2775 /cache
 ENV PATH=/opt/queuesvc/bin:/usr/local/bin:/usr/bin:/bin XDG_CACHE_HOME=/cache
 USER 10001:10001
 EXPOSE 5555 8080

@@ -2,7 +2,7 @@
 # DATA=/my/pictures docker compose up      the same on your folder, mounted read-only
 # docker compose up --scale daemon=3       three replicas behind the one name `daemon`
 # docker compose --profile metrics up      with Prometheus on http://127.0.0.1:9090
-name: queuesvc
+# Add RUN_AS=$(id -u):$(id -g) for a DATA folder that only you may read.
 
 x-confined: &confined
   init: true
@@ -25,7 +25,10 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-      args: [BASE, EXTRAS]
+      # The Dockerfile's defaults again: Compose 1 would pass an unset variable as a blank.
+      args:
+        BASE: "${BASE:-python:3.12-slim}"
+        EXTRAS: "${EXTRAS:-s3}"
     pull_policy: build
     environment: [QUEUESVC_TOKEN]
     command:
@@ -45,6 +48,9 @@ services:
   daemon:
     <<: *queuesvc
     command: [queuesvc, serve, /data, --bind, "tcp://0.0.0.0:5555", --http, "0.0.0.0:8080"]
+    user: "${RUN_AS:-10001:10001}"
+    # The group that may read the token and write in /cache.
+    group_add: ["10001"]
     volumes: ["secrets:/secrets:ro", "${DATA:-demo}:/data:ro", "cache:/cache"]
     # Free ports on the host's loopback, so that replicas do not collide. PUBLISH=5555 lets other machines in.
     ports: ["${PUBLISH:-127.0.0.1:}:5555", "127.0.0.1::8080"]
@@ -54,7 +60,8 @@ services:
       timeout: 5s
       start_period: 5m
     stop_grace_period: 10s
-    restart: on-failure:5
+    # `on-failure:N` never resets its count, so a long-lived daemon would one day stay down.
+    restart: unless-stopped
     depends_on:
       setup: { condition: service_completed_successfully }
 

@@ -40,7 +40,7 @@ class _Container:
         self._created = time.time()
         self._mounts = {volume["target"]: self._volume(volume) for volume in service["volumes"]}
         self._mounts |= {target: str(self._folder(f"{namespace}-tmpfs", target)) for target in service["tmpfs"]}
-        self._user, self._entrypoint = image_config["User"], image_config["Entrypoint"]
+        self._user, self._entrypoint = service.get("user", image_config["User"]), image_config["Entrypoint"]
         if service["image"] != IMAGE:
             # The only other image is Prometheus's. With no registry to pull from, its program runs in ours.
             self._mounts["/usr/bin/prometheus"] = str(from_conda_forge("prometheus"))

@@ -5,13 +5,33 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
-from checks.image.tools import DEPLOY, compose, compose_environment, from_pypi, run
+from checks.image.tools import DEPLOY, compose, compose_1, compose_environment, from_pypi, run
 
 
 def daemon_service(**variables):
     config = run(*compose(), "config", "--format", "json", env=compose_environment(**variables))
     return json.loads(config)["services"]["daemon"]
+
+
+@pytest.mark.parametrize("program", [compose_1, compose], ids=["Compose 1", "Compose 2"])
+def test_both_versions_of_compose_take_the_file_and_its_variables(program):
+    def services(**variables):
+        environment = compose_environment(**{"BASE": "", "EXTRAS": "", **variables})
+        return yaml.safe_load(run(*program(), "config", env=environment))["services"]
+
+    default = services()
+    assert default["setup"]["build"]["args"] == {"BASE": "python:3.12-slim", "EXTRAS": "s3"}
+    assert (default["daemon"]["user"], default["daemon"]["restart"]) == ("10001:10001", "unless-stopped")
+    chosen = services(BASE="debian:12", RUN_AS="1000:1000", PUBLISH="127.0.0.1:5555")
+    assert (chosen["setup"]["build"]["args"]["BASE"], chosen["daemon"]["user"]) == ("debian:12", "1000:1000")
+    assert str(chosen["daemon"]["ports"][0]["published"]) == "5555"
+
+
+def test_volumes_keep_their_names():
+    config = json.loads(run(*compose(), "config", "--format", "json", env=compose_environment()))
+    assert config["volumes"]["cache"]["name"] == "queuesvc_cache"
 
 
 def test_compose_keeps_ports_on_loopback_until_told_otherwise():

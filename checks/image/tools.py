@@ -10,6 +10,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 DEPLOY = REPO / "deploy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "queuesvc-image"
+_COMPOSE_FILE = ("--file", DEPLOY / "compose.yaml", "--profile", "metrics")
 
 
 def run(*command, env=None):
@@ -60,9 +61,18 @@ def from_pypi(name):
 def compose():
     """The command line of Compose, up to its own arguments."""
     program = ["docker", "compose"] if works("docker", "compose", "version") else [from_conda_forge("docker-compose")]
-    return [*program, "--file", DEPLOY / "compose.yaml", "--profile", "metrics"]
+    return [*program, *_COMPOSE_FILE]
+
+
+@cache
+def compose_1():
+    """The same for Compose 1.29, which Debian 12 packages as `docker-compose`."""
+    program = Path("/usr/bin/docker-compose")
+    from_debian(**{str(program): "docker-compose"})
+    assert run(program, "version", "--short").startswith("1."), f"{program} is not Compose 1, as Debian 12's is"
+    return [program, *_COMPOSE_FILE]
 
 
 def compose_environment(**variables):
     """The compose file's variables: these, and none of the caller's own."""
-    return {"DATA": "", "PUBLISH": "", "QUEUESVC_TOKEN": "", **variables}
+    return {"DATA": "", "PUBLISH": "", "QUEUESVC_TOKEN": "", "RUN_AS": "", **variables}

@@ -112,6 +112,26 @@ def test_everything_runs_as_the_images_user_on_a_read_only_root():
     assert all(service["read_only"] and service["tmpfs"] == ["/tmp"] for service in SERVICES.values())
 
 
+def test_the_daemon_always_comes_back():
+    assert SERVICES["daemon"]["restart"] == "unless-stopped"
+
+
+def test_the_daemon_may_run_as_the_owner_of_the_data_and_still_use_token_and_cache():
+    (user,), daemon = instructions("USER"), SERVICES["daemon"]
+    assert daemon["user"] == f"${{RUN_AS:-{user}}}"
+    assert daemon["group_add"] == [user.split(":")[1]]
+    assert "umask 027" in SERVICES["setup"]["command"][-1]
+    assert any(line.endswith("-g queuesvc -m 2775 /cache") for line in instructions("RUN"))
+
+
+def test_the_file_avoids_what_compose_1_gets_wrong():
+    assert "name" not in read_yaml("compose.yaml")
+    settings = [line for line in (DEPLOY / ".env").read_text().splitlines() if line and not line.startswith("#")]
+    assert settings == ["COMPOSE_PROJECT_NAME=queuesvc"]
+    defaults = dict(argument.split("=") for argument in instructions("ARG"))
+    assert SERVICES["setup"]["build"]["args"] == {name: f"${{{name}:-{value}}}" for name, value in defaults.items()}
+
+
 def test_the_build_is_given_what_it_copies_and_the_wheel_needs():
     copied = {source for line in instructions("COPY") if "--from" not in line for source in line.split()[:-1]}
     assert copied == set(re.findall(r"^!(.*)", (REPO / ".dockerignore").read_text(), re.MULTILINE))
