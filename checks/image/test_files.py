@@ -26,7 +26,8 @@ def test_both_versions_of_compose_take_the_file_and_its_variables(program):
     assert (default["daemon"]["user"], default["daemon"]["restart"]) == ("10001:10001", "unless-stopped")
     chosen = services(BASE="debian:12", RUN_AS="1000:1000", PUBLISH="127.0.0.1:5555")
     assert (chosen["setup"]["build"]["args"]["BASE"], chosen["daemon"]["user"]) == ("debian:12", "1000:1000")
-    assert str(chosen["daemon"]["ports"][0]["published"]) == "5555"
+    port = chosen["daemon"]["ports"][0]  # Compose 1 prints it as text.
+    assert port == "127.0.0.1:5555:5555/tcp" or (port["host_ip"], port["published"]) == ("127.0.0.1", "5555")
 
 
 def test_volumes_keep_their_names():
