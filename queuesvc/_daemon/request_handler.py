@@ -2,22 +2,36 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from queuesvc._base import validation
-from queuesvc._base.errors import ConfigError, Error
+from queuesvc._base.errors import ConfigError, Error, Unavailable
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
 from queuesvc._config.catalog import Catalog
+from queuesvc._daemon.sampler_tables import SamplerTables
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._daemon.worker_pool import WorkerPool
+from queuesvc._order.samplers import check_sampler
 from queuesvc._sample.targets import TARGETS
 from queuesvc._version import __version__
 from queuesvc._wire import messages as wire
+from queuesvc._wire.children import SharedTables
 
 log = logging.getLogger("queuesvc")
+
+_MAX_EARLY_REQUESTS = 16
+
+
+class _Opening(NamedTuple):
+    """A stream that waits for its tables, with the requests about it that have come meanwhile."""
+
+    request: wire.Open
+    tables: Future[SharedTables]
+    later: list[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,21 +40,69 @@ class RequestHandler:
     streams: Streams
     scheduler: Scheduler
     pool: WorkerPool
+    tables: SamplerTables
     limits: Limits
     status: Callable[[], JsonDict]
+    _opening: dict[tuple[bytes, int], _Opening] = dataclasses.field(default_factory=dict)
 
     def answer(self, peer: bytes, request: Any) -> Any:
-        """The reply, or None if the request needs none. No request can bring the daemon down."""
-        about_stream = hasattr(request, "stream")
-        stream = self.streams.get(peer, request.stream) if about_stream else None
+        """The reply. None if the request needs none, or if `late_replies` will give it."""
+        number = request.stream if hasattr(request, "stream") else request.id
+        is_about_stream = hasattr(request, "stream") or isinstance(request, wire.Open)
+        stream = self.streams.get(peer, number) if is_about_stream else None
         try:
-            return self._about(stream, request) if about_stream else self._general(peer, request)
+            if not is_about_stream:
+                return self._query(request)
+            if (peer, number) in self._opening:
+                return self._defer(peer, number, request)
+            if isinstance(request, wire.Open):
+                return self._open(peer, request)
+            return self._about(stream, request)
         except Exception as error:
-            if not isinstance(error, Error):
-                log.exception("cannot answer a %s request", type(request).__name__)
             if stream is not None:
                 self.streams.close(stream)
-            return wire.Failure.of(error, request.stream if about_stream else request.id)
+            return _failure(error, request, number)
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._opening)
+
+    def waiting_peers(self) -> set[bytes]:
+        return {peer for peer, _ in self._opening}
+
+    def late_replies(self) -> Iterator[tuple[bytes, Any]]:
+        """Open the streams whose tables have been built. Gives each reply with its peer."""
+        for peer, number in [key for key, opening in self._opening.items() if opening.tables.done()]:
+            request, tables, later = self._opening.pop((peer, number))
+            try:
+                reply: Any = self._finish_opening(peer, request, tables.result())
+            except Exception as error:
+                reply = _failure(error, request, number)
+            yield peer, reply
+            for request in later:
+                if (reply := self.answer(peer, request)) is not None:
+                    yield peer, reply
+
+    def _open(self, peer: bytes, request: wire.Open) -> wire.Opened | None:
+        if old := self.streams.get(peer, request.id):
+            self.streams.close(old)
+        if len(self.streams.by_state) + len(self._opening) >= self.limits.max_streams:
+            raise Unavailable(f"the daemon has max_streams ({self.limits.max_streams}) streams open; close some")
+        tables = self.tables.get(self.catalog.dataset(request.dataset), check_sampler(request.sampler), request.indices)
+        if tables.done():
+            return self._finish_opening(peer, request, tables.result())
+        self._opening[peer, request.id] = _Opening(request, tables, [])
+        return None
+
+    def _finish_opening(self, peer: bytes, request: wire.Open, tables: SharedTables) -> wire.Opened:
+        return self.streams.open(peer, request, tables, self.pool.pixel_version)
+
+    def _defer(self, peer: bytes, number: int, request: Any) -> None:
+        later = self._opening[peer, number].later
+        if len(later) >= _MAX_EARLY_REQUESTS:
+            del self._opening[peer, number]
+            raise ConfigError(f"at most {_MAX_EARLY_REQUESTS} requests about a stream may come before it has opened")
+        later.append(request)
 
     def _about(self, stream: Stream | None, request: Any) -> wire.Failure | None:
         if stream is None:
@@ -59,24 +121,20 @@ class RequestHandler:
                 self.streams.close(stream)
         return None
 
-    def _general(self, peer: bytes, request: Any) -> Any:
+    def _query(self, request: Any) -> Any:
         match request:
             case wire.Hello():
-                return wire.Welcome(
-                    request.id, __version__, len(self.pool.children) - 1, vars(self.limits), wire.FEATURES
-                )
-            case wire.Open():
-                return self.streams.open(peer, request, self.pool.pixel_version)
+                return wire.Welcome(request.id, __version__, self.pool.size, vars(self.limits), wire.FEATURES)
             case wire.Status():
                 return wire.Report(request.id, self.status())
         dataset = self.catalog.dataset(request.dataset)
         source = dataset.source
         match request:
             case wire.Keys():
-                indices = validation.record_indices("indices", _few(request.indices), source.size)
+                indices = validation.record_indices("indices", _within_max_keys(request.indices), source.size)
                 return wire.KeyList(request.id, source.keys(indices))
             case wire.Find():
-                return wire.Numbers(request.id, source.find(_few(request.keys)))
+                return wire.Numbers(request.id, source.find(_within_max_keys(request.keys)))
             case wire.Labels():
                 return wire.Numbers(request.id, source.labels)
         steps = self.catalog.recipes[dataset.name].steps
@@ -85,7 +143,13 @@ class RequestHandler:
         )
 
 
-def _few(records: Any) -> Any:
+def _failure(error: Exception, request: Any, number: int) -> wire.Failure:
+    if not isinstance(error, Error):
+        log.error("cannot answer a %s request", type(request).__name__, exc_info=error)
+    return wire.Failure.of(error, number)
+
+
+def _within_max_keys(records: Any) -> Any:
     if len(records) > wire.MAX_KEYS:
         raise ConfigError(f"one request may name at most {wire.MAX_KEYS} records, not {len(records)}")
     return records

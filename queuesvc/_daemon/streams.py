@@ -1,23 +1,20 @@
 """The open streams: checks what clients ask for, and hands it to the scheduler."""
 
-import hashlib
 import itertools
 import json
 import math
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import asdict, dataclass, replace
 
 from queuesvc._base import validation
-from queuesvc._base.errors import ConfigError, Unavailable
+from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._config.catalog import Catalog, Dataset
 from queuesvc._daemon.scheduler.chunks import Job, Workload
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.scheduler.stream_state import StreamState
 from queuesvc._order.samplers import check_sampler, group_of, make_order
-from queuesvc._order.sharding import MAX_POSITION, Sharding
-from queuesvc._wire.children import Define
+from queuesvc._order.sharding import MAX_POSITION, Sharding, Span
+from queuesvc._wire.children import Define, SharedTables
 from queuesvc._wire.messages import MAX_REQUESTS, ON_ERROR, Fetch, Open, Opened
 
 _REMEMBERED_WORKLOADS = 256
@@ -39,29 +36,26 @@ class Stream:
 
 
 class Streams:
-    def __init__(self, scheduler: Scheduler, catalog: Catalog, limits: Limits) -> None:
+    def __init__(self, scheduler: Scheduler, catalog: Catalog, limits: Limits, tables_fd: int) -> None:
+        self._tables_fd = tables_fd
         self._scheduler, self._catalog, self._limits = scheduler, catalog, limits
         self.by_peer: dict[bytes, dict[int, Stream]] = {}
         self.by_state: dict[StreamState, Stream] = {}
         self.definitions: dict[Job, Define] = {}
-        self._jobs: dict[bytes, Job] = {}
+        self._jobs: dict[str, Job] = {}
         self._workloads: dict[str, Workload] = {}
         self._serials = itertools.count(1)
 
     def get(self, peer: bytes, number: int) -> Stream | None:
         return self.by_peer.get(peer, {}).get(number)
 
-    def open(self, peer: bytes, request: Open, pixel_version: str) -> Opened:
-        if old := self.get(peer, request.id):
-            self.close(old)
-        if len(self.by_state) >= self._limits.max_streams:
-            raise Unavailable(f"the daemon has max_streams ({self._limits.max_streams}) streams open; close some")
+    def open(self, peer: bytes, request: Open, tables: SharedTables, pixel_version: str) -> Opened:
         dataset = self._catalog.dataset(request.dataset)
         recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation).with_targets(
             request.targets
         )
         sampler = check_sampler(request.sampler)
-        order = make_order(dataset.source, request.seed, request.shuffle, sampler, request.indices)
+        order = make_order(dataset.source, request.seed, request.shuffle, sampler, tables.map(self._tables_fd))
         sharding = Sharding(
             validation.integer("world_size", request.stride, 1, _MAX_STRIDE),
             validation.integer("people x images", group_of(sampler), 1, _MAX_GROUP),
@@ -69,7 +63,6 @@ class Streams:
         control = validation.integer("control", request.control)
         on_error = validation.choice("on_error", request.on_error, ON_ERROR)
         start = validation.integer("start", request.start, 0, MAX_POSITION)
-        indices = None if request.indices is None else request.indices.astype(np.int64)
         job = self._job(
             Define(
                 0,
@@ -79,7 +72,7 @@ class Streams:
                 request.seed,
                 request.shuffle,
                 sampler,
-                indices,
+                tables,
                 on_error,
                 recipe.targets,
             )
@@ -116,16 +109,18 @@ class Streams:
             controls = None if request.controls is None else validation.controls(request.controls)
             if len(indices) != count or (controls is not None and len(controls) != count):
                 raise ConfigError(f"a fetch of {count} rows needs as many indices and controls")
-            queued = sum(other.indices.nbytes for other in state.requests if other.indices is not None)
+            queued = sum(other.span.indices.nbytes for other in state.requests if other.span.indices is not None)
             if queued > self._limits.max_request_bytes:
                 raise ConfigError("the stream's unfinished fetches are over max_request_bytes; wait for their rows")
-        self._scheduler.rows_requested(state, request.id, first, count, indices, controls)
+        self._scheduler.rows_requested(state, request.id, Span(first, count, state.sharding, indices, controls))
 
     def close(self, stream: Stream) -> None:
-        self._scheduler.stream_closed(stream.state)
-        del self.by_state[stream.state], self.by_peer[stream.peer][stream.number]
+        if self.by_state.pop(stream.state, None) is None:
+            return
+        del self.by_peer[stream.peer][stream.number]
         if not self.by_peer[stream.peer]:
             del self.by_peer[stream.peer]
+        self._scheduler.stream_closed(stream.state)
 
     def close_peer(self, peer: bytes) -> None:
         for stream in list(self.by_peer.get(peer, {}).values()):
@@ -139,10 +134,9 @@ class Streams:
         return {job.number for job in used}
 
     def _job(self, define: Define) -> Job:
-        digest = hashlib.blake2b(json.dumps(vars(define) | {"indices": None}, sort_keys=True).encode())
-        if define.indices is not None:
-            digest.update(define.indices.data)
-        if (job := self._jobs.get(key := digest.digest())) is None:
+        """Equal subsets have the same tables, so a definition is small, and can be its own key."""
+        key = json.dumps(asdict(define), sort_keys=True)
+        if (job := self._jobs.get(key)) is None:
             job = self._jobs[key] = Job(next(self._serials), self._workload(define))
             self.definitions[job] = replace(define, job=job.number)
         return job

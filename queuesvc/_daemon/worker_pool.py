@@ -1,6 +1,10 @@
-"""Starts the producer and the workers, watches them, and replaces those that die or hang."""
+"""Starts the producer and the workers, watches them, and replaces those that die or hang. It never waits for one."""
 
+import dataclasses
 import logging
+import subprocess
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,23 +19,34 @@ from queuesvc._wire import children as wire
 log = logging.getLogger("queuesvc")
 
 PRODUCER = 0
-"""The producer's seat. Workers sit in seats 1 to N."""
+"""The producer's id. Workers have 1 to N, and spare workers those above."""
 
 
 class WorkerPool:
-    def __init__(self, workers: int, setup: wire.Setup, fds: Sequence[int], poller: zmq.Poller) -> None:
+    def __init__(
+        self,
+        workers: int,
+        setup: wire.Setup,
+        fds: Sequence[int],
+        poller: zmq.Poller,
+        worker_module: str = "queuesvc_workers.preprocess",
+        with_producer: bool = True,
+    ) -> None:
         self.children: dict[int, Child] = {}
         self.restarts = 0
         self.pixel_version = ""
-        self._workers, self._setup, self._fds, self._poller = workers, setup, fds, poller
-        self._budgets = {worker_id: restart.RestartBudget() for worker_id in range(workers + 1)}
+        self._workers, self._spares = workers, 0
+        self._setup, self._fds, self._poller = setup, fds, poller
+        self._worker_module, self._with_producer = worker_module, with_producer
+        self._budgets: defaultdict[int, restart.RestartBudget] = defaultdict(restart.RestartBudget)
         self._was_ready = False
-        self._by_fd: dict[int, int] = {}
+        self._running: dict[int, int] = {}
+        """The id of each child that has not been killed, by the descriptor of its channel."""
+        self._dying: set[int] = set()
+        self._given_up: set[int] = set()
+        self._unreaped: list[subprocess.Popen[bytes]] = []
         self._backed_up: set[int] = set()
-
-    def start(self) -> None:
-        for worker_id in range(self._workers + 1):
-            self._start(worker_id)
+        """Those whose channel has bytes that could not be sent yet."""
 
     @property
     def ready(self) -> bool:
@@ -41,7 +56,34 @@ class WorkerPool:
 
     @property
     def reaping(self) -> bool:
-        return len(self._by_fd) < len(self.children)
+        """Whether `exits` will soon have something to say. No descriptor tells when."""
+        return bool(self._dying)
+
+    @property
+    def size(self) -> int:
+        """The number of workers, spares aside."""
+        return sum(not self.is_spare(worker_id) for worker_id in self.children if worker_id != PRODUCER)
+
+    def is_spare(self, worker_id: int) -> bool:
+        return worker_id > self._workers
+
+    def start(self) -> None:
+        """Start every child that is missing."""
+        wanted = range(PRODUCER if self._with_producer else 1, self._workers + self._spares + 1)
+        taken = {*self._running.values(), *self._dying, *self._given_up}
+        for worker_id in wanted:
+            try:
+                if worker_id not in taken:
+                    self._start(worker_id)
+            except OSError as error:
+                if not self._was_ready:
+                    raise
+                log.error("cannot start a child process, and will try again: %s", error)
+                return
+
+    def set_spares(self, count: int) -> None:
+        """The change is made by the next `inspect`."""
+        self._spares = count
 
     def send(self, worker_id: int, message: Any) -> None:
         child = self.children[worker_id]
@@ -49,37 +91,69 @@ class WorkerPool:
             child.channel.send(message)
             self._flush(worker_id)
 
-    def answers(self, fd: int) -> Iterator[tuple[int, Any]]:
-        """The messages, each with its sender's seat, that came with an event on `fd`."""
-        if (worker_id := self._by_fd.get(fd)) is None:
+    def id_of(self, fd: int) -> int | None:
+        return self._running.get(fd)
+
+    def receive(self, fd: int) -> Iterator[tuple[int, Any]]:
+        """The messages, each with its sender's id, that came with an event on `fd`."""
+        if (worker_id := self.id_of(fd)) is None:
             return
         child = self.children[worker_id]
         self._flush(worker_id)
         try:
             messages = child.channel.receive()
         except EOFError:
-            self._kill(worker_id, restart.Exit(""))
+            self.kill(worker_id, restart.Exit())
             return
         for message in messages:
-            if child.ready or self._started(worker_id, message):
+            if child.ready or self._accept_first_message(worker_id, message):
                 yield worker_id, message
 
-    def inspect(self, now: float, owing: set[int], sample_timeout_s: float) -> None:
-        """`owing` are the seats that have been asked for something."""
-        for worker_id in list(self._by_fd.values()):
-            if ending := self.children[worker_id].trouble(now, worker_id in owing, sample_timeout_s):
-                self._kill(worker_id, ending)
+    def inspect(self, now: float, busy: set[int], sample_timeout_s: float) -> None:
+        """Call it a few times a second. `busy` are the ids of the children that have been asked for something."""
+        for worker_id in list(self._running.values()):
+            if worker_id > self._workers + self._spares:
+                self.kill(worker_id, restart.Exit("was a spare, and is no longer needed", planned=True))
+            elif ending := self.children[worker_id].reason_to_replace(now, worker_id in busy, sample_timeout_s):
+                self.kill(worker_id, ending)
+        self.start()
+
+    def kill(self, worker_id: int, ending: restart.Exit) -> None:
+        """`exits` reports it once it can run no more code."""
+        child = self.children[worker_id]
+        if child.ending is None:
+            self._poller.unregister(child.fd)
+            del self._running[child.fd]
+            self._backed_up.discard(worker_id)
+            self._dying.add(worker_id)
+            child.kill(ending)
 
     def exits(self) -> Iterator[tuple[int, str, restart.Exit]]:
-        """The seat, name and ending of each child that has just been reaped. Its successor is on the way."""
-        for worker_id, child in list(self.children.items()):
-            if ending := child.reap():
-                yield worker_id, child.name, ending
-                if child.ready or self._budgets[worker_id].allows_another_try(ending):
-                    self.restarts += 1
-                    self._start(worker_id)
-                else:
-                    self._vacate(worker_id, f"it keeps dying before it is ready, and last {ending.how}")
+        """The id, name and exit of each child that has just ended. Its replacement is started."""
+        for worker_id in list(self._dying):
+            child = self.children[worker_id]
+            if (ending := child.reap(time.monotonic())) is None:
+                continue
+            self._dying.remove(worker_id)
+            if ending.unreaped_pid is not None:
+                self._unreaped.append(child.process)
+            if child.start_error is not None:
+                self._give_up(worker_id, child.start_error)
+                continue
+            yield worker_id, child.name, ending
+            if worker_id > self._workers + self._spares:
+                del self.children[worker_id]
+            elif child.ready or self._budgets[worker_id].allows_another_try(ending):
+                self.restarts += not ending.planned
+                self.start()
+            else:
+                self._give_up(worker_id, f"it keeps dying before it is ready, and last {ending.how}")
+
+    def reaped_late(self) -> list[int]:
+        """Each `unreaped_pid` whose process has gone since the last call."""
+        gone = [process.pid for process in self._unreaped if process.poll() is not None]
+        self._unreaped = [process for process in self._unreaped if process.pid not in gone]
+        return gone
 
     def forget_all_but(self, jobs: set[int]) -> None:
         for worker_id, child in self.children.items():
@@ -93,46 +167,45 @@ class WorkerPool:
         launch.stop([child.process for child in self.children.values()], asked_s=0.5, terminated_s=0.3)
 
     def _start(self, worker_id: int) -> None:
-        name, module = (
-            ("the producer", "index_producer") if worker_id == PRODUCER else (f"worker {worker_id}", "preprocess")
-        )
-        child = self.children[worker_id] = Child(name, f"queuesvc_workers.{module}", self._setup, self._fds)
-        self._by_fd[child.fd] = worker_id
+        if worker_id == PRODUCER:
+            name, module = "the producer", "queuesvc_workers.index_producer"
+        else:
+            name, module = f"worker {worker_id}", self._worker_module
+        setup = dataclasses.replace(self._setup, is_replacement=self._was_ready)
+        child = self.children[worker_id] = Child(name, module, setup, self._fds)
+        self._running[child.fd] = worker_id
         self._poller.register(child.fd, zmq.POLLIN)
         self._flush(worker_id)
 
-    def _started(self, worker_id: int, message: wire.Ready | wire.Failed) -> bool:
-        if isinstance(message, wire.Ready) and worker_id != PRODUCER:
+    def _accept_first_message(self, worker_id: int, message: wire.Ready | wire.Failed) -> bool:
+        child = self.children[worker_id]
+        if isinstance(message, wire.Failed):
+            child.start_error = message.reason
+        elif worker_id != PRODUCER:
             self.pixel_version = self.pixel_version or message.pixel_version
             if message.pixel_version != self.pixel_version:
-                message = wire.Failed("the installed decoders have changed since the daemon started; restart it")
-        if isinstance(message, wire.Failed):
-            self._kill(worker_id, restart.Exit("could not start"))
-            launch.stop([self.children[worker_id].process], asked_s=1, terminated_s=0)
-            self._vacate(worker_id, message.reason)
+                child.start_error = "the installed decoders have changed since the daemon started; restart it"
+        if child.start_error is not None:
+            self.kill(worker_id, restart.Exit("could not start"))
             return False
-        self.children[worker_id].ready = True
-        self._budgets[worker_id] = restart.RestartBudget()
+        child.ready = True
+        self._budgets.pop(worker_id, None)
         return True
 
-    def _vacate(self, worker_id: int, reason: str) -> None:
-        """Give up on a seat. The daemon goes on only if it has been serving, and has another worker."""
+    def _give_up(self, worker_id: int, reason: str) -> None:
+        """The daemon goes on without this child only if it has been serving, and has another worker."""
         problem = f"{self.children.pop(worker_id).name} cannot start: {reason}"
+        self._given_up.add(worker_id)
         if not self._was_ready:
             raise ConfigError(problem)
-        if worker_id == PRODUCER or len(self.children) == 1:
+        if worker_id == PRODUCER or not self.size:
             raise Unavailable(problem)
         log.error("%s", problem)
 
-    def _kill(self, worker_id: int, ending: restart.Exit) -> None:
-        child = self.children[worker_id]
-        self._poller.unregister(child.fd)
-        del self._by_fd[child.fd]
-        self._backed_up.discard(worker_id)
-        child.kill(ending)
-
     def _flush(self, worker_id: int) -> None:
+        """Send what can be sent, and poll for room only while something is left."""
         child = self.children[worker_id]
-        if child.channel.flush() == (worker_id in self._backed_up):
+        is_backed_up = not child.channel.flush()
+        if is_backed_up != (worker_id in self._backed_up):
             self._backed_up ^= {worker_id}
-            self._poller.modify(child.fd, zmq.POLLIN | (zmq.POLLOUT if worker_id in self._backed_up else 0))
+            self._poller.modify(child.fd, zmq.POLLIN | (zmq.POLLOUT if is_backed_up else 0))

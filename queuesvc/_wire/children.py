@@ -1,6 +1,9 @@
 """What the daemon and its child processes say to each other. Both ends are always of the same release."""
 
+import mmap
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._order.sharding import Span
@@ -8,8 +11,8 @@ from queuesvc._sample.samples import Samples
 from queuesvc._sample.shared import SharedArrays
 from queuesvc._wire.codec import Codec
 
-# The cells of the int64 status on which a worker publishes what it is doing.
-STATUS_CHUNK, STATUS_RECORD, STATUS_PHASE, STATUS_TICKS = range(4)
+# The int64 cells of a child's status, in memory that it shares with the daemon. The daemon writes only the last.
+STATUS_CHUNK, STATUS_RECORD, STATUS_PHASE, STATUS_UPDATES, STATUS_CANCELLED = range(5)
 STATUS_BYTES = 64
 IDLE, PREPARING, READING, COMPUTING = range(4)
 
@@ -26,12 +29,35 @@ class Setup:
     log_level: str
     recipes: list[list[JsonDict]] = field(default_factory=list)
     """To be compiled before the child says that it is ready."""
+    is_replacement: bool = False
+    """The daemon is serving already. One dataset's storage may be down, and must not keep the child from the others."""
     arena_fd: int = -1
+    tables_fd: int = -1
     status_fd: int = -1
     cache_fd: int | None = None
     cache_bytes: int = 0
     cache_fill_share: float = 1.0
     cache_folder: JsonDict | None = None
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    dtype: str
+    start: int
+    length: int
+
+
+@dataclass(frozen=True)
+class SharedTables:
+    """Where a job's sampler tables and subset lie in the file `Setup.tables_fd`."""
+
+    offset: int = 0
+    size: int = 0
+    layout: dict[str, TableLayout] = field(default_factory=dict)
+
+    def map(self, fd: int, access: int = mmap.ACCESS_READ) -> dict[str, Array]:
+        pages = mmap.mmap(fd, self.size, access=access, offset=self.offset) if self.size else b""
+        return {name: np.frombuffer(pages, each.dtype, each.length, each.start) for name, each in self.layout.items()}
 
 
 @dataclass(frozen=True)
@@ -45,7 +71,7 @@ class Define:
     seed: int
     shuffle: bool
     sampler: JsonDict | None
-    indices: Array | None
+    tables: SharedTables
     on_error: str
     targets: list[str] = field(default_factory=list)
 
@@ -63,8 +89,9 @@ class DequeueMany:
 
 @dataclass(frozen=True)
 class KnownBad:
+    """A record that keeps crashing or hanging workers."""
+
     record: int
-    kind: str
     reason: str
 
 
@@ -74,17 +101,17 @@ class Task:
 
     chunk: int
     job: int
-    first: int
-    stride: int
-    group: int
-    indices: Array
-    controls: Array | None
+    span: Span
     offset: int
     size: int
-    poisoned: list[KnownBad]
+    known_bad: list[KnownBad]
     one_by_one: bool
-    """A worker has died on this chunk, so each record must be named on the status."""
+    """A worker has died on this chunk, so each record must be named in the status."""
     stamp: bytes | None = None
+
+    @property
+    def indices(self) -> Array:
+        return np.asarray(self.span.indices)
 
 
 @dataclass(frozen=True)
@@ -95,6 +122,7 @@ class Ready:
 @dataclass(frozen=True)
 class Block:
     indices: Array
+    busy_s: float
 
 
 @dataclass(frozen=True)
@@ -102,6 +130,8 @@ class Made:
     samples: Samples
     shared: dict[str, SharedArrays]
     """The parts that lie in the arena. `samples` has only the others: text, and arrays that did not fit the slot."""
+    rows: int
+    """How many of the samples count. If storage failed on one, the chunk ends before it."""
     stamp: bytes | None
     busy_s: float
     read_wait_s: float
@@ -115,6 +145,19 @@ class Checked:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """Storage failed before the chunk had a row. `record` is -1 if the whole dataset is out of reach."""
+
+    record: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    """The chunk was dropped, as `STATUS_CANCELLED` asked."""
+
+
+@dataclass(frozen=True)
 class Failed:
     """In place of `Ready`, or of the answer to the oldest request."""
 
@@ -122,4 +165,4 @@ class Failed:
 
 
 TO_CHILD = Codec([Setup, Define, Forget, DequeueMany, Task])
-FROM_CHILD = Codec([Ready, Block, Made, Checked, Failed])
+FROM_CHILD = Codec([Ready, Block, Made, Checked, Unreadable, Cancelled, Failed])

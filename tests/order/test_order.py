@@ -10,7 +10,7 @@ import pytest
 from queuesvc import ConfigError
 from queuesvc._order import draws
 from queuesvc._order.permutation import epoch_order, permute
-from queuesvc._order.samplers import check_sampler, make_order
+from queuesvc._order.samplers import build_tables, check_sampler, make_order
 
 SIZES = [0, 1, 2, 3, 63, 64, 65, 4095, 4096, 4097, 65535, 65536, 65537]
 
@@ -35,8 +35,13 @@ class Records:
 LOPSIDED = Records(np.repeat([0, 2, 5, 7], [80, 12, 6, 2]), np.arange(100) % 4, np.arange(100) // 10)
 
 
+def order_of(sampler, indices=None, records=LOPSIDED, seed=0):
+    sampler = check_sampler(sampler)
+    return make_order(records, seed, True, sampler, build_tables(records, sampler, indices))
+
+
 def records_at(sampler, count, indices=None, records=LOPSIDED, seed=0):
-    return make_order(records, seed, True, check_sampler(sampler), indices).records(np.arange(count))
+    return order_of(sampler, indices, records, seed).records(np.arange(count))
 
 
 def pin(values):
@@ -73,7 +78,7 @@ def test_samplers_and_substitutes_are_pinned():
         "677c809b7921e763",
         "ff23d05ba65b6a63",
     ]
-    order = make_order(LOPSIDED, 3, True, None, None)
+    order = order_of(None, seed=3)
     assert [order.substitute(11, 4, attempt) for attempt in range(4)] == [54, 91, 53, 57]
 
 
@@ -114,7 +119,7 @@ def test_uniform_draws_are_uniform_and_unrelated():
 def test_record_depends_on_its_position_alone(sampler):
     subset = np.arange(3, 99, 2)
     whole = records_at(sampler, 300, subset)
-    order = make_order(LOPSIDED, 0, True, check_sampler(sampler), subset)
+    order = order_of(sampler, subset)
     assert [order.records(np.array([position]))[0] for position in range(0, 300, 7)] == whole[::7].tolist()
     assert set(whole) <= set(subset)
 
@@ -132,7 +137,7 @@ def test_weighted_follows_the_column_and_never_draws_a_zero():
 
 def test_people_gives_distinct_classes_and_repeats_only_in_small_ones():
     sampler = {"kind": "people", "people": 3, "images": 4}
-    assert make_order(LOPSIDED, 0, True, sampler, None).epoch_size == 96
+    assert order_of(sampler).epoch_size == 96
     for group in records_at(sampler, 1200).reshape(-1, 3, 4):
         labels = LOPSIDED.labels[group]
         assert (labels == labels[:, :1]).all()
@@ -148,7 +153,7 @@ def test_window_reads_few_files_at_a_time_and_every_record_once():
 
 
 def test_substitute_keeps_the_class_under_a_class_sampler():
-    order = make_order(LOPSIDED, 0, True, check_sampler("balanced"), None)
+    order = order_of("balanced")
     assert {LOPSIDED.labels[order.substitute(position, 85, 0)] for position in range(50)} == {2}
 
 

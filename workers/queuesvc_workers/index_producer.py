@@ -1,4 +1,6 @@
-"""The index producer: turns runs of positions into blocks of record indices."""
+"""The index producer: turns spans of positions into blocks of record indices."""
+
+import time
 
 from queuesvc._wire import children as wire
 from queuesvc_workers.runtime.jobs import Jobs
@@ -14,11 +16,12 @@ class Producer:
 
     def answer(self, message: wire.Define | wire.Forget | wire.DequeueMany) -> wire.Block | None:
         if not isinstance(message, wire.DequeueMany):
-            self._jobs.note(message)
+            self._jobs.apply(message)
             return None
         self._status.show(wire.PREPARING)
-        positions = message.span.positions()
-        return wire.Block(self._jobs[message.job].order.records(positions))
+        began = time.perf_counter()
+        indices = self._jobs[message.job].order.records(message.span.positions())
+        return wire.Block(indices, time.perf_counter() - began)
 
     def rest(self) -> None:
         """It holds nothing that could go stale."""

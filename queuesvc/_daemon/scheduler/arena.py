@@ -1,4 +1,4 @@
-"""The book of which bytes of the shared arena are free."""
+"""Free-list allocator for the arena, the shared memory that workers write samples to."""
 
 import bisect
 
@@ -6,7 +6,7 @@ ALIGNMENT = 64
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return size + -size % ALIGNMENT
 
 
 class Slots:
@@ -17,16 +17,19 @@ class Slots:
         self.used = 0
         self._holes: list[tuple[int, int]] = [(0, self.capacity)]
 
-    def take(self, size: int) -> int | None:
+    def allocate(self, size: int) -> int | None:
         """The offset of a new slot of `size` bytes, a multiple of `ALIGNMENT`, or None if no hole is that large."""
         for number, (start, stop) in enumerate(self._holes):
             if stop - start >= size:
-                self._holes[number : number + 1] = [(start + size, stop)] if start + size < stop else []
+                if start + size < stop:
+                    self._holes[number] = (start + size, stop)
+                else:
+                    del self._holes[number]
                 self.used += size
                 return start
         return None
 
-    def give_back(self, start: int, size: int) -> None:
+    def free(self, start: int, size: int) -> None:
         """Free a slot, or the end of one."""
         if not size:
             return

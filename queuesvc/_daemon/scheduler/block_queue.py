@@ -1,12 +1,15 @@
 """The bounded queue between the index producer and the workers."""
 
+from collections import deque
 from typing import NamedTuple
 
 from queuesvc._base.types import Array
 from queuesvc._daemon.scheduler.chunks import Job, RankShard
 from queuesvc._daemon.scheduler.restart import Exit, RestartBudget
+from queuesvc._order.sharding import Span
 
 BLOCK_ROWS = 4096
+_MAX_AT_PRODUCER = 2  # Enough to keep it busy, and few enough that a quick job never waits behind many slow blocks.
 
 
 class Produce(NamedTuple):
@@ -16,73 +19,78 @@ class Produce(NamedTuple):
     block: int
 
     @property
-    def first(self) -> int:
-        return self.shard.sharding.position(self.shard.phase, self.block * BLOCK_ROWS)
+    def span(self) -> Span:
+        sharding = self.shard.sharding
+        return Span(sharding.position(self.shard.phase, self.block * BLOCK_ROWS), BLOCK_ROWS, sharding)
 
 
 class BlockQueue:
-    """Holds at most `capacity` blocks, those on order included. When it is full the least recently read one goes."""
+    """Holds at most `capacity` blocks, those to come included. When it is full the least recently read one goes."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self.at_producer: deque[Produce] = deque()
+        """What the producer has been asked for. It answers in this order."""
         self._blocks: dict[Produce, Array] = {}
-        self._ordered: dict[Produce, bool] = {}  # Whether the running producer has been told.
+        self._wanted: dict[Produce, None] = {}
         self._budget = RestartBudget()
 
     def __len__(self) -> int:
         return len(self._blocks)
 
-    def dequeue_many(self, shard: RankShard, start: int, most: int) -> Array | None:
-        """Up to `most` indices from ordinal `start`, or None until their block has been produced."""
+    def dequeue_many(self, shard: RankShard, start: int, count: int) -> Array | None:
+        """Up to `count` indices from ordinal `start`, or None until their block has been produced."""
         number, inside = divmod(start, BLOCK_ROWS)
-        wanted = Produce(shard, number)
-        block = self._blocks.pop(wanted, None)
+        key = Produce(shard, number)
+        block = self._blocks.pop(key, None)
         if block is None:
-            self._order(wanted)
+            self._want(key)
             return None
-        self._blocks[wanted] = block
-        if inside + most > BLOCK_ROWS // 2:
-            self._order(Produce(shard, number + 1))
-        return block[inside : inside + most]
+        self._blocks[key] = block
+        if inside + count > BLOCK_ROWS // 2:
+            self._want(Produce(shard, number + 1))
+        return block[inside : inside + count]
 
-    def orders(self) -> list[Produce]:
-        """What the producer has not been asked for yet. It answers in the same order."""
-        new = [order for order, told in self._ordered.items() if not told]
-        self._ordered.update(dict.fromkeys(new, True))
-        return new
+    def next_requests(self) -> list[Produce]:
+        """What to ask the producer for now: the blocks of the quickest jobs first."""
+        room = _MAX_AT_PRODUCER - len(self.at_producer)
+        requests = sorted(self._wanted, key=lambda key: key.shard.job.block_s)[:room] if room else []
+        for request in requests:
+            del self._wanted[request]
+        self.at_producer += requests
+        return requests
 
-    @property
-    def awaited(self) -> Produce | None:
-        """The order that the producer is working on."""
-        return next((order for order, told in self._ordered.items() if told), None)
+    def block_produced(self, indices: Array, busy_s: float = 0.0) -> None:
+        key = self.at_producer.popleft()
+        key.shard.job.block_s = busy_s
+        self._blocks[key] = indices
+        self._budget = RestartBudget()
 
-    def block_produced(self, indices: Array | None) -> None:
-        """Take the answer to `awaited`. None means that it could not be made."""
-        if (order := self.awaited) is not None:
-            del self._ordered[order]
-            self._budget = RestartBudget()
-            if indices is not None:
-                self._blocks[order] = indices
+    def block_failed(self) -> Job:
+        """Give up on the block that the producer is working on, and return its job."""
+        self._budget = RestartBudget()
+        return self.at_producer.popleft().shard.job
 
     def producer_lost(self, ending: Exit) -> Job | None:
-        """Every order goes to its successor, unless one keeps ending producers: that one's job is returned."""
-        fatal = self.awaited
-        if fatal is None or self._budget.allows_another_try(ending):
-            fatal = None
-        else:
-            self.block_produced(None)
-        self._ordered = dict.fromkeys(self._ordered, False)
-        return fatal.shard.job if fatal else None
+        """Its requests go to its successor, unless one keeps killing producers: that one's job is returned."""
+        is_fatal = self.at_producer and not self._budget.allows_another_try(ending)
+        job = self.block_failed() if is_fatal else None
+        self._wanted = dict.fromkeys(self.at_producer) | self._wanted
+        self.at_producer.clear()
+        return job
 
-    def shards(self) -> list[RankShard]:
-        return [order.shard for order in self._ordered]
+    def jobs(self) -> set[Job]:
+        """Those with blocks to come."""
+        return {key.shard.job for key in (*self.at_producer, *self._wanted)}
 
-    def discard_all_but(self, jobs: set[int]) -> None:
-        self._blocks = {order: block for order, block in self._blocks.items() if order.shard.job.number in jobs}
+    def discard_all_but(self, jobs: set[Job]) -> None:
+        self._blocks = {key: block for key, block in self._blocks.items() if key.shard.job in jobs}
+        self._wanted = {key: None for key in self._wanted if key.shard.job in jobs}
 
-    def _order(self, wanted: Produce) -> None:
-        if wanted in self._ordered or wanted in self._blocks or len(self._ordered) >= self.capacity // 2:
+    def _want(self, key: Produce) -> None:
+        to_come = len(self._wanted) + len(self.at_producer)
+        if key in self._wanted or key in self.at_producer or key in self._blocks or to_come >= self.capacity // 2:
             return
-        if len(self._blocks) + len(self._ordered) >= self.capacity:
+        if len(self._blocks) + to_come >= self.capacity:
             del self._blocks[next(iter(self._blocks))]
-        self._ordered[wanted] = False
+        self._wanted[key] = None

@@ -6,12 +6,12 @@ gives way as soon as its memory is wanted.
 """
 
 import bisect
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from queuesvc._base.types import Array
 from queuesvc._daemon.scheduler.arena import Slots, aligned
-from queuesvc._order.sharding import Sharding
+from queuesvc._order.sharding import Sharding, Span
 
 KEEP_S = 30.0
 
@@ -24,14 +24,15 @@ class Workload:
     row_s: float | None = None
     is_remote: bool = False
     """Whether its records come over a network."""
-    known_bad: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """Records that workers must not touch again, each with the kind of fault and the reason."""
+    known_bad: dict[int, str] = field(default_factory=dict)
+    """Records that keep crashing or hanging workers, and are not tried again, each with the reason."""
 
     def learn(self, rows: int, nbytes: int, busy_s: float) -> None:
-        # Sizes rise at once and fall slowly, so that the next slot is seldom too small.
-        if nbytes:
-            self.row_bytes = max(nbytes / rows, 0.9 * (self.row_bytes or 0) + 0.1 * nbytes / rows)
-        self.row_s = busy_s / rows if self.row_s is None else (self.row_s + busy_s / rows) / 2
+        """Update the moving averages. Sizes rise at once and fall slowly, so that the next slot is seldom too small."""
+        row_bytes, row_s = nbytes / rows, busy_s / rows
+        if row_bytes:
+            self.row_bytes = max(row_bytes, 0.9 * (self.row_bytes or 0) + 0.1 * row_bytes)
+        self.row_s = row_s if self.row_s is None else (self.row_s + row_s) / 2
 
 
 @dataclass(eq=False)
@@ -40,6 +41,8 @@ class Job:
 
     number: int
     workload: Workload
+    block_s: float = 0.1
+    """How long the producer took over its last block. The first guess puts a new job behind the quick ones."""
 
 
 class RankShard(NamedTuple):
@@ -53,19 +56,15 @@ class RankShard(NamedTuple):
 
 @dataclass(eq=False)
 class Chunk:
-    """Ordinals `start` to `stop` of a shard, and the slot that holds their pixels."""
+    """Consecutive rows of a shard, with their record indices, and the slot of the arena that holds their samples."""
 
     number: int
     shard: RankShard
-    start: int
-    stop: int
+    span: Span
     offset: int
     size: int
-    indices: Array
-    controls: Array | None = None
     pins: int = 0
     result: Any = None
-    nbytes: int = 0
     spilled: int = 0
     """Bytes held outside the arena, because a row did not fit in the slot."""
     stamp: bytes | None = None
@@ -74,11 +73,23 @@ class Chunk:
     """The scheduler's clock when the files were last known to be as `stamp` says."""
     busy: bool = False
     """Queued for a worker, or in its hands."""
-    failures: dict[int, int] = field(default_factory=dict)
+    started_at: float | None = None
+    """When its worker was first seen to be on it."""
+    cancelled_at: float | None = None
+    failures: Counter[int] = field(default_factory=Counter)
+    """By record: how badly workers have fared on it. See `restart.count_failure`."""
+
+    def __post_init__(self) -> None:
+        self.start, self.stop = self.span.start, self.span.stop
 
     @property
-    def first(self) -> int:
-        return self.shard.sharding.position(self.shard.phase, self.start)
+    def workload(self) -> Workload:
+        return self.shard.job.workload
+
+    @property
+    def is_wanted(self) -> bool:
+        """Of a busy chunk: whether a stream waits for it. One pin is the worker's."""
+        return self.pins > 1
 
 
 class ChunkStore:
@@ -109,7 +120,7 @@ class ChunkStore:
     def allocate(self, size: int) -> int | None:
         if size > self.available_bytes:
             return None
-        while self.used_bytes + size > self.slots.capacity or (offset := self.slots.take(size)) is None:
+        while self.used_bytes + size > self.slots.capacity or (offset := self.slots.allocate(size)) is None:
             if not self._kept:
                 return None
             # The newest goes: a stream that lags needs the oldest first.
@@ -121,10 +132,11 @@ class ChunkStore:
 
     def fill(self, chunk: Chunk, rows: int, nbytes: int) -> None:
         """Note what a worker wrote, and take back the part of the slot that it did not need."""
-        chunk.stop, chunk.nbytes, chunk.indices = chunk.start + rows, nbytes, chunk.indices[:rows]
+        if rows < chunk.span.count:
+            chunk.span, chunk.stop = chunk.span[:rows], chunk.start + rows
         chunk.spilled = nbytes if nbytes > chunk.size else 0
         needed = aligned(nbytes - chunk.spilled)
-        self.slots.give_back(chunk.offset + needed, chunk.size - needed)
+        self.slots.free(chunk.offset + needed, chunk.size - needed)
         chunk.size = needed
         self._spilled += chunk.spilled
 
@@ -163,5 +175,5 @@ class ChunkStore:
 
     def _free(self, chunk: Chunk) -> None:
         self.withdraw(chunk)
-        self.slots.give_back(chunk.offset, chunk.size)
+        self.slots.free(chunk.offset, chunk.size)
         self._spilled -= chunk.spilled

@@ -1,18 +1,19 @@
-"""When a child counts as hung, when it is started again, and when a record is blamed for its death."""
+"""When a child counts as hung, when it is started again, and when a record counts as the cause of its death."""
 
+from collections import Counter
 from dataclasses import dataclass
-
-from queuesvc._daemon.scheduler.chunks import Chunk
 
 NO_RECORD = -1
 STOPPED_S = 1.0
 """How long a child may stay stopped by a signal."""
 PREPARING_S = 600.0
-"""How long a child may take to start or to compile a recipe, if `sample_timeout_s` is less."""
+"""How long a child may take to start, to build a Python dataset or to compile, if `sample_timeout_s` is less."""
+DYING_S = 1.0
+"""How long a killed child may stay blocked in the kernel before it is replaced without having been reaped."""
 
-_BLAME_AT = 6
-_CRASH, _HANG = 2, 3  # So three crashes or two hangs convict a record. One accident never does.
-_GIVE_UP_AT = 24
+_RECORD_LIMIT = 6
+_CRASH, _HANG = 2, 3  # So three crashes or two hangs make a record bad. One accident never does.
+_RESTART_LIMIT = 24
 _OWN_FAULT, _KILLED = 8, 1  # So three crashes end the attempts, but being killed from outside takes many.
 
 
@@ -20,38 +21,41 @@ _OWN_FAULT, _KILLED = 8, 1  # So three crashes end the attempts, but being kille
 class Exit:
     """How a child ended, and what it was doing."""
 
-    how: str
+    how: str = ""
     """Such as "was killed by SIGSEGV"."""
     record: int = NO_RECORD
     chunk: int | None = None
     hung: bool = False
-    reading: bool = False
-    """It was waiting for storage."""
+    waited_for_storage: bool = False
+    """It hung on I/O, or a mapped file could not be read. That says nothing against the record."""
     from_outside: bool = False
     """SIGKILL or SIGTERM, which say little about the child itself."""
     stopped: bool = False
+    planned: bool = False
+    """Nothing was wrong with it: the daemon had no more use for it, or for its work."""
+    unreaped_pid: int | None = None
+    """Set if the process still exists, because SIGKILL cannot interrupt its I/O."""
+
+    @property
+    def weight(self) -> int:
+        """How much it counts towards giving up on restarts."""
+        return _KILLED if self.from_outside or self.stopped or self.planned else _OWN_FAULT
 
 
-def _weight(ending: Exit) -> int:
-    return _KILLED if ending.from_outside or ending.stopped else _OWN_FAULT
-
-
-def blame(chunk: Chunk, ending: Exit) -> bool:
-    """Count a ending against the record in hand, and poison it if it has done this before.
-
-    Returns False if the chunk itself is hopeless, because workers keep dying on it outside any record.
-    """
+def count_failure(failures: Counter[int], ending: Exit) -> bool:
+    """Count an exit against its record, or against `NO_RECORD`. True once that should not be tried again."""
+    if ending.stopped or ending.planned or ending.waited_for_storage:
+        return False
     if ending.record == NO_RECORD:
-        chunk.failures[NO_RECORD] = chunk.failures.get(NO_RECORD, 0) + _weight(ending)
-        return chunk.failures[NO_RECORD] < _GIVE_UP_AT
-    chunk.failures[ending.record] = chunk.failures.get(ending.record, 0) + (_HANG if ending.hung else _CRASH)
-    if chunk.failures[ending.record] >= _BLAME_AT:
-        if ending.hung and ending.reading:
-            verdict = ("storage", f"storage does not answer: the worker {ending.how}")
-        else:
-            verdict = ("record", f"it keeps {'hanging' if ending.hung else 'killing'} workers: the last {ending.how}")
-        chunk.shard.job.workload.known_bad[ending.record] = verdict
-    return True
+        failures[NO_RECORD] += ending.weight
+        return failures[NO_RECORD] >= _RESTART_LIMIT
+    failures[ending.record] += _HANG if ending.hung else _CRASH
+    return failures[ending.record] >= _RECORD_LIMIT
+
+
+def why_bad(ending: Exit) -> str:
+    """The reason to give for a record that `count_failure` has given up on."""
+    return f"it keeps {'hanging' if ending.hung else 'killing'} workers: the last {ending.how}"
 
 
 class RestartBudget:
@@ -61,21 +65,23 @@ class RestartBudget:
         self._spent = 0
 
     def allows_another_try(self, ending: Exit) -> bool:
-        self._spent += _weight(ending)
-        return self._spent < _GIVE_UP_AT
+        self._spent += ending.weight
+        return self._spent < _RESTART_LIMIT
 
 
 class StallTimer:
-    """Adds up how long something has stayed the same. Time that the watcher itself spent paused does not count."""
+    """Adds up how long a value has stayed the same. Time that the daemon itself spent paused does not count."""
 
     def __init__(self) -> None:
-        self._seen: object = None
+        self._value: object = None
         self._last = 0.0
-        self._still_s = 0.0
+        self._unchanged_s = 0.0
 
-    def still_s(self, seen: object, now: float) -> float:
-        """Seconds for which `seen` has not changed. None never counts as still."""
-        same = seen is not None and seen == self._seen
-        self._still_s = self._still_s + min(now - self._last, 1.0) if same else 0.0
-        self._seen, self._last = seen, now
-        return self._still_s
+    def unchanged_s(self, value: object, now: float) -> float:
+        """Seconds for which `value` has not changed. None always counts as a change."""
+        if value is not None and value == self._value:
+            self._unchanged_s += min(now - self._last, 1.0)
+        else:
+            self._unchanged_s = 0.0
+        self._value, self._last = value, now
+        return self._unchanged_s

@@ -1,103 +1,113 @@
 """The collector's decisions: which rows are made next, by which worker, in which slot, and when they are sent.
 
-Events come in through methods, and `advance` returns the actions that follow. These always hold:
+A stream's request is covered, in order, by *reservations* on chunks. A chunk takes its record indices from the block
+queue, goes to a worker, and is sent once the worker has filled its slot. Events come in through methods, and `advance`
+returns the actions that follow. These always hold:
 
 - A stream's rows are sent once each, in the order in which it asked for them.
 - A stream gets slots in that same order, so its later rows can never starve its next one.
 - A stream holds no more than is left for everybody else, but is always allowed one chunk.
 - A slot is not used again while a worker may write to it or the socket may read from it.
+- Storage that fails or hangs never makes a record bad, and no worker sits out the pause before a retry.
 """
 
+import dataclasses
+import heapq
 import itertools
 from collections import deque
+from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
-from queuesvc._base.types import Array
+from queuesvc._base.errors import Error, Unavailable
 from queuesvc._daemon.scheduler import restart
+from queuesvc._daemon.scheduler.actions import Action, Assign, Fail, Send
 from queuesvc._daemon.scheduler.block_queue import BlockQueue
 from queuesvc._daemon.scheduler.chunks import Chunk, ChunkStore, Job, RankShard
-from queuesvc._daemon.scheduler.sizing import CHUNK_S, chunk_rows, credit_is_due, has_credit, slot_size, worker_depth
+from queuesvc._daemon.scheduler.sizing import CHUNK_S, chunk_rows, credit_is_due, has_credit, slot_size
 from queuesvc._daemon.scheduler.stream_state import Request, Reservation, StreamState
-from queuesvc._order.sharding import Sharding
+from queuesvc._daemon.scheduler.workers import Workers
+from queuesvc._order.sharding import Sharding, Span
 
-_FORGETTING_S = 2.0
-
-
-class Assign(NamedTuple):
-    """Have a worker make a chunk. If it has a result already, the worker only checks its stamp."""
-
-    worker: int
-    chunk: Chunk
-
-
-class Send(NamedTuple):
-    """Send rows to a stream's client, and call `frames_released` when the socket has let go of them."""
-
-    stream: StreamState
-    reservation: Reservation
+STORAGE_RETRY_S = 2.5
+"""For how long storage must fail to give a stream's next row before the stream gets `Unavailable`."""
+_RETRY_PAUSE_S = 0.2
+_HALF_LIFE_S = 2.0  # Of a stream's recent worker time.
+_BLOCKS_PER_STREAM = 4
+_UNREAPED_PER_WORKER = 2
 
 
 class Done(NamedTuple):
-    """A worker's report on a chunk. It makes fewer rows than asked when the slot fills."""
+    """A worker's report on a chunk. It makes fewer rows than asked when the slot fills or storage fails."""
 
     result: object
     rows: int
     nbytes: int
     busy_s: float
     stamp: bytes | None = None
-    shareable: bool = True
     is_remote: bool = False
 
 
-def _has_room(chunks: deque[Chunk]) -> bool:
-    return not chunks or len(chunks) < worker_depth(chunks[0].shard.job.workload)
+class _Outcome(Enum):
+    """Of trying to start a stream's next chunk."""
+
+    ASSIGNED = auto()
+    NOT_READY = auto()
+    """The stream has no credit or no indices. Others may go first."""
+    NO_ROOM = auto()
+    """It waits for a worker or for memory, and others must wait behind it, or it would never get its turn."""
+
+
+def internal_error(cause: Exception) -> Error:
+    error = Error(f"an internal error ended this stream; the daemon's log has the traceback: {cause!r}")
+    error.__cause__ = cause
+    return error
 
 
 class Scheduler:
-    def __init__(self, memory_bytes: int, spare_bytes: int = 0) -> None:
-        """`spare_bytes` of finished rows are kept for streams that have not opened yet."""
+    def __init__(self, memory_bytes: int, keep_bytes: int = 0) -> None:
+        """`keep_bytes` of finished rows are kept for streams that have not opened yet."""
         self.store = ChunkStore(memory_bytes)
         self.blocks = BlockQueue(capacity=64)
-        self.workers: dict[int, deque[Chunk]] = {}
+        self.workers = Workers()
         self.samples_computed = 0
-        self._spare_bytes = min(spare_bytes, memory_bytes // 4)
-        self._readers: dict[Job, list[StreamState]] = {}
+        self._keep_bytes = min(keep_bytes, memory_bytes // 4)
+        self._streams: dict[Job, list[StreamState]] = {}
         self._active: dict[StreamState, None] = {}
-        self._again: deque[Chunk] = deque()
+        """The streams with unfinished requests, as an ordered set."""
+        self._failed: dict[StreamState, Error] = {}
+        self._requeued: deque[Chunk] = deque()
+        self._unreaped: dict[int, Chunk] = {}
+        """By pid: the chunk of each killed worker whose I/O has yet to return."""
+        self._actions: list[Action] = []
         self._clock = itertools.count(1)
         self._now = 0.0
 
-    # What clients do.
+    # Events from clients.
 
     def stream_opened(self, job: Job, sharding: Sharding, start: int) -> StreamState:
         stream = StreamState(job, sharding, start, next(self._clock))
-        self._readers.setdefault(job, []).append(stream)
-        self.blocks.capacity += 4
+        self._streams.setdefault(job, []).append(stream)
+        self.blocks.capacity += _BLOCKS_PER_STREAM
         return stream
 
     def stream_closed(self, stream: StreamState) -> None:
-        self._readers[stream.job].remove(stream)
-        if not self._readers[stream.job]:
-            del self._readers[stream.job]
-        self.blocks.capacity -= 4
-        self.rows_cancelled(stream, {request.number for request in stream.requests})
+        self._streams[stream.job].remove(stream)
+        if not self._streams[stream.job]:
+            del self._streams[stream.job]
+        self.blocks.capacity -= _BLOCKS_PER_STREAM
+        self._failed.pop(stream, None)
+        self._drop_requests(stream)
 
-    def rows_requested(
-        self,
-        stream: StreamState,
-        number: int,
-        first: int,
-        count: int,
-        indices: Array | None = None,
-        controls: Array | None = None,
-    ) -> None:
-        phase, start = stream.sharding.locate(first)
-        shard = RankShard(stream.job, stream.sharding, phase, 0 if indices is None else next(self._clock))
-        if first < stream.cursor:
+    def rows_requested(self, stream: StreamState, number: int, span: Span) -> None:
+        if stream in self._failed:
+            return
+        shard = RankShard(stream.job, stream.sharding, span.phase, 0 if span.indices is None else next(self._clock))
+        if span.first < stream.cursor:
             stream.since = next(self._clock)
         if not stream.requests:
-            stream.cursor = first
-        stream.requests.append(Request(number, shard, start, start, start + count, indices, controls))
+            stream.cursor = span.first
+        stream.requests.append(Request(number, shard, span))
         self._active[stream] = None
 
     def rows_cancelled(self, stream: StreamState, numbers: set[int]) -> None:
@@ -113,55 +123,94 @@ class Scheduler:
     def frames_released(self, chunk: Chunk) -> None:
         self._unpin(chunk)
 
-    # What workers do. Each answers its chunks in the order in which it got them.
+    # Events from workers. Each answers its chunks in the order in which it got them.
 
-    def worker_ready(self, worker: int) -> None:
-        self.workers[worker] = deque()
+    def worker_ready(self, worker: int, is_spare: bool = False) -> None:
+        self.workers.add(worker, is_spare)
 
     def chunk_done(self, worker: int, done: Done) -> None:
-        chunk = self.workers[worker].popleft()
-        cut_short = chunk.start + done.rows < chunk.stop
-        chunk.result, chunk.stamp, chunk.busy = done.result, done.stamp, False
+        # The chunk stays with the worker until the report has been taken in, so that an error loses no slot.
+        chunk = self.workers[worker][0]
+        is_cut_short = done.rows < chunk.span.count
+        chunk.workload.learn(done.rows, done.nbytes, done.busy_s)
+        chunk.workload.is_remote = done.is_remote
         self.store.fill(chunk, done.rows, done.nbytes)
-        chunk.shard.job.workload.learn(done.rows, done.nbytes, done.busy_s)
-        chunk.shard.job.workload.is_remote = done.is_remote
+        self.workers[worker].popleft()
+        chunk.result, chunk.stamp, chunk.busy = done.result, done.stamp, False
         self.samples_computed += done.rows
-        if cut_short:
+        if is_cut_short:
             for stream in self._waiting_for(chunk):
                 self._trim(stream, chunk)
-        if not done.shareable:
-            self.store.withdraw(chunk)
-        self._settle(chunk)
+        self._release_or_recheck(chunk)
 
     def chunk_checked(self, worker: int, unchanged: bool) -> None:
         chunk = self.workers[worker].popleft()
         chunk.busy = False
         if not unchanged:
-            self._abandon(chunk)
-        self._settle(chunk)
+            self._withdraw(chunk)
+        self._release_or_recheck(chunk)
 
-    def chunk_failed(self, worker: int) -> list[StreamState]:
-        """The worker could not even begin. Returns the streams that must be failed and closed."""
-        return self._give_up(self.workers[worker].popleft())
+    def chunk_cancelled(self, worker: int) -> None:
+        self._discard(self.workers[worker].popleft())
 
-    def worker_lost(self, worker: int, ending: restart.Exit) -> list[StreamState]:
-        """Call it only once the process has been reaped. Returns the streams that must be failed and closed."""
-        failed: list[StreamState] = []
-        for chunk in reversed(self.workers.pop(worker, deque())):
-            if chunk.result is not None:
-                chunk.busy = False
-                self._abandon(chunk)
-                self._unpin(chunk)
-            elif chunk.number != ending.chunk or ending.stopped or restart.blame(chunk, ending):
-                self._again.appendleft(chunk)
+    def chunk_failed(self, worker: int, error: Error) -> None:
+        """The worker could not even begin."""
+        chunk = self.workers[worker].popleft()
+        self.fail(self._waiting_for(chunk), error)
+        self._discard(chunk)
+
+    def chunk_unreadable(self, worker: int, reason: str) -> None:
+        """Storage failed on the chunk's first record."""
+        self._storage_failed(self.workers[worker].popleft(), reason)
+
+    def worker_lost(self, worker: int, ending: restart.Exit, reason: str = "") -> None:
+        """The worker can run no more code. `reason` is what streams are told if they must be given up on."""
+        for chunk in reversed(self.workers.remove(worker)):
+            was_on_it = chunk.number == ending.chunk
+            if was_on_it and ending.unreaped_pid is not None:
+                self.store.pin(chunk)  # The kernel may yet finish a read into the slot.
+                self._unreaped[ending.unreaped_pid] = chunk
+            if was_on_it and (ending.waited_for_storage or ending.unreaped_pid is not None):
+                self._storage_failed(chunk, f"storage does not answer: {reason}")
+            elif chunk.result is not None:
+                self._discard(chunk)
+            elif not was_on_it or not restart.count_failure(chunk.failures, ending):
+                self._requeued.appendleft(chunk)
+            elif ending.record != restart.NO_RECORD:
+                chunk.workload.known_bad[ending.record] = restart.why_bad(ending)
+                self._requeued.appendleft(chunk)
             else:
-                failed += self._give_up(chunk)
-        return failed
+                self.fail(self._waiting_for(chunk), Unavailable(f"workers crashed repeatedly on this stream: {reason}"))
+                self._discard(chunk)
 
-    # What follows.
+    def worker_reaped(self, pid: int) -> None:
+        """A worker that was lost with an `unreaped_pid` has gone at last."""
+        if chunk := self._unreaped.pop(pid, None):
+            self._unpin(chunk)
 
-    def readers(self, job: Job) -> list[StreamState]:
-        return list(self._readers.get(job, ()))
+    # Other events, and questions.
+
+    def time_passed(self, now: float) -> None:
+        decay = 0.5 ** (max(now - self._now, 0.0) / _HALF_LIFE_S)
+        self._now = now
+        for stream in itertools.chain(*self._streams.values()):
+            stream.recent_worker_s *= decay
+        self.store.expire(now)
+        self.blocks.discard_all_but(set(self._streams))
+        waiting = {stream.job.workload for stream in self._active if stream.unplanned()}
+        self._actions += self.workers.time_passed(now, waiting | {chunk.workload for chunk in self._requeued})
+        for chunks in self.workers.values():
+            if chunks and chunks[0].cancelled_at is not None:
+                self.store.withdraw(chunks[0])
+
+    def fail(self, streams: Iterable[StreamState], error: Error) -> None:
+        """Stop all work for these streams. The next `advance` returns a `Fail` for each."""
+        for stream in list(streams):
+            self._failed.setdefault(stream, error)
+            self._drop_requests(stream)
+
+    def streams_of(self, job: Job) -> list[StreamState]:
+        return list(self._streams.get(job, ()))
 
     @property
     def is_starved(self) -> bool:
@@ -169,49 +218,35 @@ class Scheduler:
         return not all(self.workers.values()) and any(stream.unplanned() for stream in self._active)
 
     def jobs_in_use(self) -> set[Job]:
-        in_hand = itertools.chain(self._again, *self.workers.values())
-        shards = [*self.blocks.shards(), *(chunk.shard for chunk in in_hand)]
-        return set(self._readers) | self.store.jobs() | {shard.job for shard in shards}
+        busy = {chunk.shard.job for chunk in itertools.chain(self._requeued, *self.workers.values())}
+        return set(self._streams) | self.store.jobs() | self.blocks.jobs() | busy
 
-    def time_passed(self, now: float) -> None:
-        fading = 0.5 ** (max(now - self._now, 0.0) / _FORGETTING_S)
-        self._now = now
-        for stream in itertools.chain(*self._readers.values()):
-            stream.recent_worker_s *= fading
-        self.store.expire(now)
-        self.blocks.discard_all_but({job.number for job in self._readers})
+    # Decisions. An unforeseen error in those for one stream ends that stream alone.
 
-    def advance(self) -> list[Assign | Send]:
-        actions: list[Assign | Send] = []
-        for stream in self._active:
-            self._share(stream)
-        self._assign_again(actions)
-        if not self._again and any(map(_has_room, self.workers.values())):
-            self._assign_new(actions)
+    def advance(self) -> list[Action]:
         for stream in list(self._active):
-            self._send(stream, actions)
+            try:
+                self._reserve_existing(stream)
+            except Exception as error:
+                self.fail([stream], internal_error(error))
+        self._assign_to(self.workers.regular(), list(self._requeued), list(self._active))
+        if self.workers.spares:
+            barred = self.workers.barred_from_spares()
+            requeued = [chunk for chunk in self._requeued if chunk.workload not in barred]
+            streams = [stream for stream in self._active if stream.job.workload not in barred]
+            self._assign_to(list(self.workers.spares), requeued, streams)
+        for stream in list(self._active):
+            try:
+                self._send_finished(stream)
+            except Exception as error:
+                self.fail([stream], internal_error(error))
+        actions = self._actions + [Fail(stream, error) for stream, error in self._failed.items()]
+        self._actions, self._failed = [], {}
         return actions
 
-    def _send(self, stream: StreamState, actions: list[Assign | Send]) -> None:
-        while stream.reservations:
-            reservation = stream.reservations[0]
-            if reservation.chunk.result is None or reservation.chunk.busy:
-                return
-            stream.reservations.popleft()
-            stream.unacknowledged.append(reservation.cost)
-            stream.rows_sent += reservation.stop - reservation.start
-            stream.cursor = stream.sharding.position(reservation.request.shard.phase, reservation.stop)
-            reservation.request.sent = reservation.stop
-            stream.credit_due = credit_is_due(stream, self.store, len(self.workers))
-            actions.append(Send(stream, reservation))
-            if reservation.stop == reservation.request.stop:
-                stream.requests.popleft()
-        if not stream.requests:
-            del self._active[stream]
-
-    def _share(self, stream: StreamState) -> None:
-        """Reservation the stream's next rows from chunks that exist already."""
-        while request := stream.unplanned():
+    def _reserve_existing(self, stream: StreamState) -> None:
+        """Reserve the stream's next rows in chunks that exist already, such as another stream's."""
+        while (request := stream.unplanned()) and stream.may_reserve(self._now):
             chunk = self.store.at_or_after(request.shard, request.planned)
             if chunk is None or chunk.start > request.planned:
                 return
@@ -220,103 +255,120 @@ class Scheduler:
             self._reserve(stream, request, chunk)
             if chunk.read_at < stream.since and not chunk.busy:
                 self.store.pin(chunk)
-                self._settle(chunk)
+                self._release_or_recheck(chunk)
 
-    def _settle(self, chunk: Chunk) -> None:
-        """Drop a worker's pin, unless a stream that opened after the files were read needs them checked first."""
-        if any(chunk.read_at < stream.since for stream in self._waiting_for(chunk)):
-            if chunk.stamp is not None:
-                chunk.busy = True
-                self._again.append(chunk)
-                return
-            self._abandon(chunk, older_than=chunk.read_at)
-        self._unpin(chunk)
-
-    def _assign_again(self, actions: list[Assign | Send]) -> None:
-        while self._again:
-            chunk = self._again[0]
-            if chunk.pins == 1:
-                self._again.popleft().busy = False
+    def _assign_to(self, workers: list[int], requeued: list[Chunk], streams: list[StreamState]) -> None:
+        """Give out requeued chunks, and then new ones, always for the stream with the least recent worker time."""
+        for chunk in requeued:
+            if not chunk.is_wanted:
+                self._requeued.remove(chunk)
+                chunk.busy = False
                 self._unpin(chunk)
-            elif (worker := self._free_worker(chunk.shard.job)) is not None:
-                self._assign(worker, self._again.popleft(), actions)
+            elif (worker := self.workers.choose(workers, chunk.shard.job)) is not None:
+                self._requeued.remove(chunk)
+                self._assign(worker, chunk)
             else:
                 return
-
-    def _assign_new(self, actions: list[Assign | Send]) -> None:
-        waiting = list(self._active)
-        while waiting:
-            stream = min(waiting, key=lambda other: other.recent_worker_s)
-            self._share(stream)
-            request = stream.unplanned()
-            indices, controls = (None, None) if request is None else self._next_records(stream, request)
-            if request is None or indices is None:
-                waiting.remove(stream)
+        if not self.workers.have_room(workers):
+            return
+        turns = sorted((stream.recent_worker_s, number) for number, stream in enumerate(streams))
+        while turns:
+            _, number = heapq.heappop(turns)
+            stream = streams[number]
+            try:
+                outcome = self._assign_new_chunk(stream, workers)
+            except Exception as error:
+                self.fail([stream], internal_error(error))
                 continue
-            worker = self._free_worker(stream.job)
-            if worker is None:
+            if outcome is _Outcome.NO_ROOM:
                 return
-            chunk = self._new_chunk(request, indices, controls)
-            if chunk is None:
-                # Memory is short. Those behind may pass only when no worker is about to free some.
-                if any(self.workers.values()):
-                    return
-                waiting.remove(stream)
-                continue
-            self._reserve(stream, request, chunk)
-            stream.recent_worker_s += len(chunk.indices) * (stream.job.workload.row_s or CHUNK_S)
-            self._assign(worker, chunk, actions)
+            if outcome is _Outcome.ASSIGNED:
+                heapq.heappush(turns, (stream.recent_worker_s, number))
 
-    def _next_records(self, stream: StreamState, request: Request) -> tuple[Array | None, Array | None]:
-        """The indices and controls of the request's next chunk. No indices means that it must wait."""
+    def _assign_new_chunk(self, stream: StreamState, workers: list[int]) -> _Outcome:
+        self._reserve_existing(stream)
+        request = stream.unplanned()
+        if request is None or not stream.may_reserve(self._now) or self._is_refused(stream):
+            return _Outcome.NOT_READY
+        if (span := self._next_span(stream, request)) is None:
+            return _Outcome.NOT_READY
+        if (worker := self.workers.choose(workers, stream.job)) is None:
+            return _Outcome.NO_ROOM
+        if (chunk := self._new_chunk(request.shard, span)) is None:
+            # Memory is short. Those behind may pass only when no worker is about to free some.
+            return _Outcome.NO_ROOM if any(self.workers[other] for other in workers) else _Outcome.NOT_READY
+        self._reserve(stream, request, chunk)
+        self._assign(worker, chunk)
+        stream.recent_worker_s += chunk.span.count * (chunk.workload.row_s or CHUNK_S)
+        return _Outcome.ASSIGNED
+
+    def _is_refused(self, stream: StreamState) -> bool:
+        """Unreaped workers keep their memory, so a workload may leave only so many behind."""
+        stuck = sum(chunk.workload is stream.job.workload for chunk in self._unreaped.values())
+        if stuck < _UNREAPED_PER_WORKER * max(len(self.workers), 1):
+            return False
+        self.fail([stream], Unavailable(f"storage does not answer: {stuck} killed workers are still waiting for it"))
+        return True
+
+    def _next_span(self, stream: StreamState, request: Request) -> Span | None:
+        """The rows of the request's next chunk, with their record indices. None if it must wait."""
         store, workers = self.store, len(self.workers)
         rows = chunk_rows(stream, request, store, workers)
         if not rows or not has_credit(stream, slot_size(stream.job.workload, rows, store), store, workers):
-            return None, None
-        if request.indices is not None:
-            return request.chosen(rows)
-        return self.blocks.dequeue_many(request.shard, request.planned, rows), None
+            return None
+        if request.span.indices is not None:
+            return request.next_rows(rows)
+        indices = self.blocks.dequeue_many(request.shard, request.planned, rows)
+        return None if indices is None else dataclasses.replace(request.next_rows(len(indices)), indices=indices)
 
-    def _free_worker(self, job: Job) -> int | None:
-        """An idle worker, or the least busy with room on the same job: another job's record may hang it."""
-        found, least = None, worker_depth(job.workload)
-        for worker, chunks in self.workers.items():
-            if not chunks:
-                return worker
-            if len(chunks) < least and chunks[0].shard.job is job:
-                found, least = worker, len(chunks)
-        return found
-
-    def _new_chunk(self, request: Request, indices: Array, controls: Array | None) -> Chunk | None:
-        rows = len(indices)
-        while (offset := self.store.allocate(size := slot_size(request.shard.job.workload, rows, self.store))) is None:
-            if rows == 1:
+    def _new_chunk(self, shard: RankShard, span: Span) -> Chunk | None:
+        """A chunk of `span`, or of as much of it as there is memory for."""
+        while True:
+            size = slot_size(shard.job.workload, span.count, self.store)
+            if (offset := self.store.allocate(size)) is not None:
+                break
+            if span.count == 1:
                 return None
-            rows //= 2
-        start = request.planned
-        chunk = Chunk(next(self._clock), request.shard, start, start + rows, offset, size, indices[:rows], busy=True)
-        chunk.controls = None if controls is None else controls[:rows]
+            span = span[: span.count // 2]
+        chunk = Chunk(next(self._clock), shard, span, offset, size, busy=True)
         self.store.add(chunk)
         self.store.pin(chunk)
         return chunk
 
-    def _assign(self, worker: int, chunk: Chunk, actions: list[Assign | Send]) -> None:
-        chunk.read_at = next(self._clock)
+    def _assign(self, worker: int, chunk: Chunk) -> None:
+        chunk.read_at, chunk.started_at = next(self._clock), None
         self.workers[worker].append(chunk)
-        actions.append(Assign(worker, chunk))
+        self._actions.append(Assign(worker, chunk))
+
+    def _send_finished(self, stream: StreamState) -> None:
+        while stream.reservations:
+            reservation = stream.reservations[0]
+            request, chunk = reservation.request, reservation.chunk
+            if chunk.result is None or chunk.busy:
+                return
+            self._actions.append(Send(stream, stream.reservations.popleft()))
+            stream.unacknowledged.append(reservation.cost)
+            stream.rows_sent += reservation.stop - reservation.start
+            stream.cursor = stream.sharding.position(request.shard.phase, reservation.stop)
+            stream.credit_due = credit_is_due(stream, self.store, len(self.workers))
+            stream.failing_since = None
+            request.sent = reservation.stop
+            if request.sent == request.stop:
+                stream.requests.popleft()
+        if not stream.requests:
+            del self._active[stream]
+
+    # Reservations and pins.
 
     def _reserve(self, stream: StreamState, request: Request, chunk: Chunk) -> None:
-        reservation = Reservation(
-            request, chunk, request.planned, min(request.stop, chunk.stop), chunk.size + chunk.spilled
-        )
+        start, stop, cost = request.planned, min(request.stop, chunk.stop), chunk.size + chunk.spilled
         self.store.pin(chunk)
-        stream.reservations.append(reservation)
-        stream.held_bytes += reservation.cost
-        request.planned = reservation.stop
+        stream.reservations.append(Reservation(request, chunk, start, stop, cost))
+        stream.held_bytes += cost
+        request.planned = stop
 
     def _waiting_for(self, chunk: Chunk) -> list[StreamState]:
-        readers = self._readers.get(chunk.shard.job, ())
-        return [stream for stream in readers if any(reservation.chunk is chunk for reservation in stream.reservations)]
+        return [stream for stream in self._streams.get(chunk.shard.job, ()) if stream.place_of(chunk) is not None]
 
     def _rewind(self, stream: StreamState, keep: int = 0) -> None:
         """Undo all but the stream's first `keep` reservations. Those rows are then planned afresh."""
@@ -326,8 +378,11 @@ class Scheduler:
             reservation.request.planned = reservation.start
             self._unpin(reservation.chunk)
 
+    def _drop_requests(self, stream: StreamState) -> None:
+        self.rows_cancelled(stream, {request.number for request in stream.requests})
+
     def _trim(self, stream: StreamState, chunk: Chunk) -> None:
-        """Take back the stream's reservations from the first row that `chunk` turned out not to hold."""
+        """Undo the stream's reservations from the first row that `chunk` turned out not to hold."""
         for place, reservation in enumerate(stream.reservations):
             if reservation.chunk is chunk and reservation.stop > chunk.stop:
                 self._rewind(stream, keep=place)
@@ -335,25 +390,46 @@ class Scheduler:
                     self._reserve(stream, reservation.request, chunk)
                 return
 
-    def _abandon(self, chunk: Chunk, older_than: int = -1) -> None:
-        """Withdraw a chunk that may be stale, from every stream that opened after `older_than`."""
+    def _storage_failed(self, chunk: Chunk, reason: str) -> None:
+        """Its streams try again after a pause. Only a failure on a stream's very next row counts towards giving up."""
+        for stream in self._waiting_for(chunk):
+            place = stream.place_of(chunk)
+            self._rewind(stream, keep=place or 0)
+            stream.retry_at = self._now + _RETRY_PAUSE_S
+            if place == 0 and stream.failing_since is None:
+                stream.failing_since = self._now
+            elif place == 0 and self._now - (stream.failing_since or 0.0) >= STORAGE_RETRY_S:
+                self.fail([stream], Unavailable(reason))
+        self._discard(chunk)
+
+    def _release_or_recheck(self, chunk: Chunk) -> None:
+        """Drop a worker's pin, unless a stream that opened after the files were read needs them checked first."""
+        if any(chunk.read_at < stream.since for stream in self._waiting_for(chunk)):
+            if chunk.stamp is not None:
+                chunk.busy = True
+                self._requeued.append(chunk)
+                return
+            self._withdraw(chunk, opened_after=chunk.read_at)
+        self._unpin(chunk)
+
+    def _withdraw(self, chunk: Chunk, opened_after: int = -1) -> None:
+        """Offer a chunk to no further stream, and take it from those that opened after the given time."""
         self.store.withdraw(chunk)
         for stream in self._waiting_for(chunk):
-            if stream.since > older_than:
+            if stream.since > opened_after:
                 self._rewind(stream)
 
-    def _give_up(self, chunk: Chunk) -> list[StreamState]:
-        claimants = self._waiting_for(chunk)
+    def _discard(self, chunk: Chunk) -> None:
+        """Drop a chunk that a worker held and did not finish."""
         chunk.busy = False
-        self._abandon(chunk)
+        self._withdraw(chunk)
         self._unpin(chunk)
-        return claimants
 
     def _unpin(self, chunk: Chunk) -> None:
         keep_within = 0
         if chunk.pins == 1:
-            if any(stream.expects(chunk) for stream in self._readers.get(chunk.shard.job, ())):
+            if any(stream.expects(chunk) for stream in self._streams.get(chunk.shard.job, ())):
                 keep_within = self.store.slots.capacity // 2
             elif chunk.stamp is not None and not chunk.shard.private:
-                keep_within = self._spare_bytes
+                keep_within = self._keep_bytes
         self.store.unpin(chunk, self._now, keep_within)

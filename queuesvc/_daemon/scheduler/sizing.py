@@ -30,15 +30,19 @@ def chunk_rows(stream: StreamState, request: Request, store: ChunkStore, workers
     workload = request.shard.job.workload
     following = store.at_or_after(request.shard, request.planned)
     rows = min(request.stop, following.start if following else request.stop) - request.planned
+    if rows <= 0:
+        return 0
     if workload.row_bytes is None or workload.row_s is None:
-        return max(0, min(rows, 1))
-    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * _DEPTH * max(workers, 1)))
+        return 1
+    row_s, workers = max(workload.row_s, 1e-9), max(workers, 1)
+    room = min(_CHUNK_BYTES, store.slots.capacity // (4 * _DEPTH * workers))
     # A stream that asks for little at a time should still keep every worker busy.
-    share = max(stream.rows_owed / max(workers, 1), _MIN_SHARE_S / max(workload.row_s, 1e-9))
-    whole = min(room / workload.row_bytes, CHUNK_S / max(workload.row_s, 1e-9), share)
-    most = max(1, int(min(whole * _DEPTH / worker_depth(workload), BLOCK_ROWS)))
-    # Equal parts, rather than full chunks and a scrap.
-    return -(-rows // -(-rows // most)) if rows > 0 else 0
+    share = max(stream.rows_owed / workers, _MIN_SHARE_S / row_s)
+    whole = min(room / workload.row_bytes, CHUNK_S / row_s, share)
+    limit = max(1, int(min(whole * _DEPTH / worker_depth(workload), BLOCK_ROWS)))
+    # Chunks of equal size, rather than full ones and a small remainder.
+    chunks = (rows + limit - 1) // limit
+    return (rows + chunks - 1) // chunks
 
 
 def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
@@ -47,9 +51,9 @@ def slot_size(workload: Workload, rows: int, store: ChunkStore) -> int:
 
 
 def has_credit(stream: StreamState, size: int, store: ChunkStore, workers: int) -> bool:
-    """A stream holds no more than is left for everybody else, but is always allowed one chunk."""
+    """Flow control: a stream holds no more than is left for everybody else, but is always allowed one chunk."""
     messages = len(stream.reservations) + len(stream.unacknowledged)
-    if messages >= _most_messages(stream, workers):
+    if messages >= _max_messages(stream, workers):
         return False
     return not messages or stream.held_bytes + size <= store.available_bytes
 
@@ -57,9 +61,9 @@ def has_credit(stream: StreamState, size: int, store: ChunkStore, workers: int) 
 def credit_is_due(stream: StreamState, store: ChunkStore, workers: int) -> bool:
     """Every credit wakes the collector, so none is asked for while the stream is being served and has room to spare."""
     messages = len(stream.reservations) + len(stream.unacknowledged)
-    is_half_spent = 2 * messages > _most_messages(stream, workers)
+    is_half_spent = 2 * messages > _max_messages(stream, workers)
     return not stream.reservations or is_half_spent or 3 * stream.held_bytes > store.available_bytes
 
 
-def _most_messages(stream: StreamState, workers: int) -> int:
+def _max_messages(stream: StreamState, workers: int) -> int:
     return 2 * worker_depth(stream.job.workload) * workers + 12

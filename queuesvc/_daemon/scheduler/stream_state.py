@@ -4,30 +4,26 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from queuesvc._base.types import Array
 from queuesvc._daemon.scheduler.chunks import Chunk, Job, RankShard
-from queuesvc._order.sharding import Sharding
+from queuesvc._order.sharding import Sharding, Span
 
 
 @dataclass(eq=False)
 class Request:
-    """Ordinals of a shard: those below `sent` have gone out, and those below `planned` have a chunk."""
+    """One fetch. Its ordinals below `sent` have gone out, and those below `planned` have a chunk."""
 
     number: int
     shard: RankShard
-    sent: int
-    planned: int
-    stop: int
-    indices: Array | None = None
-    controls: Array | None = None
+    span: Span
 
-    def chosen(self, rows: int) -> tuple[Array | None, Array | None]:
-        """The next `rows` unplanned indices and controls, where the trainer chose them."""
-        if self.indices is None:
-            return None, None
-        start = len(self.indices) - (self.stop - self.planned)
-        some = slice(start, start + rows)
-        return self.indices[some], None if self.controls is None else self.controls[some]
+    def __post_init__(self) -> None:
+        self.sent = self.planned = self.start = self.span.start
+        self.stop = self.start + self.span.count
+
+    def next_rows(self, count: int) -> Span:
+        """The first `count` rows that have no chunk yet."""
+        skipped = self.planned - self.start
+        return self.span[skipped : skipped + count]
 
 
 class Reservation(NamedTuple):
@@ -56,7 +52,11 @@ class StreamState:
     held_bytes: int = 0
     """The cost of every reservation, and of every message that the client has not acknowledged."""
     recent_worker_s: float = 0.0
+    """Worker time spent on it, with exponential decay. The stream with the least is served first."""
     rows_sent: int = 0
+    failing_since: float | None = None
+    """When storage first failed to give its next row."""
+    retry_at: float = 0.0
 
     @property
     def rows_owed(self) -> int:
@@ -69,6 +69,14 @@ class StreamState:
 
     def unplanned(self) -> Request | None:
         return next((request for request in self.requests if request.planned < request.stop), None)
+
+    def may_reserve(self, now: float) -> bool:
+        """While storage fails, a stream tries one chunk at a time, with pauses, and leaves the workers to others."""
+        return now >= self.retry_at and (self.failing_since is None or not self.reservations)
+
+    def place_of(self, chunk: Chunk) -> int | None:
+        """Which of its reservations is the first on `chunk`."""
+        return next((place for place, reserved in enumerate(self.reservations) if reserved.chunk is chunk), None)
 
     def expects(self, chunk: Chunk) -> bool:
         """Whether this stream, going on as it is, will come to the chunk's rows."""

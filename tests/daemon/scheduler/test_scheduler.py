@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from queuesvc._daemon.scheduler.actions import Assign, Fail, Send
 from queuesvc._daemon.scheduler.arena import Slots
-from queuesvc._daemon.scheduler.block_queue import BLOCK_ROWS
 from queuesvc._daemon.scheduler.chunks import Job, Workload
 from queuesvc._daemon.scheduler.restart import Exit, RestartBudget, StallTimer
-from queuesvc._daemon.scheduler.scheduler import Assign, Done, Scheduler, Send
-from queuesvc._order.sharding import Sharding
+from queuesvc._daemon.scheduler.scheduler import Done, Scheduler
+from queuesvc._order.sharding import Sharding, Span
 
 ROW = 1024
 
@@ -17,22 +17,22 @@ def new_job(number=1, row_s=0.005):
 
 def advance(scheduler):
     actions = scheduler.advance()
-    while orders := scheduler.blocks.orders():
+    while orders := scheduler.blocks.next_requests():
         for order in orders:
-            scheduler.blocks.block_produced(order.shard.sharding.positions(order.first, BLOCK_ROWS))
+            scheduler.blocks.block_produced(order.span.positions())
         actions += scheduler.advance()
     return actions
 
 
 def finish(scheduler, worker, stamp=b"same"):
     chunk = scheduler.workers[worker][0]
-    rows = len(chunk.indices)
+    rows = chunk.span.count
     scheduler.chunk_done(worker, Done("rows", rows, rows * ROW, rows * chunk.shard.job.workload.row_s, stamp))
 
 
 def open_stream(scheduler, job, rows):
     stream = scheduler.stream_opened(job, Sharding(), 0)
-    scheduler.rows_requested(stream, 1, 0, rows)
+    scheduler.rows_requested(stream, 1, Span(0, rows))
     return stream
 
 
@@ -51,7 +51,7 @@ def run(scheduler, turns, reading=None):
 
 @pytest.fixture
 def scheduler():
-    scheduler = Scheduler(1 << 20, spare_bytes=1 << 18)
+    scheduler = Scheduler(1 << 20, keep_bytes=1 << 18)
     scheduler.worker_ready(1)
     return scheduler
 
@@ -64,9 +64,9 @@ def test_remote_work_is_held_in_more_and_smaller_chunks(scheduler, is_remote, ro
     advance(scheduler)
     scheduler.chunk_done(1, Done("rows", 1, ROW, row_s, is_remote=is_remote))
     scheduler.worker_ready(2)
-    scheduler.rows_requested(stream, 2, 1, 1000)
+    scheduler.rows_requested(stream, 2, Span(1, 1000))
     advance(scheduler)
-    assert [[len(chunk.indices) for chunk in chunks] for chunks in scheduler.workers.values()] == [held, held]
+    assert [[chunk.span.count for chunk in chunks] for chunks in scheduler.workers.values()] == [held, held]
 
 
 def test_chunk_of_a_dead_worker_goes_to_the_next_one(scheduler):
@@ -77,38 +77,39 @@ def test_chunk_of_a_dead_worker_goes_to_the_next_one(scheduler):
     assert advance(scheduler) == [Assign(2, assigned.chunk)]
 
 
-@pytest.mark.parametrize(
-    ("ending", "times", "kind"),
-    [({}, 3, "record"), ({"hung": True}, 2, "record"), ({"hung": True, "reading": True}, 2, "storage")],
-)
-def test_record_that_keeps_ending_workers_is_known_bad(scheduler, ending, times, kind):
+@pytest.mark.parametrize(("hung", "times", "word"), [(False, 3, "killing"), (True, 2, "hanging")])
+def test_record_that_keeps_ending_workers_is_known_bad(scheduler, hung, times, word):
     job = new_job()
     open_stream(scheduler, job, 10)
     for _ in range(times):
         assert not job.workload.known_bad
         (assigned,) = advance(scheduler)
-        assert scheduler.worker_lost(1, Exit("fell", record=4, chunk=assigned.chunk.number, **ending)) == []
+        scheduler.worker_lost(1, Exit("fell", record=4, chunk=assigned.chunk.number, hung=hung))
         scheduler.worker_ready(1)
-    assert {record: verdict[0] for record, verdict in job.workload.known_bad.items()} == {4: kind}
+    assert job.workload.known_bad == {4: f"it keeps {word} workers: the last fell"}
+    assert advance(scheduler) == [assigned]
 
 
-def test_record_is_not_blamed_for_a_worker_that_was_stopped(scheduler):
+@pytest.mark.parametrize("why", ["stopped", "planned"])
+def test_record_is_not_blamed_for_a_worker_that_was_stopped_or_not_needed(scheduler, why):
     job = new_job()
     open_stream(scheduler, job, 10)
     for _ in range(50):
         (assigned,) = advance(scheduler)
-        assert scheduler.worker_lost(1, Exit("was stopped", record=4, chunk=assigned.chunk.number, stopped=True)) == []
+        scheduler.worker_lost(1, Exit("ended", record=4, chunk=assigned.chunk.number, **{why: True}))
         scheduler.worker_ready(1)
     assert not job.workload.known_bad
 
 
 def test_stream_fails_if_workers_keep_crashing_outside_any_record(scheduler):
-    stream, failed = open_stream(scheduler, new_job(), 10), []
+    stream = open_stream(scheduler, new_job(), 10)
     for _ in range(3):
         (assigned,) = advance(scheduler)
-        failed.append(scheduler.worker_lost(1, Exit("crashed", chunk=assigned.chunk.number)))
+        scheduler.worker_lost(1, Exit("crashed", chunk=assigned.chunk.number))
         scheduler.worker_ready(1)
-    assert failed == [[], [], [stream]]
+    (failed,) = advance(scheduler)
+    assert (type(failed), failed.stream) == (Fail, stream)
+    assert "workers crashed repeatedly on this stream" in str(failed.error)
 
 
 def test_streams_share_worker_time_not_rows(scheduler):
@@ -168,16 +169,16 @@ def test_slots_never_overlap_and_merge_when_freed():
     rng, slots, held = np.random.RandomState(0), Slots(64 * 100), {}
     for _ in range(3000):
         size = 64 * rng.randint(1, 20)
-        if (offset := slots.take(size)) is not None:
+        if (offset := slots.allocate(size)) is not None:
             assert all(offset + size <= start or start + length <= offset for start, length in held.items())
             held[offset] = size
         else:
             start = list(held)[rng.randint(len(held))]
-            slots.give_back(start, held.pop(start))
+            slots.free(start, held.pop(start))
         assert slots.used == sum(held.values())
     for start, size in held.items():
-        slots.give_back(start, size)
-    assert slots.take(6400) == 0
+        slots.free(start, size)
+    assert slots.allocate(6400) == 0
 
 
 def test_crashes_at_start_end_the_attempts_sooner_than_kills_from_outside():
@@ -187,6 +188,6 @@ def test_crashes_at_start_end_the_attempts_sooner_than_kills_from_outside():
 
 
 def test_pause_of_the_daemon_itself_is_no_hang():
-    watch = StallTimer()
-    assert [watch.still_s("record 4", now) for now in (0, 0.5, 7200)] == [0, 0.5, 1.5]
-    assert watch.still_s("record 5", 7201) == 0
+    timer = StallTimer()
+    assert [timer.unchanged_s("record 4", now) for now in (0, 0.5, 7200)] == [0, 0.5, 1.5]
+    assert timer.unchanged_s("record 5", 7201) == 0

@@ -11,7 +11,6 @@ from queuesvc._base.errors import BadRecord, StorageError
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._order import draws
-from queuesvc._order.sharding import Sharding
 from queuesvc._sample.parts import IMAGE, Arrays, SampleParts, Values
 from queuesvc._sample.samples import MASKED_LABEL, Fault, Samples
 from queuesvc._sources.base import Stamp
@@ -39,7 +38,7 @@ def stamp_of(stamps: Iterable[Stamp | None]) -> bytes | None:
 class Tools:
     """What a worker keeps from one chunk to the next."""
 
-    board: WorkerStatus
+    status: WorkerStatus
     pictures: Pictures
     reader: ReadAhead[Read, Fetched]
     later_reads: Callable[[], Iterator[Read]]
@@ -58,8 +57,8 @@ class ChunkMaker:
 
     def __post_init__(self) -> None:
         task = self.task
-        self._positions = Sharding(task.stride, task.group).positions(task.first, len(task.indices))
-        self._poisoned = {entry.record: entry for entry in task.poisoned}
+        self._positions = task.span.positions()
+        self._known_bad = {entry.record: entry.reason for entry in task.known_bad}
         self._labels: dict[int, object] = {}
 
     @property
@@ -69,7 +68,7 @@ class ChunkMaker:
     def make(self) -> Samples:
         """As many rows as fit, and at least one."""
         plan = self._plan(slice(None), self.task.indices)
-        whole = None if self.task.one_by_one or self._poisoned else self._as_block(plan)
+        whole = None if self.task.one_by_one or self._known_bad else self._as_block(plan)
         return whole if whole is not None else self._row_by_row(plan)
 
     def _plan(self, rows: slice, records: Array) -> Plan:
@@ -77,13 +76,13 @@ class ChunkMaker:
         controls = np.full(len(records), spec.control, np.int64)
         if own is not None:
             controls |= own[records]
-        if self.task.controls is not None:
-            controls |= self.task.controls[rows]
+        if self.task.span.controls is not None:
+            controls |= self.task.span.controls[rows]
         return self.pipeline.plan(spec.seed, self._positions[rows], controls)
 
     def _as_block(self, plan: Plan) -> Samples | None:
         source, indices = self.job.source, self.task.indices
-        self.tools.board.show(wire.COMPUTING)
+        self.tools.status.show(wire.COMPUTING)
         try:
             images = with_retries(source.read_block, indices)
             block = None if images is None else self.pipeline.run_block(plan, images, self.memory)
@@ -99,33 +98,33 @@ class ChunkMaker:
         reads = list(reads_of(self.job, self.task, self.pipeline))
         for row, record in enumerate(records):
             if reads and reader.active and reader.runs_low:
-                self.tools.board.show(wire.READING)
+                self.tools.status.show(wire.READING)
                 reader.expect(itertools.chain(reads[row:], self.tools.later_reads()))
             elif reads and reader.is_empty:
-                reader.burst(reads[row:], lambda read: self.tools.board.show(wire.READING, read[1]))
+                reader.burst(reads[row:], lambda read: self.tools.status.show(wire.READING, read[1]))
             sample = self._attempt(plan, row, row, record, slot.free)
             if sample is None and self.job.spec.on_error == "substitute":
                 sample, records[row] = self._substitute(row, record, slot.free)
-            # After storage has failed, each further row would only wait out the same retries.
+            # After storage has failed, the scheduler decides when to try again.
             if not slot.add(sample) or slot.is_full or (sample is None and self.faults[-1].kind == "storage"):
                 break
         return self._described(slot, np.array(records[: len(slot.samples)], np.int64))
 
     def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> SampleParts | None:
         """The sample, or None once its fault has been noted."""
-        board, spec = self.tools.board, self.job.spec
-        if record in self._poisoned:
-            kind, reason = self._poisoned[record].kind, self._poisoned[record].reason
+        status, spec = self.tools.status, self.job.spec
+        if record in self._known_bad:
+            kind, reason = "record", self._known_bad[record]
         else:
             try:
                 if self.job.source.runs_user_code:
-                    board.show(wire.COMPUTING, record)
+                    status.show(wire.COMPUTING, record)
                     seed_globals(int(draws.bits(draws.key(spec.seed, "source"), self._positions[[row]])[0, 0]))
                     fetched = self.tools.pictures.fetch(spec.dataset, record, self.pipeline.decode)
                 else:
-                    board.show(wire.READING, record)
+                    status.show(wire.READING, record)
                     fetched = self.tools.reader.take((spec.dataset, record, self.pipeline.decode))
-                    board.show(wire.COMPUTING, record)
+                    status.show(wire.COMPUTING, record)
                 image = self.pipeline.run(plan, planned_row, self.tools.pictures.open(fetched), out)
                 sample: SampleParts = {IMAGE: Values(*image)}
             except Exception as error:
@@ -174,8 +173,8 @@ class ChunkMaker:
 def reads_of(job: Job, task: wire.Task, pipeline: Pipeline) -> Iterator[Read]:
     """What may be read ahead for a task. Nothing if a worker has died on it: a crash must happen under its own name."""
     records = task.indices.tolist()
-    poisoned = any(entry.record in records for entry in task.poisoned)
-    if not (job.source.runs_user_code or task.one_by_one or poisoned or task.stamp):
+    known_bad = any(entry.record in records for entry in task.known_bad)
+    if not (job.source.runs_user_code or task.one_by_one or known_bad or task.stamp):
         dataset, options = job.spec.dataset, pipeline.decode
         yield from ((dataset, record, options) for record in records)
 

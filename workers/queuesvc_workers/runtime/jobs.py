@@ -14,20 +14,23 @@ from queuesvc._wire import children as wire
 class Job:
     spec: wire.Define
     source: Source
+    tables_fd: int
 
     @cached_property
     def order(self) -> Order:
-        return make_order(self.source, self.spec.seed, self.spec.shuffle, self.spec.sampler, self.spec.indices)
+        tables = self.spec.tables.map(self.tables_fd)
+        return make_order(self.source, self.spec.seed, self.spec.shuffle, self.spec.sampler, tables)
 
 
 class Jobs(dict[int, Job]):
     def __init__(self, setup: wire.Setup) -> None:
         super().__init__()
+        self._tables_fd = setup.tables_fd
         self.limits = Limits(**setup.limits)
         self.sources = [attach(plain, self.limits) for plain in setup.datasets]
 
-    def note(self, message: wire.Define | wire.Forget) -> None:
+    def apply(self, message: wire.Define | wire.Forget) -> None:
         if isinstance(message, wire.Define):
-            self[message.job] = Job(message, self.sources[message.dataset])
+            self[message.job] = Job(message, self.sources[message.dataset], self._tables_fd)
         else:
             del self[message.job]

@@ -18,6 +18,12 @@ from queuesvc._base.logs import start_logging
 from queuesvc._wire import children as wire
 from queuesvc._wire.channel import Channel
 
+_NO_CHUNK = 0
+
+
+class ChunkCancelled(BaseException):
+    """Not an `Exception`, so that nothing takes it for a record's fault."""
+
 
 class WorkerStatus:
     """Where a child says what it is doing, so that the daemon can name the cause of a crash or a hang."""
@@ -29,10 +35,17 @@ class WorkerStatus:
         self._cells[wire.STATUS_CHUNK] = chunk
 
     def show(self, phase: int, record: int = -1) -> None:
+        """Call it before each record. Raises `ChunkCancelled` if nobody wants the rest of the chunk."""
         cells = self._cells
         cells[wire.STATUS_RECORD] = record
         cells[wire.STATUS_PHASE] = phase
-        cells[wire.STATUS_TICKS] += 1
+        cells[wire.STATUS_UPDATES] += 1
+        if cells[wire.STATUS_CANCELLED] == cells[wire.STATUS_CHUNK] != _NO_CHUNK:
+            raise ChunkCancelled
+
+    def end(self) -> None:
+        self.begin(_NO_CHUNK)
+        self.show(wire.IDLE)
 
 
 class Inbox:
@@ -42,7 +55,7 @@ class Inbox:
         self._channel = channel
         self.waiting: deque[Any] = deque()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Take in what has arrived, without waiting."""
         self.waiting.extend(self._channel.receive())
 
@@ -53,13 +66,15 @@ class Inbox:
 
 
 class Role(Protocol):
+    """What differs between the programs."""
+
     def ready(self) -> wire.Ready: ...
 
     def answer(self, message: Any) -> Any:
         """The reply to a message of the daemon, or None."""
 
     def rest(self) -> None:
-        """Called when there is nothing to do."""
+        """Drop whatever was read ahead, before it goes stale."""
 
 
 def describe(error: BaseException) -> str:
@@ -105,8 +120,11 @@ def _serve(role: Role, status: WorkerStatus, inbox: Inbox, channel: Channel) -> 
         message = inbox.take()
         try:
             reply = role.answer(message)
+        except ChunkCancelled:
+            role.rest()
+            reply = wire.Cancelled()
         except Exception as error:
             reply = wire.Failed(describe(error))
-        status.show(wire.IDLE)
+        status.end()
         if reply is not None:
             channel.send(reply)

@@ -1,5 +1,6 @@
 """A worker's state between chunks, and its answers to the daemon."""
 
+import dataclasses
 import functools
 import json
 import mmap
@@ -19,7 +20,7 @@ from queuesvc._wire import children as wire
 from queuesvc_workers.decode.pictures import Fetched, Pictures
 from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, stamp_of
 from queuesvc_workers.runtime.jobs import Jobs
-from queuesvc_workers.runtime.program import Inbox, WorkerStatus
+from queuesvc_workers.runtime.program import Inbox, WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead
 from queuesvc_workers.transforms.pipeline import Pipeline
 
@@ -42,61 +43,83 @@ class Worker:
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
         self._pipelines: dict[int, Pipeline] = {}
         self._reported: Counter[str] = Counter()
-        for source in self._jobs.sources:
-            source.prepare()
-        if not all(map(_holds_arrays, self._jobs.sources)):
-            pictures.prepare()
+        self._prepared_datasets: set[int] = set()
+        if not setup.is_replacement:
+            for dataset in range(len(self._jobs.sources)):
+                self._prepare_dataset(dataset)
         for steps in setup.recipes:
             self._prepared(json.dumps(steps))
 
     def ready(self) -> wire.Ready:
         return wire.Ready(pixel_version())
 
-    def answer(self, message: wire.Define | wire.Forget | wire.Task) -> wire.Made | wire.Checked | None:
+    def answer(self, message: wire.Define | wire.Forget | wire.Task) -> object:
         if not isinstance(message, wire.Task):
-            self._jobs.note(message)
+            self._jobs.apply(message)
             self._pipelines.pop(message.job, None)
             return None
-        self._tools.board.begin(message.chunk)
+        self._tools.status.begin(message.chunk)
         return self._check(message) if message.stamp else self._make(message)
 
     def rest(self) -> None:
         self._tools.reader.rest()
 
     def _prepare(self, steps: str) -> Pipeline:
-        self._tools.board.show(wire.PREPARING)
+        self._tools.status.show(wire.PREPARING)
         pipeline = Pipeline(json.loads(steps), self._jobs.limits)
         pipeline.prepare()
         return pipeline
 
-    def _make(self, task: wire.Task) -> wire.Made:
+    def _prepare_dataset(self, dataset: int) -> None:
+        source, status = self._jobs.sources[dataset], self._tools.status
+        status.show(wire.PREPARING)
+        source.prepare()
+        status.show(wire.READING)
+        if not _holds_arrays(source):
+            status.show(wire.PREPARING)
+            self._tools.pictures.prepare()
+        self._prepared_datasets.add(dataset)
+
+    def _make(self, task: wire.Task) -> wire.Made | wire.Unreadable:
         job, reader = self._jobs[task.job], self._tools.reader
+        if job.spec.dataset not in self._prepared_datasets:
+            try:
+                self._prepare_dataset(job.spec.dataset)
+            except Error as error:
+                # A Python source that could be built when the daemon started has most likely lost its files.
+                return wire.Unreadable(-1, describe(error))
         if task.job not in self._pipelines:
             self._pipelines[task.job] = self._prepared(json.dumps(job.spec.steps))
         began, waited_before_s = time.perf_counter(), reader.waited_s
         memory = self._arena[task.offset : task.offset + task.size]
         maker = ChunkMaker(self._tools, job, self._pipelines[task.job], task, memory)
         samples = maker.make()
-        if len(samples) < len(task.indices) or not reader.active:
+        rows, last_fault = len(samples), samples.faults[-1] if samples.faults else None
+        if last_fault and last_fault.kind == "storage":
+            rows, samples = last_fault.row, dataclasses.replace(samples, faults=samples.faults[:-1])
+        if rows < task.span.count or not reader.active:
             reader.rest()
+        if last_fault and not rows:
+            return wire.Unreadable(int(task.indices[0]), last_fault.reason)
         waited_s = reader.waited_s - waited_before_s
-        counts = Counter(self._tools.pictures.counters)
-        news, self._reported = counts - self._reported, counts
-        busy_s, is_remote = time.perf_counter() - began - waited_s, job.source.is_remote(int(task.indices[0]))
-        return wire.Made(*split_shared(samples, self._arena), maker.stamp, busy_s, waited_s, dict(news), is_remote)
+        busy_s = time.perf_counter() - began - waited_s
+        totals = Counter(self._tools.pictures.counters)
+        counters, self._reported = dict(totals - self._reported), totals
+        is_remote = job.source.is_remote(int(task.indices[0]))
+        return wire.Made(*split_shared(samples, self._arena), rows, maker.stamp, busy_s, waited_s, counters, is_remote)
 
     def _check(self, task: wire.Task) -> wire.Checked:
         source, stamps = self._jobs[task.job].source, []
         try:
             for record in task.indices.tolist():
-                self._tools.board.show(wire.READING, record)
+                self._tools.status.show(wire.READING, record)
                 stamps.append(source.stamp(record))
         except Error:
             return wire.Checked(False)
         return wire.Checked(stamp_of(stamps) == task.stamp)
 
     def _later_reads(self) -> Iterator[Read]:
-        self._inbox.look()
+        self._inbox.poll()
         for message in self._inbox.waiting:
             if isinstance(message, wire.Task) and message.job in self._pipelines:
                 yield from reads_of(self._jobs[message.job], message, self._pipelines[message.job])
