@@ -15,11 +15,8 @@ from queuesvc._base import output
 def start_module(
     module: str, *arguments: str, environment: dict[str, str] | None = None, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent.
-
-    Unless `options` say otherwise, all that it prints goes to standard error.
-    """
-    options = {"stdout": output.child_output_fd(), "stderr": output.child_output_fd()} | options
+    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent."""
+    options.setdefault("stderr", output.child_output_fd())
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     variables = (dict(os.environ) if environment is None else environment) | {"PYTHONPATH": path}
     command = [sys.executable, "-P", "-m", module, *arguments]

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from queuesvc._base import launch
+from queuesvc._base import launch, output
 from queuesvc._wire.codec import Codec
 from queuesvc._wire.transport import TOKEN_VARIABLE
 
@@ -113,7 +113,12 @@ def start_child(
     with theirs:
         fd = theirs.fileno()
         process = launch.start_module(
-            module, str(fd), environment=environment, pass_fds=(fd, *fds), stdin=subprocess.DEVNULL
+            module,
+            str(fd),
+            environment=environment,
+            pass_fds=(fd, *fds),
+            stdin=subprocess.DEVNULL,
+            stdout=output.child_output_fd(),  # A daemon's standard output carries the `ready` line and nothing else.
         )
     ours.setblocking(True)  # The program may have set a default timeout for sockets.
     return process, Channel(ours, outgoing, incoming)

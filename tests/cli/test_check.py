@@ -104,7 +104,7 @@ def test_records_that_crash_or_hang_their_reader_are_named(tmp_path):
 
 
 def test_a_reader_that_cannot_start_ends_the_check(tmp_path):
-    source = 'import os, sys\ndata = [b""] if "probe" in sys.argv[0] else os._exit(5)'
+    source = 'import os, sys\ndata = [b""] if sys.argv[0].endswith("__main__.py") else os._exit(5)'
     write(tmp_path / "once.py", source.encode())
     config = write(tmp_path / "q.toml", b'[datasets.train]\npython = "once:data"')
     with pytest.raises(Unavailable, match="exited with status 5 as it started"):
