@@ -59,8 +59,9 @@ def spoil(image, rng):
     return image
 """
 # Python runs this in every process of the daemon. It stands in for a disk that serves one slow read at a time.
-_SLOW_DISK = """
-import sys, threading, time
+# SIGUSR1 makes every call of the main thread slow, until the next SIGUSR1.
+_HOOKS = """
+import signal, sys, threading, time
 
 arm = threading.Lock()
 
@@ -70,6 +71,11 @@ def seek(event, arguments):
             time.sleep(0.05)
 
 sys.addaudithook(seek)
+
+def toggle_slowness(*ignored):
+    sys.setprofile(None if sys.getprofile() else lambda *ignored: sum(range(1000)))
+
+signal.signal(signal.SIGUSR1, toggle_slowness)
 """
 
 
@@ -87,7 +93,7 @@ def write_site(root, more=""):
     (root / "hostile" / BAD_KEY).write_bytes(b"not a picture")
     (root / "steps.py").write_text(_STEPS)
     (root / "hooks").mkdir()
-    (root / "hooks" / "sitecustomize.py").write_text(_SLOW_DISK)
+    (root / "hooks" / "sitecustomize.py").write_text(_HOOKS)
     (root / "site.toml").write_text(_CONFIG + more)
     return root / "site.toml"
 

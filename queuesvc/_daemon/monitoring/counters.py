@@ -36,11 +36,11 @@ class Counters:
         for fault in made.samples.faults:
             if (dataset, fault.key) not in self.faulty and len(self.faulty) < _MAX_NAMED:
                 self.faulty.add((dataset, fault.key))
-                self.latest_faults.append(_in_brief(dataset, fault))
+                self.latest_faults.append(_summary(dataset, fault))
                 log.warning("cannot use %r of dataset %r: %s", fault.key, dataset, fault.reason)
 
 
-def _in_brief(dataset: str, fault: Fault) -> dict[str, str]:
+def _summary(dataset: str, fault: Fault) -> dict[str, str]:
     """The last line of a traceback is the one that names the error."""
     reason = fault.reason.rstrip().rpartition("\n")[2]
     return {"dataset": dataset, "key": fault.key[-_MAX_CHARACTERS:], "reason": reason[:_MAX_CHARACTERS]}

@@ -1,5 +1,6 @@
 """What the daemon, its workers and its trainers have been doing in the last few seconds."""
 
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -19,9 +20,9 @@ FIRST_BATCH_S = 20.0
 Every trainer waits for its first batch, and a preview takes no other, so neither says anything about a bottleneck.
 """
 _MIN_SPAN_S = 1.0
-_MARK_EVERY_S = 0.4
+_RECORD_EVERY_S = 0.4
 _STUCK_S = 3.0
-_TIGHT = 0.4  # A stream alone gets at most half of the memory.
+_TIGHT_MEMORY_SHARE = 0.4  # A stream alone gets at most half of the memory.
 
 
 @dataclass
@@ -46,16 +47,16 @@ class Rates:
         self.daemon = Window()
         self._workers: dict[int, _Worker] = {}
         self._readers: dict[Stream, _Reader] = {}
-        self._looks: Counter[str] = Counter()
-        self._marked_at = float("-inf")
+        self._tick_counts: Counter[str] = Counter()
+        self._recorded_at = float("-inf")
 
     def tick(self, now: float) -> None:
-        self._look()
-        if self._pool.ready and now - self._marked_at >= _MARK_EVERY_S:
-            self._marked_at = now
-            self._mark_daemon(now)
-            self._mark_workers(now)
-            self._mark_readers(now)
+        self._sample_states()
+        if self._pool.ready and now - self._recorded_at >= _RECORD_EVERY_S:
+            self._recorded_at = now
+            self._record_daemon(now)
+            self._record_workers(now)
+            self._record_readers(now)
 
     def worker(self, worker_id: int) -> Window:
         return self._workers[worker_id].window if worker_id in self._workers else Window()
@@ -67,8 +68,8 @@ class Rates:
             return None
         return Trainer(reader.window.rate("rows_taken"), reader.window.share("waited_s"))
 
-    def signs(self) -> LoadStats:
-        daemon, looks = self.daemon, max(self.daemon.growth("looks"), 1)
+    def stats(self) -> LoadStats:
+        daemon, ticks = self.daemon, max(self.daemon.growth("ticks"), 1)
         windows = [worker.window for worker in self._workers.values()] or [Window()]
         return LoadStats(
             trainers=[trainer for trainer in map(self.trainer, self._streams.by_state.values()) if trainer],
@@ -77,36 +78,40 @@ class Rates:
             read_wait=fmean(window.share("read_wait_s") for window in windows),
             cpu_wait=fmean(window.share("cpu_wait_s") for window in windows),
             collector_load=daemon.share("collector_s"),
-            short_of_memory=daemon.growth("short_of_memory") / looks,
-            in_transit=daemon.growth("in_transit") / looks,
-            is_stuck=any(self._marked_at - worker.chunk_seen_at >= _STUCK_S for worker in self._workers.values()),
+            collector_cpu_wait=daemon.share("collector_cpu_wait_s"),
+            short_of_memory=daemon.growth("short_of_memory") / ticks,
+            in_transit=daemon.growth("in_transit") / ticks,
+            is_stuck=any(self._recorded_at - worker.chunk_seen_at >= _STUCK_S for worker in self._workers.values()),
             cache_hit_share=daemon.hit_share("cache_hits", "cache_misses"),
-            under_way=daemon.share_under_way("activity"),
+            active_share=daemon.active_share("activity"),
         )
 
-    def _look(self) -> None:
+    def _sample_states(self) -> None:
         """Count the ticks at which a state holds that has no running total."""
         states, store = self._streams.by_state, self._scheduler.store
         sent = sum(sum(state.in_transit) for state in states)
-        is_tight = store.available_bytes <= (1 - _TIGHT) * store.slots.capacity and self._scheduler.is_starved
-        self._looks["looks"] += 1
-        self._looks["at_work"] += sent > 0 or any(self._scheduler.workers.values())
-        self._looks["in_transit"] += sent > 0
-        # Memory that is full of rows on their way out is the network's doing.
-        self._looks["short_of_memory"] += is_tight and 2 * sent <= sum(state.held_bytes for state in states)
+        is_tight = (
+            store.available_bytes <= (1 - _TIGHT_MEMORY_SHARE) * store.slots.capacity and self._scheduler.is_starved
+        )
+        self._tick_counts["ticks"] += 1
+        self._tick_counts["at_work"] += sent > 0 or any(self._scheduler.workers.values())
+        self._tick_counts["in_transit"] += any(2 * sum(state.in_transit) > state.held_bytes for state in states)
+        # Memory that is full of rows on their way out is blamed on the network.
+        self._tick_counts["short_of_memory"] += is_tight and 2 * sent <= sum(state.held_bytes for state in states)
 
-    def _mark_daemon(self, now: float) -> None:
+    def _record_daemon(self, now: float) -> None:
         counters = self._counters
         totals = {
             "samples_computed": self._scheduler.samples_computed,
             "samples_sent": counters.samples_sent,
             "bytes_sent": counters.bytes_sent,
-            "activity": counters.samples_sent + self._looks["at_work"],
+            "activity": counters.samples_sent + self._tick_counts["at_work"],
             "collector_s": time.thread_time(),
+            "collector_cpu_wait_s": system.cpu_and_wait_s(os.getpid())[1],
         }
-        self.daemon.mark(now, {**counters.counters, **self._looks, **totals})
+        self.daemon.record(now, {**counters.counters, **self._tick_counts, **totals})
 
-    def _mark_workers(self, now: float) -> None:
+    def _record_workers(self, now: float) -> None:
         known, self._workers = self._workers, {}
         for worker_id, child in self._pool.children.items():
             if worker_id != PRODUCER:
@@ -114,9 +119,9 @@ class Rates:
                 if worker is None or worker.pid != child.process.pid:
                     worker = _Worker(child.process.pid)
                 self._workers[worker_id] = worker
-                self._mark_worker(worker_id, worker, now)
+                self._record_worker(worker_id, worker, now)
 
-    def _mark_worker(self, worker_id: int, worker: _Worker, now: float) -> None:
+    def _record_worker(self, worker_id: int, worker: _Worker, now: float) -> None:
         counters, held = self._counters, self._scheduler.workers.get(worker_id)
         chunk = held[0].number if held else None
         if chunk is None or chunk != worker.chunk:
@@ -134,15 +139,15 @@ class Rates:
             "cpu_wait_s": worker.cpu_and_wait_s[1],
             "runnable_s": sum(worker.cpu_and_wait_s),
         }
-        worker.window.mark(now, totals)
+        worker.window.record(now, totals)
 
-    def _mark_readers(self, now: float) -> None:
+    def _record_readers(self, now: float) -> None:
         streams = self._streams.by_state.values()
         self._readers = {stream: self._readers.get(stream) or _Reader(now) for stream in streams}
         for stream, reader in self._readers.items():
-            # The first mark is never 0, for a client that reconnects brings the totals of its whole run.
+            # The first snapshot is never 0, because a client that reconnects brings the totals of its whole run.
             if stream.rows_taken or (stream.waited_s and now - reader.seen_at >= FIRST_BATCH_S):
-                reader.window.mark(now, {"rows_taken": stream.rows_taken, "waited_s": stream.waited_s})
+                reader.window.record(now, {"rows_taken": stream.rows_taken, "waited_s": stream.waited_s})
 
 
 def load_of(worker: Window) -> float:

@@ -1,4 +1,4 @@
-"""The daemon's picture of itself, as `status --json` prints it. `docs/monitoring.md` explains each key."""
+"""The daemon's status, as `status --json` prints it. `docs/monitoring.md` explains each key."""
 
 import os
 import time
@@ -39,7 +39,7 @@ class Status:
         self._rates.tick(now)
 
     def report(self) -> JsonDict:
-        counters, store, recent, signs = self.counters, self.scheduler.store, self._rates.daemon, self._rates.signs()
+        counters, store, recent, stats = self.counters, self.scheduler.store, self._rates.daemon, self._rates.stats()
         streams = [self._stream(stream) for stream in self.streams.by_state.values()]
         return {
             "version": __version__,
@@ -47,14 +47,14 @@ class Status:
             "address": self.address,
             "pid": os.getpid(),
             "uptime_s": time.monotonic() - self.started,
-            "verdict": judge(signs)._asdict(),
+            "verdict": judge(stats)._asdict(),
             "window_s": recent.span_s,
             "rates": {f"{name}_per_s": recent.rate(name) for name in _RATES},
             "load": {
-                "workers": signs.load,
-                "storage_wait": storage_wait(signs.read_wait, signs.cpu_wait),
-                "cpu_wait": signs.cpu_wait,
-                "collector": signs.collector_load,
+                "workers": stats.load,
+                "storage_wait": storage_wait(stats.read_wait, stats.cpu_wait),
+                "cpu_wait": stats.cpu_wait,
+                "collector": stats.collector_load,
             },
             "queues": {
                 "index_blocks": len(self.scheduler.blocks),
@@ -72,7 +72,7 @@ class Status:
                 "limit": self.config.cache,
                 **dict.fromkeys(_CACHE_COUNTS, 0),
                 **counters.counters,
-                "hit_share": signs.cache_hit_share,
+                "hit_share": stats.cache_hit_share,
                 "entry_hit_share": recent.hit_share("entry_hits", "entry_misses"),
             },
             "samples_computed": self.scheduler.samples_computed,

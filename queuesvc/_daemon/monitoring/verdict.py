@@ -10,9 +10,12 @@ _WAITING = 0.1
 _FULL = 0.7
 _MOSTLY = 0.5
 _STORAGE_PART = 0.4
-_CROWDED = 0.3
+_SHORT_OF_CORES = 0.3
 _WARM = 0.9
-_OF_THE_DAEMON = ("load", "read_wait", "cpu_wait", "collector_load", "short_of_memory", "in_transit")
+_DAEMON_SHARES = (
+    "load", "read_wait", "cpu_wait", "collector_load", "collector_cpu_wait", "short_of_memory", "in_transit"
+)  # fmt: skip
+_ADD_CORES = "add cores, or run less beside the daemon"
 
 
 class Trainer(NamedTuple):
@@ -25,21 +28,22 @@ class LoadStats:
     trainers: Sequence[Trainer] = ()
     """Those that have been reading for long enough to judge."""
     load: float = 0.0
-    """How much the average worker has a chunk in hand, whatever it does with it."""
+    """The average worker has a chunk, whatever it does with it."""
     read_wait: float = 0.0
     cpu_wait: float = 0.0
-    """How much it could have run, but had no core."""
+    """The average worker could run, but has no core."""
     collector_load: float = 0.0
+    collector_cpu_wait: float = 0.0
     short_of_memory: float = 0.0
-    """How much a worker stood idle for want of a slot."""
+    """A worker is idle because no slot is free."""
     in_transit: float = 0.0
-    """How much some rows had been sent and not yet acknowledged."""
+    """Most of what some stream holds has been sent and not yet acknowledged."""
     is_stuck: bool = False
     """Whether a worker has been on one chunk for seconds. The rows behind it wait, however idle the others are."""
     cache_hit_share: float | None = None
     """None if the decoded cache is off, or does not apply to the data."""
-    under_way: float = 1.0
-    """How much of the time is left without the calm before the work began, and after it ended."""
+    active_share: float = 1.0
+    """The time from when work began until it ended."""
 
 
 class Verdict(NamedTuple):
@@ -52,48 +56,68 @@ def storage_wait(read_wait: float, cpu_wait: float) -> float:
     return max(read_wait - cpu_wait, 0.0)
 
 
-def judge(signs: LoadStats) -> Verdict:
-    if not signs.trainers:
+def judge(stats: LoadStats) -> Verdict:
+    if not stats.trainers:
         return Verdict("idle", "no trainer is reading steadily")
     # A stream that lies open between uses, as one for validation does, says nothing about the others.
-    active = [trainer for trainer in signs.trainers if any(trainer)]
+    active = [trainer for trainer in stats.trainers if any(trainer)]
     if not active:
         return Verdict("trainer", "trainers have paused, and their next batches are ready when they are")
     waits = [trainer.waiting for trainer in active if trainer.waiting >= _WAITING]
     if not waits:
         return Verdict(
             "trainer",
-            f"trainers hardly wait and workers are {signs.load:.0%} busy: the data keeps up, so training sets the pace",
+            f"trainers hardly wait and workers are {stats.load:.0%} busy: the data keeps up, so training sets the pace",
         )
     who = "trainers wait" if len(waits) == len(active) else f"{len(waits)} of {len(active)} trainers must wait"
-    signs = _while_under_way(signs)
-    bottleneck, cause = _at_the_workers(signs) if signs.load >= _FULL or signs.is_stuck else _elsewhere(signs)
-    return Verdict(bottleneck, f"{who} {sum(waits) / len(waits):.0%} of the time and {cause}")
+    stats = _while_active(stats)
+    waiting = sum(waits) / len(waits)
+    are_workers_full = stats.load >= _FULL or stats.is_stuck
+    bottleneck, cause = _why_workers_are_full(stats) if are_workers_full else _why_workers_are_idle(stats, waiting)
+    return Verdict(bottleneck, f"{who} {waiting:.0%} of the time and {cause}")
 
 
-def _while_under_way(signs: LoadStats) -> LoadStats:
+def _while_active(stats: LoadStats) -> LoadStats:
     """Workers that have been full for the two seconds since a trainer started have no time to spare."""
-    shares: dict[str, Any] = {name: min(vars(signs)[name] / signs.under_way, 1.0) for name in _OF_THE_DAEMON}
-    return replace(signs, **shares)
+    shares: dict[str, Any] = {name: min(vars(stats)[name] / stats.active_share, 1.0) for name in _DAEMON_SHARES}
+    return replace(stats, **shares)
 
 
-def _at_the_workers(signs: LoadStats) -> tuple[str, str]:
-    if (storage := storage_wait(signs.read_wait, signs.cpu_wait)) >= _STORAGE_PART * max(signs.load, _FULL):
+def _why_workers_are_full(stats: LoadStats) -> tuple[str, str]:
+    storage = storage_wait(stats.read_wait, stats.cpu_wait)
+    if storage >= _STORAGE_PART * max(stats.load, _FULL):
         return "storage", f"workers wait {storage:.0%} of theirs for storage: use faster storage, a cache or shards"
-    if signs.is_stuck:
+    if stats.cpu_wait >= _SHORT_OF_CORES:
+        return _workers_lack_cores(stats)
+    if stats.is_stuck:
         return "workers", "a worker has finished nothing for seconds: a record, a step or a read is very slow, or stuck"
-    if signs.cpu_wait >= _CROWDED:
-        return "workers", f"workers wait {signs.cpu_wait:.0%} of theirs for a core: add cores, or run less beside them"
-    if (signs.cache_hit_share or 0.0) >= _WARM:
+    if (stats.cache_hit_share or 0.0) >= _WARM:
         return "workers", "workers are full although the cache is warm: add cores or replicas, or lighten the recipe"
     return "workers", "workers are full: add cores or a cache"
 
 
-def _elsewhere(signs: LoadStats) -> tuple[str, str]:
-    if signs.collector_load >= _FULL:
-        return "collector", "the daemon's own process is full: add replicas, or use larger batches"
-    if signs.short_of_memory >= _MOSTLY:
+def _why_workers_are_idle(stats: LoadStats, waiting: float) -> tuple[str, str]:
+    """With too few cores, workers idle and acknowledgements lag as if another stage were slow."""
+    if stats.collector_load + stats.collector_cpu_wait >= _FULL:
+        if stats.collector_load > stats.collector_cpu_wait:
+            return "collector", "the daemon's own process is full: add replicas, or use larger batches"
+        if stats.cpu_wait < _SHORT_OF_CORES:
+            return _collector_lacks_cores(stats)
+        return _workers_lack_cores(stats)
+    if stats.short_of_memory >= _MOSTLY:
         return "memory", "workers lack room for more samples: raise --memory"
-    if signs.in_transit >= _MOSTLY:
-        return "network", "finished rows are slow to reach them: use a faster link, or a daemon nearer to them"
+    if stats.in_transit - stats.collector_cpu_wait >= _MOSTLY:
+        advice = "use a faster link or a nearer daemon, and see that the trainers have a core to receive them"
+        return "network", f"finished rows are slow to reach them: {advice}"
+    if stats.cpu_wait + stats.collector_cpu_wait >= min(_SHORT_OF_CORES, waiting * _MOSTLY):
+        is_collector_worse = stats.collector_cpu_wait * _MOSTLY > stats.cpu_wait
+        return _collector_lacks_cores(stats) if is_collector_worse else _workers_lack_cores(stats)
     return "prefetch", "workers have time to spare: raise prefetch, enqueue further ahead, or look at other replicas"
+
+
+def _workers_lack_cores(stats: LoadStats) -> tuple[str, str]:
+    return "workers", f"workers wait {stats.cpu_wait:.0%} of theirs for a core: {_ADD_CORES}"
+
+
+def _collector_lacks_cores(stats: LoadStats) -> tuple[str, str]:
+    return "collector", f"the daemon's own process waits {stats.collector_cpu_wait:.0%} for a core: {_ADD_CORES}"

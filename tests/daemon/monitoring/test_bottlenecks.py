@@ -1,10 +1,15 @@
-"""Each stage is made slow in turn, in a real daemon."""
+"""Each stage is made slow in turn, in a real daemon, most of them while other programs take its cores."""
 
 import contextlib
+import os
+import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 
+import psutil
 import pytest
 
 import queuesvc
@@ -41,13 +46,13 @@ def test_slow_workers(daemon, client):
 
 
 def test_slow_storage(daemon, client):
-    with training(daemon.address, "far"):
+    with other_programs(daemon), training(daemon.address, "far"):
         status = settled(client, "storage")
     assert status["load"]["storage_wait"] > 0.25
 
 
 def test_a_slow_trainer(daemon, client):
-    with training(daemon.address, "train", step_s=0.3):
+    with other_programs(daemon), training(daemon.address, "train", step_s=0.3):
         status = settled(client, "trainer")
     assert "hardly wait" in status["verdict"]["text"]
     assert 0 < status["streams"][0]["samples_per_s"] < 20
@@ -69,8 +74,34 @@ def test_a_worker_that_is_stuck_does_not_look_idle(root, daemon, client):
             (root / "hold").unlink()
 
 
+def test_too_little_prefetch(daemon, client):
+    with other_programs(daemon), training(daemon.address, "slow", step_s=0.4, prefetch=0):
+        assert settled(client, "prefetch")["load"]["workers"] < 0.7
+
+
+def test_a_slow_collector(daemon, client):
+    daemon.process.send_signal(signal.SIGUSR1)
+    try:
+        with training(daemon.address, "train", batch_size=1, prefetch=2):
+            settled(client, "collector")
+    finally:
+        daemon.process.send_signal(signal.SIGUSR1)
+
+
+def test_workers_that_lack_cores(daemon, client):
+    with other_programs(daemon), training(daemon.address, "train", batch_size=64):
+        assert "for a core" in settled(client, "workers")["verdict"]["text"]
+
+
+def test_a_collector_that_alone_lacks_a_core_is_not_taken_for_the_network(daemon, client):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("the worker needs a core of its own")
+    with other_programs(daemon, 6, spare_children=True), training(daemon.address, "train", batch_size=1, prefetch=2):
+        assert "for a core" in settled(client, "collector")["verdict"]["text"]
+
+
 def test_a_slow_network(daemon, client):
-    with slow_link(daemon.address) as address, training(address, "train", size=64):
+    with other_programs(daemon), slow_link(daemon.address) as address, training(address, "train", size=64):
         assert settled(client, "network")["rates"]["bytes_sent_per_s"] < 1e6
 
 
@@ -83,6 +114,32 @@ def test_too_little_memory(tmp_path):
         queuesvc.connect(daemon.address) as client,
     ):
         assert settled(client, "memory")["load"]["workers"] < 0.7
+
+
+@contextlib.contextmanager
+def other_programs(daemon, count=2, spare_children=False):
+    """The daemon shares one core with busy programs. With `spare_children`, its children get the other cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    collector = psutil.Process(daemon.process.pid)
+    children = collector.children()
+
+    def pin(processes, allowed):
+        for process in processes:
+            for thread in psutil.Process(process.pid).threads():
+                os.sched_setaffinity(thread.id, allowed)
+
+    # Linux shares a core out by session. These end by themselves if the test is killed.
+    command = [sys.executable, "-Sc", f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10_000))"]
+    programs = [subprocess.Popen(command, start_new_session=True) for _ in range(count)]
+    try:
+        pin([collector, *programs], cores[-1:])
+        pin(children, cores[:-1] if spare_children else cores[-1:])
+        yield
+    finally:
+        for program in programs:
+            program.kill()
+            program.wait()
+        pin([collector, *children], cores)
 
 
 @contextlib.contextmanager

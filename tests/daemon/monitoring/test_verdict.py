@@ -9,7 +9,7 @@ WAITING, FED, PAUSED = Trainer(100, 0.4), Trainer(100, 0.01), Trainer(0, 0)
 
 
 @pytest.mark.parametrize(
-    ("signs", "bottleneck", "words"),
+    ("stats", "bottleneck", "words"),
     [
         (LoadStats(load=1), "idle", "no trainer"),
         (LoadStats([PAUSED]), "trainer", "paused"),
@@ -25,12 +25,18 @@ WAITING, FED, PAUSED = Trainer(100, 0.4), Trainer(100, 0.01), Trainer(0, 0)
         (LoadStats([WAITING], load=0.1, in_transit=1), "network", "link"),
         (LoadStats([WAITING], load=0.3, in_transit=1, collector_load=0.95), "collector", "replicas"),
         (LoadStats([WAITING], load=0.3), "prefetch", "prefetch"),
-        (LoadStats([WAITING], load=0.3, under_way=0.3), "workers", "workers are full"),
-        (LoadStats([WAITING], load=0.3, read_wait=0.2, under_way=0.4), "storage", "50% of theirs"),
+        (LoadStats([WAITING], load=0.3, cpu_wait=0.05, collector_cpu_wait=0.05), "prefetch", "prefetch"),
+        (LoadStats([WAITING], load=0.6, cpu_wait=0.45), "workers", "45% of theirs for a core"),
+        (LoadStats([WAITING], load=0.5, cpu_wait=0.4, collector_cpu_wait=0.3, in_transit=0.6), "workers", "a core"),
+        (LoadStats([WAITING], load=1, cpu_wait=0.95, is_stuck=True), "workers", "for a core"),
+        (LoadStats([WAITING], load=0.1, collector_load=0.1, collector_cpu_wait=0.8, in_transit=1), "collector", "core"),
+        (LoadStats([WAITING], load=0.4, cpu_wait=0.3, collector_cpu_wait=0.1, in_transit=1), "network", "link"),
+        (LoadStats([WAITING], load=0.3, active_share=0.3), "workers", "workers are full"),
+        (LoadStats([WAITING], load=0.3, read_wait=0.2, active_share=0.4), "storage", "50% of theirs"),
     ],
 )
-def test_verdict(signs, bottleneck, words):
-    verdict = judge(signs)
+def test_verdict(stats, bottleneck, words):
+    verdict = judge(stats)
     assert verdict.bottleneck == bottleneck
     assert words in verdict.text
 
@@ -38,7 +44,7 @@ def test_verdict(signs, bottleneck, words):
 share = st.floats(0, 1)
 
 
-@given(st.lists(st.builds(Trainer, st.floats(0, 1e6), share), max_size=4), st.tuples(*[share] * 6))
+@given(st.lists(st.builds(Trainer, st.floats(0, 1e6), share), max_size=4), st.tuples(*[share] * 7))
 def test_the_daemon_is_blamed_exactly_when_a_trainer_waits(trainers, shares):
     bottleneck = judge(LoadStats(trainers, *shares)).bottleneck
     assert bottleneck in BOTTLENECKS
@@ -49,7 +55,7 @@ def test_a_window_forgets_what_is_old():
     window = Window()
     assert (window.rate("rows"), window.hit_share("hits", "misses")) == (0, None)
     for now in range(100):
-        window.mark(now, {"rows": 1000 * min(now, 50) + 10 * now, "hits": 3 * now, "misses": now, "busy_s": 2 * now})
+        window.record(now, {"rows": 1000 * min(now, 50) + 10 * now, "hits": 3 * now, "misses": now, "busy_s": 2 * now})
     assert (window.span_s, window.rate("rows")) == (WINDOW_S, 10)
     assert (window.hit_share("hits", "misses"), window.share("busy_s")) == (0.75, 1)
 
@@ -64,15 +70,15 @@ def test_a_window_forgets_what_is_old():
         ([7] * 6, 1),
     ],
 )
-def test_only_calm_at_either_end_is_left_out(totals, share):
+def test_only_idle_time_at_either_end_is_left_out(totals, share):
     window = Window()
     for now, total in enumerate(totals):
-        window.mark(now, {"rows": total})
-    assert window.share_under_way("rows") == share
+        window.record(now, {"rows": total})
+    assert window.active_share("rows") == share
 
 
 def test_a_total_that_starts_again_gives_no_negative_rate():
     window = Window()
-    window.mark(0, {"rows": 500})
-    window.mark(1, {"rows": 3})
+    window.record(0, {"rows": 500})
+    window.record(1, {"rows": 3})
     assert window.rate("rows") == 0
