@@ -30,7 +30,7 @@ class Stream:
         self._reader, self._schedule, self._batch_size = reader, schedule, batch_size
         self._identity = state.identity(reader.request, reader.opened)
         self._check(batch_size)
-        self._move_to(start, "start")
+        self._position = self._checked_position(start, "start")
 
     @property
     def batch_size(self) -> int:
@@ -99,7 +99,8 @@ class Stream:
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch. What was prefetched is kept if that is where the stream was going."""
-        self._move_to(validation.integer("epoch", epoch) * self.epoch_size, "the epoch's position")
+        position = validation.integer("epoch", epoch) * self.epoch_size
+        self._position = self._checked_position(position, "the epoch's position")
 
     def state_dict(self, after: Batch | None = None) -> JsonDict:
         """A small, JSON-safe checkpoint that serves for every rank.
@@ -112,7 +113,8 @@ class Stream:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a checkpoint, at any batch size, world size or recipe, in constant time."""
-        self._move_to(state.position_in(state_dict, self._identity), "the state's position")
+        position = state.position_in(state_dict, self._identity)
+        self._position = self._checked_position(position, "the state's position")
 
     def close(self) -> None:
         self._reader.close()
@@ -130,17 +132,18 @@ class Stream:
         self._schedule.check(rows)
         self._reader.check_size(self._schedule.max_rows(rows))
 
-    def _move_to(self, position: int, name: str) -> None:
+    def _checked_position(self, position: int, name: str) -> int:
         if position % (group := self._schedule.sharding.group):
             raise ConfigError(f"{name} {position} is not a multiple of people x images ({group})")
-        self._position = validation.integer(name, position, 0, MAX_POSITION)
+        return validation.integer(name, position, 0, MAX_POSITION)
 
     def _next_before(self, epoch_end: int) -> Batch | None:
         batch = None
         if self._schedule.skip(self._position, self._batch_size) < min(epoch_end, self._schedule.end):
             batch = self.next_batch()
         # A dropped tail is passed at once, so that the epoch counts as completed.
-        if self._position < epoch_end == self._schedule.skip(self._position, self._batch_size) <= self._schedule.end:
+        only_tail_left = self._schedule.skip(self._position, self._batch_size) == epoch_end
+        if only_tail_left and self._position < epoch_end <= self._schedule.end:
             self._position = epoch_end
             if batch is not None:
                 batch.next_position = epoch_end

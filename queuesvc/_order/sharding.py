@@ -31,6 +31,8 @@ class Sharding:
 
     def advance(self, position: int, rows: int) -> int:
         """The same rank's position, `rows` further on."""
+        if self.stride == 1:
+            return position + rows
         phase, ordinal = self.locate(position)
         return self.position(phase, ordinal + rows)
 
