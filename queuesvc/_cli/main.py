@@ -15,6 +15,7 @@ COMMANDS = {
     "serve": "serve a folder, a file or the datasets of a TOML file to trainers",
     "demo": "start a daemon and a trainer, and train a small model",
     "check": "decode every record, and report bad files, classes, sizes and duplicates",
+    "index": "build the index of a source ahead, for daemons that share a cache folder",
     "preview": "draw a labelled grid of what a trainer would get",
     "status": "show a daemon's queues, workers, streams and bottleneck",
     "bench": "pull batches as fast as possible and print the rate",

@@ -9,10 +9,11 @@ from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._sources import labels
-from queuesvc._sources.format import Format, Table
+from queuesvc._sources.format import CONTROL, Format, Table
 from queuesvc._sources.index.columns import Texts
-from queuesvc._sources.index.indexed import CONTROL, fingerprint, key_finder
+from queuesvc._sources.index.fingerprint import fingerprint
 from queuesvc._sources.index.kept_copy import slots
+from queuesvc._sources.index.key_finder import key_finder
 from queuesvc._sources.registry import FORMATS
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import locate
@@ -123,7 +124,7 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
 def _split(table: Table, context: ScanContext) -> JsonDict:
     where = context.location
     lengths = np.asarray(table.lengths)
-    table.lengths = lengths.astype(np.int32 if lengths.max() < 2**31 else np.int64)
+    table.lengths = lengths.astype(np.int32 if lengths.max() < 2**31 else np.int64, copy=False)
     if (control := table.columns.get(CONTROL)) is not None:
         if isinstance(control, Texts) or control.ndim != 1 or control.dtype.kind not in "iub" or control.min() < 0:
             raise ConfigError(f"the column {CONTROL!r} of {where!r} must hold a whole number, 0 or more, in every row")

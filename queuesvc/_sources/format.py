@@ -17,12 +17,15 @@ from queuesvc._sources.base import Handle, Record, Source, Stamp
 from queuesvc._sources.index.columns import Column, Named, Texts
 
 if TYPE_CHECKING:
+    from queuesvc._sources.index.fields import StoredFields
     from queuesvc._sources.index.shards import Shard
     from queuesvc._sources.scan_context import ScanContext
     from queuesvc._storage import Storage
 
 SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 """Names, in lower case, of the folders that are splits and not classes."""
+CONTROL = "control"
+"""The column that holds control flags."""
 
 
 @dataclass
@@ -38,13 +41,15 @@ class Table:
     classes: list[str] = field(default_factory=list)
     """Names for integer labels, if the files have them."""
     columns: dict[str, Column] = field(default_factory=dict)
-    """Other columns, for `batch.fields` and samplers. One called `control` holds control flags."""
+    """Other columns, for `batch.fields` and samplers."""
     places: dict[str, Column] = field(default_factory=dict)
     """Whatever the reader needs, such as shard numbers and offsets: arrays of any length, or texts."""
     meta: JsonDict = field(default_factory=dict)
     """The same, for a few values that JSON can hold."""
     meaning: JsonDict = field(default_factory=dict)
     """Settings that change what the same bytes mean, such as a shape. They join the fingerprint."""
+    fields: "StoredFields | None" = None
+    """Columns that stay on disk. If there are any, `columns` holds only `control`."""
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,14 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._base.text import parse_bytes, printable, unknown
 from queuesvc._base.types import JsonDict
-from queuesvc._sources import build
+from queuesvc._sources import build, first_release, saved
 from queuesvc._sources.base import Handle, Source
-from queuesvc._sources.format import Table
 from queuesvc._sources.index import index_file
-from queuesvc._sources.index.files import seem_unchanged
 from queuesvc._sources.index.indexed import IndexedSource
 from queuesvc._sources.index.kept_copy import open_copy
-from queuesvc._sources.index.shards import COPIES, checksum
 from queuesvc._sources.registry import FORMATS, LIVE
 from queuesvc._sources.scan_context import ScanContext, key_of
-from queuesvc._storage import Storage, locate
-from queuesvc._storage.base import UNSURE
+from queuesvc._storage import locate
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._version import __version__
 
@@ -51,8 +47,7 @@ def open_datasets(
     if live := _live_kind(name, table):
         return {name or "train": LIVE[live].open(table, base, classes, limits)}
     with contextlib.closing(_context(table, base, cache, limits, progress)) as context, contextlib.ExitStack() as stack:
-        saved_as = _digest(__version__, build.READING_VERSION, *_what(context), classes)
-        fds = _load(cache, saved_as, context.storage) or _build(context, classes, cache, saved_as)
+        saved_as, fds = _find_or_build_index(context, classes, cache)
         for fd in fds.values():
             stack.callback(os.close, fd)
         index = index_file.unpack(fds["index_fd"])
@@ -117,6 +112,19 @@ def _context(table: JsonDict, base: Path, cache: CacheFolder, limits: Limits, pr
     return ScanContext(options["path"], options, base, cache, limits, progress)
 
 
+def _find_or_build_index(
+    context: ScanContext, classes: list[str] | None, cache: CacheFolder
+) -> tuple[str, dict[str, int]]:
+    """The index's name in the cache folder, and its descriptors."""
+    name = _digest(__version__, build.READING_VERSION, *_what(context), classes)
+    if fds := saved.load(cache, name, context.storage):
+        return name, fds
+    old_name = _digest(first_release.VERSION, *_what(context), classes)
+    if fds := saved.load(cache, old_name, context.storage, first_release.was_read_right):
+        return old_name, fds
+    return name, saved.build_and_save(context, classes, cache, name)
+
+
 def _what(context: ScanContext) -> tuple[str, JsonDict]:
     return context.location, {key: value for key, value in context.options.items() if key != "split"}
 
@@ -149,47 +157,3 @@ def _kept_copies(context: ScanContext, cache: CacheFolder, splits: JsonDict, war
             else:
                 kept[name], room = fd, room - size
     return kept
-
-
-def _build(context: ScanContext, classes: list[str] | None, cache: CacheFolder, name: str) -> dict[str, int]:
-    content = build.content(context, classes)
-    copies = context.copies
-    kept = copies is None or copies.keep(name)
-    if not kept:
-        advice = "give --cache-dir a folder with room, and --cache-dir-size if it needs over 20 GB"
-        content["warnings"].append(
-            f"{context.location!r} is unpacked anew at every start; to keep the result, {advice}"
-        )
-    fds = {"index_fd": index_file.pack(content | {"copies": checksum(copies.fd) if copies and kept else None})}
-    if kept:
-        index_file.save(fds["index_fd"], cache, name)
-    if copies:
-        fds["copies_fd"] = os.dup(copies.fd)
-    return fds
-
-
-def _load(cache: CacheFolder, name: str, storage: Storage) -> dict[str, int] | None:
-    """The saved index and its unpacked shards, if both are intact and nothing that they were made from has changed."""
-    index_fd = index_file.load(cache, name)
-    if index_fd is None:
-        return None
-    fds = {"index_fd": index_fd}
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, index_fd)
-        index = index_file.unpack(index_fd)
-        for location, version in zip(index["depends_on"], index["versions"].tolist(), strict=True):
-            if version == UNSURE or storage.at(location).version(location) != version:
-                return None
-        if not all(seem_unchanged(Table(**split["table"]), storage) for split in index["splits"].values()):
-            return None
-        if index["copies"]:
-            try:
-                fds["copies_fd"] = os.open(cache.file(COPIES, name), os.O_RDONLY)
-            except OSError:
-                return None
-            stack.callback(os.close, fds["copies_fd"])
-            if checksum(fds["copies_fd"]) != index["copies"]:
-                return None
-            cache.touch(cache.file(COPIES, name))
-        stack.pop_all()
-    return fds

@@ -3,13 +3,15 @@
 from queuesvc._sources.format import Format, UnindexedSource
 from queuesvc._sources.formats.arrays import ArraysFormat
 from queuesvc._sources.formats.cifar import Cifar10Format, Cifar100Format
+from queuesvc._sources.formats.columnar.arrow import ArrowFormat
+from queuesvc._sources.formats.columnar.parquet import ParquetFormat
 from queuesvc._sources.formats.fixed_length import FixedLengthFormat
 from queuesvc._sources.formats.folder import FolderFormat
 from queuesvc._sources.formats.manifest import ManifestFormat
 from queuesvc._sources.formats.mnist import MnistFormat
-from queuesvc._sources.formats.parquet import ParquetFormat
+from queuesvc._sources.formats.recordio import RecordIOFormat
 from queuesvc._sources.formats.tfrecord import TFRecordFormat
-from queuesvc._sources.formats.webdataset import WebDatasetFormat
+from queuesvc._sources.formats.webdataset.format import WebDatasetFormat
 from queuesvc._sources.formats.zip import ZipFormat
 from queuesvc._sources.python.source import PythonSources
 
@@ -19,6 +21,8 @@ FORMATS: tuple[Format, ...] = (
     Cifar10Format(),
     Cifar100Format(),
     ParquetFormat(),
+    ArrowFormat(),
+    RecordIOFormat(),
     TFRecordFormat(),
     WebDatasetFormat(),
     ArraysFormat(),

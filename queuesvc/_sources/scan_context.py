@@ -14,6 +14,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
 from queuesvc._decoders.formats import IMAGE_EXTENSIONS
 from queuesvc._sources.index.columns import TextsBuilder
+from queuesvc._sources.index.shard_store import ShardStore
 from queuesvc._sources.index.shards import Copies, Shard, Unpack, verbatim
 from queuesvc._storage import Storage, is_remote
 from queuesvc._storage.base import MISSING, tree
@@ -71,6 +72,7 @@ class ScanContext:
         """The length of each file that is not an image, in order."""
         self.shards: list[Shard] = []
         self.copies: Copies | None = None
+        self.store: ShardStore | None = None
         self.warnings: list[str] = []
         self.corrections: list[str] = []
         self.classes: list[str] | None = None
@@ -129,6 +131,11 @@ class ScanContext:
         self.shards.append(shard)
         return shard
 
+    def shard_store(self) -> ShardStore:
+        """Where the indexes of this folder's shards are kept, whichever of them the source's path covers."""
+        self.store = self.store or ShardStore(self._cache, self.root)
+        return self.store
+
     def option(self, name: str, kind: type[T]) -> T | None:
         value = self.options.get(name)
         if value is not None and type(value) is not kind:
@@ -165,6 +172,9 @@ class ScanContext:
         return iter(tqdm(items, doing, total, unit=f" {unit}", unit_scale=True, delay=0.5, leave=False))
 
     def close(self) -> None:
+        if self.store:
+            self.store.close()
+            self.store = None
         if self.copies:
             self.copies.forget()
             with contextlib.suppress(OSError):

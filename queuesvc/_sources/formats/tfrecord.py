@@ -1,6 +1,5 @@
 """TFRecord files of Examples, plain or compressed. Checksums are tested for the index, and again by each `read`."""
 
-import array
 import contextlib
 import io
 import itertools
@@ -13,18 +12,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from queuesvc._base.errors import BadRecord, ConfigError, DataLoss, InvalidArgument
-from queuesvc._base.types import Array
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._formats import example, streams, tfrecord
 from queuesvc._sources.base import Record
 from queuesvc._sources.format import Access, Format, Reader, Table
 from queuesvc._sources.formats import pixel_layout, record_files
 from queuesvc._sources.formats.example_images import Features, ImageFeature, looks_encoded
 from queuesvc._sources.formats.pixel_layout import Shape
-from queuesvc._sources.index.cells import TableBuilder
+from queuesvc._sources.index.merge import merge
+from queuesvc._sources.index.shard_index import ShardIndexBuilder
+from queuesvc._sources.index.shard_scan import ShardJob, index_shards
 from queuesvc._sources.index.shards import Shard
 from queuesvc._sources.index.spans import NOWHERE, SpanReader
 from queuesvc._sources.labels import some
-from queuesvc._sources.scan_context import ScanContext, key_of
+from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import is_remote
 
 _NAME = re.compile(
@@ -67,7 +68,7 @@ class TFRecordFormat(Format):
             context, record_files.image_name(context, "feature", names, likely, where), samples, where
         )
         label = record_files.label_name(context, "feature", names, _LABEL_NAMES, where)
-        return {split: _Scan(context, image, label).table(names) for split, names in splits.items()}
+        return {split: _table(context, names, image, label) for split, names in splits.items()}
 
     def reader(self, table: Table, access: Access) -> Reader:
         return _ExampleReader(table, access)
@@ -121,68 +122,74 @@ def _of_one_dataset(context: ScanContext, files: list[str]) -> list[str]:
     return [name for name in files if name not in context.ignored]
 
 
-class _Scan:
-    """Makes one split's table. It notes where each image lies, so that most reads need not parse the Example."""
+def _table(context: ScanContext, files: list[str], image: ImageFeature, label: str | list[str] | None) -> Table:
+    settings = {"image": image, "label": label, "max_bytes": context.limits.max_image_bytes}
+    shards = index_shards(context, scan_file, [ShardJob(name, _add_shard(context, name), settings) for name in files])
+    table = merge(context, shards, label)
+    notes = [shard.index.notes for shard in shards]
+    shape = next((note["shape"] for note in notes if note["shape"]), None)
+    spans = table.places["spans"] = np.asarray(table.places.pop("more", ()))
+    first_row = 0
+    for _, index in shards:
+        if index.size and index.notes["shape"] != shape:
+            spans[first_row : first_row + index.size] = NOWHERE
+        first_row += index.size
+    table.meaning = {"image": image, "as_bytes": all(note["as_bytes"] for note in notes)}
+    table.meta = {"shape": shape, "all_alike": bool((spans != NOWHERE).all())}
+    if isinstance(label, str):  # as TensorFlow Datasets writes them
+        table.classes = record_files.class_names(context, files[0], f"{label}.labels.txt")
+    return table
 
-    def __init__(self, context: ScanContext, image: ImageFeature, label: str | list[str] | None) -> None:
-        self._context, self._image, self._label = context, image, label
-        self._labels = [label] if isinstance(label, str) else label or []
-        self._builder = TableBuilder(context)
-        self._spans = array.array("q")
-        self._shape: Shape | None = None
-        self._as_bytes = True
 
-    def table(self, files: list[str]) -> Table:
-        for name in self._context.progress(files, "indexing", "shards"):
-            self._add_file(name)
-        table = self._builder.finish(self._label)
-        spans = np.array(self._spans, np.int64).reshape(-1, 2)
-        table.places["spans"] = spans.astype(np.int32) if spans.max(initial=0) < 2**31 else spans
-        table.meaning = {"image": self._image, "as_bytes": self._as_bytes}
-        table.meta = {"shape": self._shape, "all_alike": bool((spans != NOWHERE).all())}
-        if isinstance(self._label, str):  # as TensorFlow Datasets writes them
-            table.classes = record_files.class_names(self._context, files[0], f"{self._label}.labels.txt")
-        return table
+def _add_shard(context: ScanContext, name: str) -> Shard:
+    compression = _compression(context.open(name))
 
-    def _add_file(self, name: str) -> None:
-        shard, names = self._shard(name), set[str]()
-        for offset, payload in tfrecord.records(shard.open(), shard.location, self._context.limits.max_image_bytes):
-            with _parsing(shard.location, offset):
-                features = example.parse(payload)
-                self._spans.extend(self._span(features) or (NOWHERE, NOWHERE))
-                values = {key: feature.values() for key, feature in features.items() if key != self._image.name}
-            self._builder.add(f"{key_of(name)}:{offset}", shard.number, offset, len(payload), values, self._labels)
-            names.update(features)
-        if names and self._image.name not in names:
-            raise ConfigError(
-                f"no record of {shard.location!r} has the feature {self._image.name!r}, which holds the image in "
-                f"other files; if it is another dataset, give each a path of its own. It has {sorted(names)}"
-            )
+    def inflate(file: BinaryIO) -> Iterator[bytes]:
+        """Record by record, so that what is not a TFRecord is never written out."""
+        stream = streams.inflate(file, compression, name)
+        for _, payload in tfrecord.records(stream, name, context.limits.max_image_bytes):
+            yield tfrecord.frame(payload)
 
-    def _shard(self, name: str) -> Shard:
-        compression = _compression(self._context.open(name))
+    return context.add_shard(name, inflate if compression else None)
 
-        def inflate(file: BinaryIO) -> Iterator[bytes]:
-            """Record by record, so that what is not a TFRecord is never written out."""
-            stream = streams.inflate(file, compression, name)
-            for _, payload in tfrecord.records(stream, name, self._context.limits.max_image_bytes):
-                yield tfrecord.frame(payload)
 
-        return self._context.add_shard(name, inflate if compression else None)
+def scan_file(job: ShardJob) -> ShardIndexBuilder:
+    """It notes where each image lies in its record, so that most reads need not parse the Example."""
+    shard, image = job.shard, ImageFeature(*job.settings["image"])
+    builder = ShardIndexBuilder(job.settings["label"])
+    builder.notes = {"shape": None, "as_bytes": True}
+    names: set[str] = set()
+    for offset, payload in tfrecord.records(shard.open(), shard.location, job.settings["max_bytes"]):
+        with _parsing(shard.location, offset):
+            features = example.parse(payload)
+            span = _image_span(image, features, builder.notes) or (NOWHERE, NOWHERE)
+            values = {name: feature.values() for name, feature in features.items() if name != image.name}
+        builder.add(str(offset), (offset, len(payload), *span), values)
+        names.update(features)
+    if names and image.name not in names:
+        raise ConfigError(
+            f"no record of {shard.location!r} has the feature {image.name!r}, which holds the image in "
+            f"other files; if it is another dataset, give each a path of its own. It has {sorted(names)}"
+        )
+    return builder
 
-    def _span(self, features: Features) -> tuple[int, int] | None:
-        """None for a record that must be parsed when it is read: its shape is not the first one's, or it is bad."""
-        if self._image.kind != "encoded":
-            try:
-                values = self._image.values(features)
-                shape = self._image.shape_of(features, len(values))
-            except BadRecord:
-                return None
-            self._as_bytes &= pixel_layout.fits_bytes(values)
-            self._shape = self._shape or shape
-            if shape != self._shape:
-                return None
-        return self._image.span(features)
+
+def _image_span(image: ImageFeature, features: Features, notes: JsonDict) -> tuple[int, int] | None:
+    """None for a record that must be parsed when it is read: it is bad, or its shape is not the file's first.
+
+    For plain pixels, `notes` learns that first shape, and whether all values fit a byte.
+    """
+    if image.kind != "encoded":
+        try:
+            values = image.values(features)
+            shape = image.shape_of(features, len(values))
+        except BadRecord:
+            return None
+        notes["as_bytes"] &= pixel_layout.fits_bytes(values)
+        notes["shape"] = notes["shape"] or shape
+        if shape != notes["shape"]:
+            return None
+    return image.span(features)
 
 
 class _ExampleReader(SpanReader):
@@ -224,7 +231,7 @@ class _ExampleReader(SpanReader):
         dtype = np.dtype(self._image.span_dtype)
         block = np.empty((len(indices), math.prod(self._shape) * dtype.itemsize), np.uint8)
         numbers = self._numbers[indices]
-        starts = self._offsets[indices] + tfrecord.HEADER_BYTES + self._spans[indices, 0]
+        starts = self._offsets[indices].astype(np.int64) + tfrecord.HEADER_BYTES + self._spans[indices, 0]
         for number in np.unique(numbers).tolist():
             rows = np.flatnonzero(numbers == number)
             block[rows] = sliding_window_view(self._shards[number].map(), block.shape[1])[starts[rows]]

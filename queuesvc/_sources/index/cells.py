@@ -1,50 +1,153 @@
-"""Gathers the values that come with each record, one record at a time, into packed columns and labels."""
+"""The values that come with the records of a shard, column by column, and the type that each column gets.
+
+A cell is what one record has in one column: any number of values, all text or all numbers. A column's type depends on
+its cells in every shard, so shards keep their cells as they found them, and `ColumnType` converts them later.
+"""
 
 import array
+import itertools
 import json
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
-from queuesvc._sources.format import Table
-from queuesvc._sources.index.columns import Column, Named, Texts, TextsBuilder
-from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.index.columns import Column, Texts, TextsBuilder
 
 MAX_TEXT_BYTES = 16384
-_MAX_FIELD_VALUES = 256
-_MAX_FIELDS = 256
+MAX_FIELD_VALUES = 256
+TEXT = "text"
+
+_NUMBER_KINDS = ("", "int64", "float32", "float64")
+"""A column has the last of these that any of its shards has."""
+_MAX_EXACT_FLOAT = 2**53
+_MIXED = "holds both text and numbers"
+_UNSUPPORTED = "holds something other than numbers or short text"
 
 
-class _Cells:
-    """One column. Each row has any number of values, and all of them are text or all numbers."""
+class Cells(NamedTuple):
+    """One column of one shard."""
 
+    counts: Array
+    """How many values each record has."""
+    values: Column
+    """All of them, end to end."""
+
+    def to_list(self) -> list[Any]:
+        """For each record: None, its one value, or the list of its values."""
+        values = list(self.values) if isinstance(self.values, Texts) else self.values.tolist()
+        if (self.counts == 1).all():
+            return values
+        rest = iter(values)
+        return [
+            list(itertools.islice(rest, count)) if count > 1 else next(rest) if count else None
+            for count in self.counts.tolist()
+        ]
+
+
+class ColumnType(NamedTuple):
+    """What is known of a column. The default describes a shard that lacks it.
+
+    A column is an array if every record has equally many numbers, or one number or none (NaN). Otherwise it is text,
+    with lists as JSON and nothing as "".
+    """
+
+    kind: str = ""
+    """`TEXT`, the name of a NumPy type, or "" if there are no values."""
+    min_count: int = 0
+    max_count: int = 0
+    allows_nan: bool = True
+    """False if NaN would misstate it: it has empty lists, or integers that a float cannot hold."""
+    fault: str | None = None
+    """Why the column cannot be used."""
+
+    @classmethod
+    def joined(cls, types: Sequence["ColumnType"]) -> "ColumnType":
+        """The type of a column over several shards."""
+        kinds = {each.kind for each in types}
+        faults = [each.fault for each in types if each.fault]
+        if TEXT in kinds and kinds - {TEXT, ""}:
+            faults.append(_MIXED)
+        return cls(
+            kind=TEXT if TEXT in kinds else max(kinds, key=_NUMBER_KINDS.index),
+            min_count=min(each.min_count for each in types),
+            max_count=max(each.max_count for each in types),
+            allows_nan=all(each.allows_nan for each in types),
+            fault=faults[0] if faults else None,
+        )
+
+    @property
+    def is_regular(self) -> bool:
+        return self.min_count == self.max_count
+
+    @property
+    def is_array(self) -> bool:
+        return self.kind != TEXT and (self.is_regular or (self.max_count == 1 and self.allows_nan))
+
+    @property
+    def dtype(self) -> str:
+        """Of the array."""
+        return "float64" if self.kind == "int64" and not self.is_regular else self.kind
+
+    def column(self, cells: Cells) -> Column:
+        """One shard's share of the column."""
+        counts, values = cells
+        if self.kind == TEXT and self.max_count == 1 and isinstance(values, Texts):
+            # A record without a value repeats the offset before it, which makes its text empty.
+            return Texts(values.data, values.offsets[np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])])
+        if not self.is_array or isinstance(values, Texts):
+            return Texts.of(self._texts(cells.to_list()))
+        if self.is_regular:
+            shape = (len(counts),) if self.max_count == 1 else (len(counts), self.max_count)
+            return values.astype(self.dtype, copy=False).reshape(shape)
+        numbers = np.full(len(counts), np.nan, self.dtype)
+        numbers[counts == 1] = values
+        return numbers
+
+    def field(self, cells: list[Any]) -> Array | list[str]:
+        """The column's values for a few cells, given as by `Cells.to_list`."""
+        if not self.is_array:
+            return list(self._texts(cells))
+        numbers = np.array(cells, self.dtype)
+        return numbers if self.max_count == 1 else numbers.reshape(len(cells), self.max_count)
+
+    def _texts(self, cells: list[Any]) -> Iterable[str]:
+        if self.kind.startswith("float"):  # a shard may have had only integers
+            cells = [cell if cell is None else np.array(cell, self.kind).tolist() for cell in cells]
+        if self.max_count == 1:
+            return ("" if cell is None else str(cell) for cell in cells)
+        lists = ([] if cell is None else cell if isinstance(cell, list) else [cell] for cell in cells)
+        return (json.dumps(values, ensure_ascii=False) for values in lists)
+
+
+class CellsBuilder:
     def __init__(self, is_label: bool) -> None:
-        self.fault: str | None = None
-        """Why the column cannot be used. It then takes no more values."""
         self._is_label = is_label
+        self._fault: str | None = None
         self._counts = array.array("I")
         self._texts = TextsBuilder()
         self._numbers: array.array[int] | array.array[float] = array.array("q")
-        self._doubles = False
+        self._has_doubles = False
+        self._has_empty_lists = False
 
     def put(self, row: int, value: object) -> None:
-        if self.fault or value is None:
+        """`value` is text, a number, a list or array of either, or None. Rows come in order."""
+        if self._fault or value is None:
             return
         values = value.ravel().tolist() if isinstance(value, np.ndarray) else value
         values = values if isinstance(values, list) else [values]
-        self._counts.extend([0] * (row - len(self._counts)))
+        if row > len(self._counts):
+            self._counts.extend([0] * (row - len(self._counts)))
         self._counts.append(len(values))
-        if len(values) > _MAX_FIELD_VALUES and not self._is_label:
-            self.fault = f"has over {_MAX_FIELD_VALUES} values in a record"
-        elif values and isinstance(values[0], str | bytes):
+        if not values:
+            self._has_empty_lists = True
+        elif len(values) > MAX_FIELD_VALUES and not self._is_label:
+            self._fault = f"has over {MAX_FIELD_VALUES} values in a record"
+        elif isinstance(values[0], str | bytes):
             self._put_texts(values)
         else:
-            self._put_numbers(values, getattr(value, "dtype", None) == np.float32)
-        if len(self._texts) and len(self._numbers):
-            self.fault = "holds both text and numbers"
+            self._put_numbers(values, is_float32=getattr(value, "dtype", None) == np.float32)
 
     def _put_texts(self, values: list[object]) -> None:
         for value in values:
@@ -53,122 +156,35 @@ class _Cells:
                 if not isinstance(text, str) or len(text.encode()) > MAX_TEXT_BYTES:
                     raise UnicodeError
             except UnicodeError:
-                self.fault = "holds something other than numbers or short text"
+                self._fault = _UNSUPPORTED
                 return
             self._texts.append(text)
 
-    def _put_numbers(self, values: list[Any], singles: bool) -> None:
+    def _put_numbers(self, values: list[Any], is_float32: bool) -> None:
         if any(isinstance(value, float) for value in values):
-            self._doubles |= not singles
+            self._has_doubles |= not is_float32
             if self._numbers.typecode == "q":
                 self._numbers = array.array("d", self._numbers)
         try:
             self._numbers.extend(values)
         except (TypeError, OverflowError):
-            self.fault = "holds something other than numbers or short text"
+            self._fault = _UNSUPPORTED
 
-    def finish(self, rows: int) -> tuple[Array, Column]:
-        """How many values each row has, and all the values end to end."""
-        counts = np.zeros(rows, np.int64)
+    def finish(self, rows: int) -> tuple[ColumnType, Cells | None]:
+        """No cells come back for a column that has a fault or no values."""
+        fault = _MIXED if len(self._texts) and len(self._numbers) else self._fault
+        allows_nan = not self._has_empty_lists
+        if fault or not (len(self._texts) or len(self._numbers)):
+            return ColumnType(allows_nan=allows_nan, fault=fault), None
+        counts = np.zeros(rows, np.uint32)
         counts[: len(self._counts)] = self._counts
+        values: Column
         if len(self._texts):
-            return counts, self._texts.finish()
-        numbers = np.array(self._numbers)
-        return counts, numbers.astype(np.float32) if numbers.dtype.kind == "f" and not self._doubles else numbers
-
-
-def _field(counts: Array, values: Column) -> Column:
-    """An array if every row has as many numbers; else text, with a list as JSON and nothing as ""."""
-    if not isinstance(values, Texts) and counts.min() == counts.max():
-        return values if counts[0] == 1 else values.reshape(len(counts), counts[0])
-    spans = zip((np.cumsum(counts) - counts).tolist(), counts.tolist(), strict=True)
-    if isinstance(values, Texts):
-        rows = ([values[start + n] for n in range(count)] for start, count in spans)
-    else:
-        rows = (values[start : start + count].tolist() for start, count in spans)
-    if counts.max() == 1:
-        return Texts.of(str(row[0]) if row else "" for row in rows)
-    return Texts.of(json.dumps(row, ensure_ascii=False) for row in rows)
-
-
-class TableBuilder:
-    """Collects a table whose records each lie at one offset of one shard."""
-
-    def __init__(self, context: ScanContext) -> None:
-        self._context = context
-        self._keys = TextsBuilder()
-        self._places = array.array("q")
-        self._columns: dict[str, _Cells] = {}
-
-    @property
-    def names(self) -> Collection[str]:
-        return self._columns.keys()
-
-    def add(
-        self, key: str, shard: int, offset: int, length: int, values: Mapping[str, object], labels: Collection[str]
-    ) -> None:
-        """A value is text, a number, a list or array of either, or None. Those named in `labels` may be long."""
-        for name, value in values.items():
-            if name not in self._columns:
-                if len(self._columns) >= _MAX_FIELDS and name not in labels:
-                    self._context.warn(f"only the first {_MAX_FIELDS} columns are fields")
-                    continue
-                self._columns[name] = _Cells(name in labels)
-            self._columns[name].put(len(self._keys), value)
-        self._keys.append(key)
-        self._places.extend((shard, offset, length))
-
-    def finish(self, label: str | list[str] | None) -> Table:
-        keys = self._keys.finish()
-        shards, offsets, lengths = np.array(self._places, np.int64).reshape(-1, 3).T
-        table = Table(keys, lengths, places={"shards": shards.astype(np.int32), "offsets": offsets})
-        names = [label] if isinstance(label, str) else label or []
-        labels = [self._label(name, keys) for name in names]
-        if isinstance(label, str):
-            table.labels = labels[0]
-        elif any(found is not None for found in labels):
-            if not all(isinstance(found, np.ndarray) for found in labels):
-                raise ConfigError(f"the labels {label} of {self._context.location!r} must all be numbers")
-            table.labels = np.column_stack(labels).astype(np.float32)  # type: ignore[arg-type]
-        for name, cells in self._columns.items():
-            if cells.fault:
-                self._context.warn(f"{name!r} is not among the fields, for it {cells.fault}")
-            elif name not in names and (column := cells.finish(len(keys)))[0].any():
-                table.columns[name] = _field(*column)
-        return table
-
-    def _label(self, name: str, keys: Texts) -> Array | Named | None:
-        cells = self._columns.get(name, _Cells(True))
-        if cells.fault:
-            raise ConfigError(f"the label {name!r} of {self._context.location!r} {cells.fault}")
-        counts, values = cells.finish(len(keys))
-        if not counts.any():
-            return None
-        if isinstance(values, Texts):
-            named = Named.of(values)
-            return Named(self._one_each(name, keys, counts, named.codes), named.names)
-        if counts.min() == counts.max():
-            return _field(counts, values)  # type: ignore[return-value]
-        if values.dtype.kind == "f":
-            odd = int(np.argmax(counts != counts[0]))
-            raise ConfigError(
-                f"the label {name!r} has {counts[0]} values in {keys[0]!r} but {counts[odd]} in {keys[odd]!r}"
-            )
-        return self._one_each(name, keys, counts, values)
-
-    def _one_each(self, name: str, keys: Texts, counts: Array, values: Array) -> Array:
-        """A row with no value gets -1, and one that repeats a value, as for each object in a picture, gets that."""
-        owners = np.repeat(np.arange(len(counts)), counts)
-        labels = np.full(len(counts), -1, values.dtype)
-        labels[owners] = values
-        if (differing := np.flatnonzero(labels[owners] != values)).size:
-            raise ConfigError(
-                f"{keys[owners[differing[0]]]!r} has several values of {name!r}; "
-                "a label must be one class, or equally many numbers in every record"
-            )
-        if not counts.all():
-            first = keys[int(np.argmin(counts))]
-            self._context.warn(
-                f"{np.sum(counts == 0)} records have no {name!r}, so their label is -1; the first is {first!r}"
-            )
-        return labels
+            kind, values = TEXT, self._texts.finish()
+        elif self._numbers.typecode == "q":
+            kind, values = "int64", np.array(self._numbers, np.int64)
+            allows_nan &= int(values.min()) >= -_MAX_EXACT_FLOAT and int(values.max()) <= _MAX_EXACT_FLOAT
+        else:
+            kind = "float64" if self._has_doubles else "float32"
+            values = np.array(self._numbers, kind)
+        return ColumnType(kind, int(counts.min()), int(counts.max()), allows_nan), Cells(counts, values)

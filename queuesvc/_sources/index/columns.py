@@ -29,6 +29,13 @@ class Texts:
             builder.extend(chunk)
         return builder.finish()
 
+    @classmethod
+    def joined(cls, pieces: Iterable["Texts"]) -> "Texts":
+        builder = TextsBuilder()
+        for piece in pieces:
+            builder.extend_packed(piece)
+        return builder.finish()
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -37,6 +44,10 @@ class Texts:
 
     def __iter__(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self.chunks())
+
+    def pieces(self) -> Iterator["Texts"]:
+        """The same strings as consecutive `Texts` whose `data` and `offsets` hold them whole."""
+        yield self
 
     def chunks(self) -> Iterator[list[str]]:
         for start in range(0, len(self), CHUNK):
@@ -53,6 +64,45 @@ class Texts:
         data = self._bytes
         spans = zip(self.offsets[:-1][indices].tolist(), self.offsets[1:][indices].tolist(), strict=True)
         return [str(data[a:b], "utf-8", "surrogateescape") for a, b in spans]
+
+
+class ShardKeys(Texts):
+    """Keys that start with the name of their shard. `data` and `offsets` hold only what follows it."""
+
+    def __init__(self, rests: Texts, prefixes: list[str], bounds: Array) -> None:
+        """`bounds` has the first row of each shard, and then the number of rows."""
+        super().__init__(rests.data, rests.offsets)
+        self.prefixes, self.bounds = prefixes, bounds
+
+    def __getitem__(self, index: int) -> str:
+        return self.take(np.array([index]))[0]
+
+    def take(self, indices: Array) -> list[str]:
+        shards = np.searchsorted(self.bounds, indices, "right") - 1
+        return [self.prefixes[shard] + rest for shard, rest in zip(shards.tolist(), super().take(indices), strict=True)]
+
+    def chunks(self) -> Iterator[list[str]]:
+        for piece in self.pieces():
+            yield from piece.chunks()
+
+    def pieces(self) -> Iterator[Texts]:
+        for prefix, (first, last) in zip(self.prefixes, itertools.pairwise(self.bounds.tolist()), strict=True):
+            for start in range(first, last, CHUNK):
+                yield self._with_prefix(prefix.encode(), start, min(start + CHUNK, last))
+
+    def _with_prefix(self, prefix: bytes, start: int, stop: int) -> Texts:
+        rests = self.offsets[start : stop + 1].astype(np.int64)
+        offsets = rests - rests[0] + len(prefix) * np.arange(len(rests))
+        data = np.empty(offsets[-1], np.uint8)
+        is_rest = np.ones(offsets[-1], bool)
+        prefix_places = offsets[:-1, None] + np.arange(len(prefix))
+        data[prefix_places], is_rest[prefix_places] = np.frombuffer(prefix, np.uint8), False
+        data[is_rest] = self.data[rests[0] : rests[-1]]
+        return Texts(data, offsets)
+
+
+def offsets_dtype(total_bytes: int) -> np.dtype[np.generic]:
+    return np.dtype(np.uint32 if total_bytes < 2**32 else np.int64)
 
 
 class TextsBuilder:
@@ -77,8 +127,13 @@ class TextsBuilder:
             for value in values:
                 self.append(value)
 
+    def extend_packed(self, values: Texts) -> None:
+        for piece in values.pieces():
+            self._data += piece.data.data
+            self._lengths.frombytes(np.diff(piece.offsets).astype(np.uint32).tobytes())
+
     def finish(self) -> Texts:
-        offsets = np.zeros(len(self._lengths) + 1, np.uint32 if len(self._data) < 2**32 else np.int64)
+        offsets = np.zeros(len(self._lengths) + 1, offsets_dtype(len(self._data)))
         np.cumsum(np.frombuffer(self._lengths, np.uint32), out=offsets[1:], dtype=offsets.dtype)
         return Texts(np.frombuffer(self._data, np.uint8), offsets)
 
@@ -109,4 +164,4 @@ def join_columns(columns: Sequence[Column]) -> Column:
         return np.concatenate(arrays)
     if arrays:
         raise ValueError("some hold text and some numbers")
-    return Texts.of(itertools.chain.from_iterable(columns))
+    return Texts.joined(column for column in columns if isinstance(column, Texts))

@@ -9,17 +9,21 @@ import mmap
 import os
 import struct
 import zlib
+from collections import deque
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from queuesvc._base.system import shared_file
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._sources.index.columns import Texts
+from queuesvc._sources.index.columns import ShardKeys, Texts
+from queuesvc._sources.index.fields import StoredFields
 from queuesvc._sources.index.shards import verbatim
 from queuesvc._storage.cache_folder import CacheFolder
 
-VERSION = 1
+VERSIONS = (1, 2)
+"""Version 2 adds `ShardKeys` and `StoredFields`. An index that has neither is written as version 1."""
 INDEXES = "index"
 _MAGIC = b"QSVCINDX"
 # The magic, the version, and the CRC-32 of all that follows. The header comes next, and ends with a line break.
@@ -30,33 +34,54 @@ _MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 
 
 def pack(content: JsonDict) -> int:
-    """The descriptor of a nameless file that holds `content`: JSON's values, with arrays and `Texts` among them."""
-    arrays: list[Array] = []
-    end = 0
+    """The descriptor of a nameless file that holds `content`: JSON's values, with arrays and columns among them.
 
-    def place(value: Array | Texts) -> JsonDict:
-        nonlocal end
+    `content` is emptied, so that each array is freed as soon as it is written and no index is in memory twice.
+    """
+    encoder = _Encoder()
+    header = json.dumps(content, default=encoder.encode, separators=(",", ":")).encode() + b"\n"
+    content.clear()
+    fd = shared_file("index", 0)
+    with open(fd, "wb", closefd=False) as file:
+        file.write(bytes(_PREFIX.size))
+        checksum = _write_aligned(file, memoryview(header), 0)
+        while encoder.arrays:
+            checksum = _write_aligned(file, encoder.arrays.popleft().reshape(-1).view(np.uint8).data, checksum)
+        file.seek(0)
+        file.write(_PREFIX.pack(_MAGIC, encoder.version, checksum))
+    return fd
+
+
+def _write_aligned(file: BinaryIO, data: memoryview, checksum: int) -> int:
+    """Gives the checksum with these bytes and their padding added."""
+    file.write(data)
+    padding = bytes(-file.tell() % _ALIGNMENT)
+    file.write(padding)
+    return zlib.crc32(padding, zlib.crc32(data, checksum))
+
+
+class _Encoder:
+    """Turns what JSON cannot hold into a tagged list, and collects the arrays."""
+
+    def __init__(self) -> None:
+        self.arrays: deque[Array] = deque()
+        self.version = 1
+        self._end = 0
+
+    def encode(self, value: Array | Texts | StoredFields) -> Any:
+        if isinstance(value, ShardKeys):
+            self.version = 2
+            return {"$keys": [Texts(value.data, value.offsets), value.prefixes, value.bounds]}
+        if isinstance(value, StoredFields):
+            self.version = 2
+            return {"$fields": value.to_list()}
         if isinstance(value, Texts):
             return {"$texts": [value.data, value.offsets]}
         if isinstance(value, np.generic):
             return value.item()
-        arrays.append(np.ascontiguousarray(value, value.dtype.newbyteorder("<")))
-        start, end = end, _aligned(end + value.nbytes)
-        return {"$array": [arrays[-1].dtype.str, value.shape, start]}
-
-    header = json.dumps(content, default=place, separators=(",", ":")).encode() + b"\n"
-    fd = shared_file("index", 0)
-    with open(fd, "wb", closefd=False) as file:
-        file.write(bytes(_PREFIX.size))
-        checksum = 0
-        for part in (memoryview(header), *(array.reshape(-1).view(np.uint8).data for array in arrays)):
-            file.write(part)
-            padding = bytes(-file.tell() % _ALIGNMENT)
-            file.write(padding)
-            checksum = zlib.crc32(padding, zlib.crc32(part, checksum))
-        file.seek(0)
-        file.write(_PREFIX.pack(_MAGIC, VERSION, checksum))
-    return fd
+        self.arrays.append(np.ascontiguousarray(value, value.dtype.newbyteorder("<")))
+        start, self._end = self._end, _aligned(self._end + value.nbytes)
+        return {"$array": [self.arrays[-1].dtype.str, value.shape, start]}
 
 
 def unpack(fd: int) -> JsonDict:
@@ -64,14 +89,19 @@ def unpack(fd: int) -> JsonDict:
     pages = mmap.mmap(fd, 0, _MAP_FLAGS, mmap.PROT_READ)
     header_end = pages.find(b"\n", _PREFIX.size) + 1
 
-    def view(value: JsonDict) -> Any:
-        # A user's column may be called "$array", but is never a list.
-        if isinstance(value.get("$array"), list):
-            dtype, shape, start = value["$array"]
-            return np.ndarray(shape, dtype, pages, _aligned(header_end) + start)
-        return Texts(*value["$texts"]) if isinstance(value.get("$texts"), list) else value
+    def view(dtype: str, shape: list[int], start: int) -> Array:
+        return np.ndarray(shape, dtype, pages, _aligned(header_end) + start)
 
-    return json.loads(pages[_PREFIX.size : header_end], object_hook=view)
+    makers: JsonDict = {"$array": view, "$texts": Texts, "$keys": ShardKeys, "$fields": StoredFields.from_list}
+
+    def decode(value: JsonDict) -> Any:
+        for tag, make in makers.items():
+            # A user's column may have the name of a tag, but is never a list.
+            if isinstance(value.get(tag), list):
+                return make(*value[tag])
+        return value
+
+    return json.loads(pages[_PREFIX.size : header_end], object_hook=decode)
 
 
 def save(fd: int, cache: CacheFolder, name: str) -> None:
@@ -94,10 +124,17 @@ def load(cache: CacheFolder, name: str) -> int | None:
     return None
 
 
+def is_copy(path: Path, fd: int) -> bool:
+    """Whether a saved file holds this index, going by their checksums."""
+    with contextlib.suppress(OSError), open(path, "rb") as kept:
+        return kept.read(_PREFIX.size) == os.pread(fd, _PREFIX.size, 0)
+    return False
+
+
 def _copy_intact(kept: BinaryIO, file: BinaryIO) -> bool:
     prefix = kept.read(_PREFIX.size)
     magic, version, expected = _PREFIX.unpack(prefix)
-    if (magic, version) != (_MAGIC, VERSION):
+    if magic != _MAGIC or version not in VERSIONS:
         return False
     file.write(prefix)
     checksum = 0

@@ -1,13 +1,9 @@
 """A dataset that is read through its index."""
 
 import contextlib
-import hashlib
-import json
 import logging
 import os
-import zlib
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,49 +12,19 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Record, Stamp
-from queuesvc._sources.format import Access, Format, Table
-from queuesvc._sources.index import index_file
+from queuesvc._sources.format import CONTROL, Access, Format, Table
+from queuesvc._sources.index import index_file, key_finder
 from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.index.files import location_of
 from queuesvc._sources.index.kept_copy import CopyingReader
+from queuesvc._sources.index.shard_index import DamagedIndex
 from queuesvc._sources.index.shards import Changed, Shard
 from queuesvc._storage import Storage, is_remote
 from queuesvc._storage.base import too_large
 
-CONTROL = "control"
 _MAX_NAMED = 10
 
 log = logging.getLogger("queuesvc")
-
-
-def _hashes(keys: Sequence[str] | Texts) -> Array:
-    """Each key's CRC-32, in the high half of 64 bits."""
-    checksums = map(zlib.crc32, map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")))
-    return np.fromiter(checksums, np.uint64, len(keys)) << np.uint64(32)
-
-
-def key_finder(keys: Texts) -> Array:
-    """Hashes with their indices in the low half, sorted: one search finds a key's first record."""
-    finder = _hashes(keys)
-    finder |= np.arange(len(keys), dtype=np.uint64)
-    finder.sort()
-    return finder
-
-
-def fingerprint(table: Table) -> str:
-    names = sorted(table.columns, key=lambda name: (name.lower(), name))
-    words = [table.classes, table.meaning, [name.lower() for name in names]]
-    digest = hashlib.sha256(json.dumps(words, sort_keys=True).encode())
-
-    def add(column: Column) -> None:
-        for array in (column.offsets, column.data) if isinstance(column, Texts) else (column,):
-            little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-            digest.update(f"{little.dtype.str}{little.shape}".encode())
-            digest.update(little.reshape(-1).view(np.uint8).data)
-
-    for column in (table.keys, table.lengths, np.asarray(table.labels), *(table.columns[name] for name in names)):
-        add(column)
-    return digest.hexdigest()[:32]
 
 
 class IndexedSource:
@@ -68,6 +34,8 @@ class IndexedSource:
         index = index_file.unpack(plain["index_fd"])
         split = index["splits"][plain["split"]]
         table = self._table = Table(**split["table"])
+        if table.fields:
+            table.fields.fd = plain["fields_fd"]
         self.size = len(table.keys)
         self.classes = table.classes
         self.fingerprint: str = split["fingerprint"]
@@ -103,34 +71,44 @@ class IndexedSource:
         return self._table.keys.take(np.asarray(indices, np.int64))
 
     def find(self, keys: Sequence[str]) -> Array:
-        found = np.full(len(keys), -1, np.int64)
-        hashes = _hashes(keys)
-        waiting, places = np.arange(len(keys)), np.searchsorted(self._finder, hashes)
-        while waiting.size:
-            entries = self._finder[np.minimum(places, self.size - 1)]
-            alike = (places < self.size) & (entries >> np.uint64(32) == hashes[waiting] >> np.uint64(32))
-            waiting, places, indices = waiting[alike], places[alike], entries[alike].astype(np.uint32)
-            pairs = zip(waiting.tolist(), self._table.keys.take(indices), strict=True)
-            equal = np.array([keys[row] == key for row, key in pairs], bool)
-            found[waiting[equal]] = indices[equal]
-            waiting, places = waiting[~equal], places[~equal] + 1
-        return found
+        return key_finder.find(self._finder, self._table.keys, keys)
 
     def column(self, name: str) -> Array:
-        columns = self._table.columns
-        column = columns.get(name, next((columns[key] for key in columns if key.lower() == name.lower()), None))
-        if column is None:
-            raise unknown("column", name, columns)
+        column = self.whole_column(name)
         if isinstance(column, Texts):
             raise ConfigError(f"the column {name!r} holds text; every row must have a number")
         return column
 
+    def whole_column(self, name: str) -> Column:
+        """A field of every record, as numbers or packed text. It may be read from disk, so keep the result."""
+        columns, stored = self._table.columns, self._table.fields
+        names = [*columns, *(stored.types if stored else ())]
+        found = name if name in names else next((known for known in names if known.lower() == name.lower()), None)
+        if found is None:
+            raise unknown("column", name, names)
+        if stored is None or found in columns:
+            return columns[found]
+        with self._repairing():
+            return stored.column(found)
+
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
+        if self._table.fields:
+            with self._repairing():
+                return self._table.fields.take(indices)
         return {
             name: column.take(indices) if isinstance(column, Texts) else column[indices]
             for name, column in self._table.columns.items()
             if name != CONTROL
         }
+
+    @contextlib.contextmanager
+    def _repairing(self) -> Iterator[None]:
+        """The next start checks the indexes of the shards only if it finds no saved index."""
+        try:
+            yield
+        except DamagedIndex:
+            self._forget_saved()
+            raise
 
     def is_remote(self, index: int) -> bool:
         if self._kept and self._kept.has_slot(index):

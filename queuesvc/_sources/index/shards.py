@@ -157,7 +157,7 @@ class Copies:
         try:
             self.fd, self._draft = cache.draft(COPIES)
         except OSError:
-            with _scratch() as scratch:
+            with scratch_file() as scratch:
                 self.fd = os.dup(scratch.fileno())
 
     def add(self, pieces: Iterable[bytes]) -> tuple[int, int, int]:
@@ -183,7 +183,7 @@ class Copies:
     def _leave_cache(self) -> None:
         """Go on in a nameless temporary file, under the same descriptor."""
         try:
-            with _scratch() as scratch, open(self.fd, "rb", closefd=False) as written:
+            with scratch_file() as scratch, open(self.fd, "rb", closefd=False) as written:
                 shutil.copyfileobj(written, scratch)
                 scratch.flush()
                 os.dup2(scratch.fileno(), self.fd, inheritable=False)
@@ -211,7 +211,7 @@ class Copies:
             self._draft = None
 
 
-def _scratch() -> IO[bytes]:
+def scratch_file() -> IO[bytes]:
     """Many systems hold /tmp in memory, which a whole dataset would exhaust."""
     if not os.environ.get("TMPDIR"):
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Reads records that `cells.TableBuilder` placed: each is a run of bytes in a shard."""
+"""Reads the records of a table from `merge`: each is a run of bytes in a shard."""
 
 import numpy as np
 
