@@ -40,7 +40,42 @@ def reason_of(error: OSError) -> str:
     return f"{error.strerror} for user {user}"
 
 
+class _OpenFolder:
+    """Closed with its last reference, so never under a thread that is using it."""
+
+    fd = -1
+
+    def __init__(self, path: str) -> None:
+        self.fd = os.open(raw(path), getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY)
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+
+
+_open_roots: dict[str, _OpenFolder] | None = None
+
+
+@contextlib.contextmanager
+def roots_kept_open() -> Iterator[None]:
+    """Within it, `stat` looks files up from their dataset's open root, and not along their whole path.
+
+    Where the path crosses FUSE, as in many containers, that is twenty times as quick. Keep it short: only the next one
+    sees that a root was replaced, and an open root cannot be unmounted.
+    """
+    global _open_roots
+    _open_roots = {}
+    try:
+        yield
+    finally:
+        _open_roots = None
+
+
 class LocalFiles:
+    def __init__(self, root: str = "") -> None:
+        """`root` ends with a slash, and is the folder that most files will be under."""
+        self._root = root
+
     def kind(self, location: str) -> Literal["file", "folder"] | None:
         try:
             mode = os.stat(raw(location)).st_mode
@@ -145,12 +180,23 @@ class LocalFiles:
 
     def stat(self, location: str) -> Stamp:
         try:
-            info = os.stat(raw(location))
+            info = self._stat_from_root(location) or os.stat(raw(location))
         except (OSError, ValueError) as error:
             raise failure(error, location) from None
         if not stat.S_ISREG(info.st_mode):
             raise BadRecord(_NOT_REGULAR)
         return info.st_size, info.st_mtime_ns
+
+    def _stat_from_root(self, location: str) -> os.stat_result | None:
+        """None leaves it to the whole path, also after any failure: the open folder may be an empty mount point."""
+        roots, root = _open_roots, self._root
+        if roots is None or not root or not location.startswith(root):
+            return None
+        try:
+            folder = roots.get(root) or roots.setdefault(root, _OpenFolder(root))
+            return os.stat(raw("./" + location[len(root) :]), dir_fd=folder.fd)
+        except OSError:
+            return None
 
     def read(self, location: str, max_bytes: int) -> tuple[bytes, Stamp]:
         try:

@@ -6,7 +6,8 @@ from queuesvc._base.types import JsonDict
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import Access, Reader, Table
 from queuesvc._sources.index.columns import Texts
-from queuesvc._storage import S3, Storage
+from queuesvc._storage import S3, Storage, is_remote
+from queuesvc._storage.local import LocalFiles
 
 PATHS = "paths"
 """In `Table.places`, if any record's file is not named by its key: that file's name, and "" for the others."""
@@ -40,12 +41,13 @@ class FileReader(Reader):
     def __init__(self, table: Table, access: Access) -> None:
         self._table = table
         self._at = access.storage.at
-        self._most_bytes = access.limits.max_image_bytes
+        self._local = LocalFiles(root=table.meta["anchor"])
+        self._max_bytes = access.limits.max_image_bytes
 
     def read(self, index: int) -> Record:
         location = location_of(self._table, index)
-        return Record(*self._at(location).read(location, self._most_bytes))
+        return Record(*self._at(location).read(location, self._max_bytes))
 
     def stamp(self, index: int) -> Stamp:
         location = location_of(self._table, index)
-        return self._at(location).stat(location)
+        return (self._at(location) if is_remote(location) else self._local).stat(location)
