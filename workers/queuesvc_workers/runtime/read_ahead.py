@@ -26,7 +26,7 @@ _MIN_THREADS, _MAX_THREADS = 4, 64
 _MAX_QUEUED = 128  # Beyond one read for each thread.
 _MIN_QUEUED, _REFILL_AFTER = 32, 48
 _MAX_BYTES, _MIN_AHEAD = 64 << 20, 16
-_RETRY_AFTER_S = (0.05, 0.25, 1.0)
+_RETRY_AFTER_S = 0.02
 
 
 class _PendingRead(Generic[Key, Value]):
@@ -42,9 +42,7 @@ class _PendingRead(Generic[Key, Value]):
 
 
 class ReadAhead(Generic[Key, Value]):
-    def __init__(
-        self, read: Callable[[Key], Value], is_remote: object = None, bytes_of: Callable[[Value], int] = lambda value: 0
-    ) -> None:
+    def __init__(self, read: Callable[[Key], Value], bytes_of: Callable[[Value], int] = lambda value: 0) -> None:
         self._read, self._bytes_of = read, bytes_of
         self._average_bytes = self._slow_share = 0.0
         self._queue: SimpleQueue[_PendingRead[Key, Value]] = SimpleQueue()
@@ -170,10 +168,9 @@ def _idle_s(began: float, cpu_began: float) -> float:
 
 
 def with_retries(read: Callable[[Any], Value], key: object) -> Value:
-    """Try a read a few times while storage fails."""
-    for pause_s in _RETRY_AFTER_S:
-        try:
-            return read(key)
-        except StorageError:
-            time.sleep(pause_s)
+    """Retry once if storage fails. Longer pauses are the scheduler's, as a sleeping worker holds up other streams."""
+    try:
+        return read(key)
+    except StorageError:
+        time.sleep(_RETRY_AFTER_S)
     return read(key)

@@ -16,6 +16,7 @@ from queuesvc._decoders import pixel_version
 from queuesvc._sample.shared import split_shared
 from queuesvc._sources.base import Source
 from queuesvc._storage.cache_folder import CacheFolder
+from queuesvc._storage.local import roots_kept_open
 from queuesvc._wire import children as wire
 from queuesvc_workers.decode.pictures import Fetched, Pictures
 from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, stamp_of
@@ -36,7 +37,6 @@ class Worker:
         )
         reader: ReadAhead[Read, Fetched] = ReadAhead(
             lambda read: pictures.fetch(*read),
-            lambda read: self._jobs.sources[read[0]].is_remote(read[1]),
             lambda fetched: len(fetched.data) if isinstance(fetched.data, bytes) else 0,
         )
         self._tools = Tools(status, pictures, reader, self._later_reads)
@@ -59,7 +59,8 @@ class Worker:
             self._pipelines.pop(message.job, None)
             return None
         self._tools.status.begin(message.chunk)
-        return self._check(message) if message.stamp else self._make(message)
+        with roots_kept_open():
+            return self._check(message) if message.stamp else self._make(message)
 
     def rest(self) -> None:
         self._tools.reader.rest()
