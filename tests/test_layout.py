@@ -18,7 +18,17 @@ LIBRARY = [
     *("_daemon", "_cli"),
     *("torch", "ray", "__main__"),
 ]
-WORKERS = ["__init__", "kernels", "decode", "transforms", "runtime", "index_producer", "preprocess", "precompile"]
+WORKERS = [
+    "__init__",
+    "kernels",
+    "decode",
+    "transforms",
+    "runtime",
+    "check",
+    "index_producer",
+    "preprocess",
+    "precompile",
+]
 ORDER = {"queuesvc": LIBRARY, "queuesvc_workers": WORKERS}
 OPEN_TO_WORKERS = LIBRARY[: LIBRARY.index("_sources") + 1]
 MAX_FILES_IN_A_FOLDER = 22

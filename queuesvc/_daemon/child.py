@@ -2,26 +2,14 @@
 
 import dataclasses
 import mmap
-import os
 import signal
-import socket
-import subprocess
-import sys
 from collections.abc import Sequence
 
 from queuesvc._base import launch, system
 from queuesvc._daemon.io_wait import waits_for_io
 from queuesvc._daemon.scheduler import restart
 from queuesvc._wire import children as wire
-from queuesvc._wire.channel import Channel
-from queuesvc._wire.transport import TOKEN_VARIABLE
-
-# Each worker is one core's worth of work: libraries must not start a thread for every core in each of them.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "TOKIO_WORKER_THREADS"), "1"
-)
-# The user's Python may take its order from a set of strings, which must then be the same in every worker.
-_SAME_HASHES = {"PYTHONHASHSEED": "0"}
+from queuesvc._wire.channel import start_child
 
 
 class Child:
@@ -34,22 +22,12 @@ class Child:
         """Set once it has been killed."""
         self.start_error: str | None = None
         self._stopped, self._stuck, self._dying = restart.StallTimer(), restart.StallTimer(), restart.StallTimer()
-        inherited = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
-        ours, theirs = socket.socketpair()
-        with theirs, open(system.shared_file("status", wire.STATUS_BYTES), "rb") as status_file:
+        with open(system.shared_file("status", wire.STATUS_BYTES), "rb") as status_file:
             status_fd = status_file.fileno()
             self._status = memoryview(mmap.mmap(status_fd, wire.STATUS_BYTES)).cast("q")
-            self.process = launch.start_module(
-                module,
-                str(theirs.fileno()),
-                environment=_ONE_THREAD | inherited | _SAME_HASHES,
-                pass_fds=(theirs.fileno(), status_fd, *fds),
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,  # Standard output carries the `ready` line and nothing else.
-            )
-        ours.setblocking(False)
-        self.fd = ours.fileno()
-        self.channel = Channel(ours, wire.TO_CHILD, wire.FROM_CHILD)
+            self.process, self.channel = start_child(module, wire.TO_CHILD, wire.FROM_CHILD, (status_fd, *fds))
+        self.channel.connection.setblocking(False)
+        self.fd = self.channel.connection.fileno()
         self.channel.send(dataclasses.replace(setup, status_fd=status_fd))
 
     @property

@@ -15,6 +15,7 @@ from queuesvc._wire.codec import Codec
 STATUS_CHUNK, STATUS_RECORD, STATUS_PHASE, STATUS_UPDATES, STATUS_CANCELLED = range(5)
 STATUS_BYTES = 64
 IDLE, PREPARING, READING, COMPUTING = range(4)
+DIGEST_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class DequeueMany:
 
 @dataclass(frozen=True)
 class KnownBad:
-    """A record that keeps crashing or hanging workers."""
+    """A bad record. In a `Task`, one that keeps crashing or hanging workers."""
 
     record: int
     reason: str
@@ -112,6 +113,25 @@ class Task:
     @property
     def indices(self) -> Array:
         return np.asarray(self.span.indices)
+
+
+@dataclass(frozen=True)
+class Examine:
+    """From `queuesvc check`: decode these records."""
+
+    dataset: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Examined:
+    """Each array has a row for each record. A digest is of the decoded pixels."""
+
+    sides: Array
+    labels: Array
+    digests: Array
+    bad: list[KnownBad]
 
 
 @dataclass(frozen=True)
@@ -164,5 +184,5 @@ class Failed:
     reason: str
 
 
-TO_CHILD = Codec([Setup, Define, Forget, DequeueMany, Task])
-FROM_CHILD = Codec([Ready, Block, Made, Checked, Unreadable, Cancelled, Failed])
+TO_CHILD = Codec([Setup, Define, Forget, DequeueMany, Task, Examine])
+FROM_CHILD = Codec([Ready, Block, Made, Checked, Examined, Unreadable, Cancelled, Failed])

@@ -24,6 +24,9 @@ class Trouble:
             os.kill(os.getpid(), signal.SIGKILL)
         if index == 4:
             os._exit(7)
+        if index == 11 and not os.path.exists(__file__ + ".once"):  # One accident does not make a record bad.
+            open(__file__ + ".once", "w").close()
+            os._exit(1)
         if index == 21:
             time.sleep(600)
         if index == 39:
@@ -96,7 +99,7 @@ def test_records_that_crash_or_hang_their_reader_are_named(tmp_path):
     report = check(load_config(str(config), {"workers": 2, "sample_timeout_s": 2}))
     train = report["datasets"]["train"]
     reasons = {item["index"]: item["reason"] for item in train["bad"]}
-    expected = {2: "SIGKILL", 4: "status 7", 8: "NaN", 21: "after 2 s", 39: "KeyError: 'a bug'"}
+    expected = {2: "SIGKILL", 4: "status 7", 8: "NaN", 21: "no progress for 2 s", 39: "KeyError: 'a bug'"}
     assert reasons.keys() == expected.keys()
     assert all(expected[index] in reason for index, reason in reasons.items())
     assert [item["count"] for item in train["classes"]] == [17, 18]
@@ -107,7 +110,7 @@ def test_a_reader_that_cannot_start_ends_the_check(tmp_path):
     source = 'import os, sys\ndata = [b""] if sys.argv[0].endswith("__main__.py") else os._exit(5)'
     write(tmp_path / "once.py", source.encode())
     config = write(tmp_path / "q.toml", b'[datasets.train]\npython = "once:data"')
-    with pytest.raises(Unavailable, match="exited with status 5 as it started"):
+    with pytest.raises(Unavailable, match=r"cannot start: .* exited with status 5"):
         check(load_config(str(config), {}))
 
 

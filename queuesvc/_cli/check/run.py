@@ -17,12 +17,9 @@ def check(config: Config) -> JsonDict:
     handles = open_all(config)
     try:
         sources = [attach(handle.plain, config.limits) for handle in handles.values()]
-        sizes = [source.size for source in sources]
-        scan = Scan(list(handles.values()), sizes, config.limits, config.workers, config.sample_timeout_s)
-        with tqdm(
-            desc="decoding", total=sum(sizes), unit=" records", leave=False, disable=not sys.stderr.isatty()
-        ) as bar:
-            findings = scan.run(bar.update)
+        total = sum(source.size for source in sources)
+        with tqdm(desc="decoding", total=total, unit=" records", leave=False, disable=not sys.stderr.isatty()) as bar:
+            findings = Scan(config, list(handles.values()), sources, bar.update).run()
         datasets = dict(zip(handles, map(report.Checked, sources, findings), strict=True))
         warnings = dict.fromkeys(warning for handle in handles.values() for warning in handle.warnings)
         return report.build(datasets, _ignored(config), list(warnings))

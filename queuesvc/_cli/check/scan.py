@@ -1,25 +1,23 @@
-"""Spreads all records over child processes, and replaces a child that a record kills or hangs."""
+"""Spreads all records over a pool of workers, under the daemon's rules for crashes and hangs."""
 
-import dataclasses
-import math
-import socket
+import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, wait
-from typing import NamedTuple
 
 import numpy as np
+import zmq
 
-from queuesvc._base import launch
-from queuesvc._base.errors import Unavailable
-from queuesvc._base.limits import Limits
-from queuesvc._cli.check import child
-from queuesvc._sources.base import Handle
-from queuesvc._sources.python.source import start_reader
+from queuesvc._base.errors import ConfigError, Unavailable
+from queuesvc._config.config import Config
+from queuesvc._daemon.scheduler import restart
+from queuesvc._daemon.worker_pool import WorkerPool
+from queuesvc._sources.base import Handle, Source
+from queuesvc._wire import children as wire
 
-_MAX_A_RUN = 256
-_RUNS_A_CHILD = 8
+_MAX_RECORDS_PER_TASK = 256
+_TASKS_PER_WORKER = 8
+_POLL_MS, _REAPING_POLL_MS = 250, 5
 
 
 class Findings:
@@ -30,105 +28,85 @@ class Findings:
         """Height and width; zeros for a bad record."""
         self.labels = np.full(size, -1, np.int64)
         """Only from sources whose labels come with their items."""
-        self.digests = np.zeros(size, f"V{child.DIGEST_BYTES}")
+        self.digests = np.zeros(size, f"V{wire.DIGEST_BYTES}")
         self.bad: dict[int, str] = {}
 
-
-class _Run(NamedTuple):
-    dataset: int
-    start: int
-    stop: int
-
-
-class _Child:
-    def __init__(self, handles: Sequence[Handle], limits: Limits) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            fds = [theirs.fileno(), *(fd for handle in handles for fd in handle.fds)]
-            self.process = start_reader(child.__name__, str(theirs.fileno()), fds=fds)
-            self.channel = Connection(ours.detach())
-        self.run: _Run | None = None
-        """What it has yet to answer for. None while it starts."""
-        self.deadline = math.inf
-        child.send(self.channel, {"limits": dataclasses.asdict(limits), "datasets": [h.plain for h in handles]})
-
-    def end(self, grace_s: float = 0) -> str:
-        """Kill and reap it, and say how it ended."""
-        launch.stop([self.process], grace_s, 0)
-        self.channel.close()
-        return launch.how_it_ended(self.process.returncode or 0)
+    def add(self, task: wire.Examine, result: wire.Examined) -> None:
+        rows = slice(task.start, task.stop)
+        self.sides[rows], self.labels[rows] = result.sides, result.labels
+        self.digests[rows] = result.digests.view(self.digests.dtype).reshape(-1)
+        self.bad.update((each.record, each.reason) for each in result.bad)
 
 
 class Scan:
     def __init__(
-        self, handles: Sequence[Handle], sizes: Sequence[int], limits: Limits, workers: int, timeout_s: float
+        self, config: Config, handles: Sequence[Handle], sources: Sequence[Source], progress: Callable[[int], object]
     ) -> None:
-        self._handles, self._limits, self._workers, self._timeout_s = handles, limits, workers, timeout_s
+        """`progress` is told how many more records are done."""
+        self._sources, self._progress, self._timeout_s = sources, progress, config.sample_timeout_s
+        sizes = [source.size for source in sources]
         self._findings = [Findings(size) for size in sizes]
-        step = min(max(sum(sizes) // (workers * _RUNS_A_CHILD), 1), _MAX_A_RUN)
-        self._runs = deque(
-            _Run(dataset, start, min(start + step, size))
+        self._failures: list[Counter[int]] = [Counter() for _ in sizes]
+        step = min(max(sum(sizes) // (config.workers * _TASKS_PER_WORKER), 1), _MAX_RECORDS_PER_TASK)
+        self._queued = deque(
+            wire.Examine(dataset, start, min(start + step, size))
             for dataset, size in enumerate(sizes)
             for start in range(0, size, step)
         )
-        self._children: list[_Child] = []
-        self._done = 0
+        self._assigned: dict[int, wire.Examine] = {}
+        """By worker."""
+        datasets, fds = [handle.plain for handle in handles], [fd for handle in handles for fd in handle.fds]
+        setup = wire.Setup(os.getpid(), [], datasets, vars(config.limits), config.log_format, config.log_level)
+        workers, self._poller = min(config.workers, len(self._queued)), zmq.Poller()
+        self._pool = WorkerPool(workers, setup, fds, self._poller, "queuesvc_workers.check", with_producer=False)
 
-    def run(self, progress: Callable[[int], object]) -> list[Findings]:
-        """Examine everything. `progress` is told how many more records are done."""
+    def run(self) -> list[Findings]:
         try:
-            while self._runs or any(one.run for one in self._children):
-                while self._runs and len(self._children) < self._workers:
-                    self._children.append(_Child(self._handles, self._limits))
-                self._attend()
-                progress(self._done)
-                self._done = 0
+            self._pool.start()
+            while self._queued or self._assigned:
+                self._turn()
+        except (ConfigError, Unavailable) as error:
+            raise Unavailable(f"cannot finish the check: {error}") from None
         finally:
-            for one in self._children:
-                one.end()
+            self._pool.stop()
         return self._findings
 
-    def _attend(self) -> None:
-        patience_s = min(one.deadline for one in self._children) - time.monotonic()
-        readable = wait([one.channel for one in self._children], min(max(patience_s, 0), 1))
-        for one in list(self._children):
-            if one.channel in readable:
-                try:
-                    self._hear(one)
-                except (EOFError, OSError):
-                    self._lose(one, f"the process that read it {one.end(grace_s=1)}")
-            elif time.monotonic() > one.deadline:
-                one.end()
-                self._lose(one, f"it was still not decoded after {self._timeout_s:g} s (sample_timeout_s)")
+    def _turn(self) -> None:
+        for fd, _ in self._poller.poll(_REAPING_POLL_MS if self._pool.reaping else _POLL_MS):
+            for worker_id, message in self._pool.receive(fd):
+                if not isinstance(message, wire.Ready):
+                    self._answered(self._assigned.pop(worker_id), message)
+        self._pool.inspect(time.monotonic(), set(self._assigned), self._timeout_s)
+        for worker_id, _, ending in self._pool.exits():
+            if task := self._assigned.pop(worker_id, None):
+                self._worker_lost(task, ending)
+        for worker_id, child in self._pool.children.items():
+            if self._queued and child.ready and child.ending is None and worker_id not in self._assigned:
+                self._assigned[worker_id] = self._queued.popleft()
+                self._pool.send(worker_id, self._assigned[worker_id])
 
-    def _hear(self, one: _Child) -> None:
-        kind, *content = child.receive(one.channel)
-        if kind == child.FAILED:
-            raise Unavailable(f"cannot finish the check: {content[0]}")
-        if one.run:
-            findings, index = self._findings[one.run.dataset], one.run.start
-            if kind == child.GOOD:
-                findings.sides[index], findings.labels[index], findings.digests[index] = content
-            else:
-                findings.bad[index] = content[0]
-            one.run = self._rest(one.run)
-        one.deadline = time.monotonic() + self._timeout_s
-        if not one.run and self._runs:
-            one.run = self._runs.popleft()
-            child.send(one.channel, one.run)
-        elif not one.run:
-            one.end()
-            self._children.remove(one)
+    def _answered(self, task: wire.Examine, message: wire.Examined | wire.Unreadable | wire.Failed) -> None:
+        if not isinstance(message, wire.Examined):
+            raise Unavailable(message.reason)
+        self._findings[task.dataset].add(task, message)
+        self._progress(task.stop - task.start)
 
-    def _lose(self, one: _Child, reason: str) -> None:
-        self._children.remove(one)
-        if not one.run:
-            raise Unavailable(f"a process for decoding {one.end()} as it started")
-        self._findings[one.run.dataset].bad[one.run.start] = reason
-        if rest := self._rest(one.run):
-            self._runs.appendleft(rest)
-
-    def _rest(self, run: _Run) -> _Run | None:
-        """Count the run's first record as done."""
-        self._done += 1
-        return run._replace(start=run.start + 1) if run.start + 1 < run.stop else None
+    def _worker_lost(self, task: wire.Examine, ending: restart.Exit) -> None:
+        record = ending.record
+        if ending.waited_for_storage:
+            (key,) = self._sources[task.dataset].keys(np.array([max(record, task.start)]))
+            raise Unavailable(f"storage does not answer for {key!r}: the worker {ending.how}")
+        gives_up = restart.count_failure(self._failures[task.dataset], ending)
+        if not task.start <= record < task.stop:
+            if gives_up:
+                raise Unavailable(f"workers crashed repeatedly: the last {ending.how}")
+            self._queued.appendleft(task)
+            return
+        # The record is tried again by itself, so that another crash costs no other work.
+        ranges = [(task.start, record), (record + 1, task.stop)]
+        if gives_up:
+            self._findings[task.dataset].bad[record] = restart.why_bad(ending)
+            self._progress(1)
+        else:
+            ranges.append((record, record + 1))
+        self._queued.extendleft(wire.Examine(task.dataset, start, stop) for start, stop in ranges if start < stop)

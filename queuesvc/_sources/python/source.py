@@ -6,7 +6,6 @@ import mmap
 import os
 import random
 import re
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from queuesvc._base import launch
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._base.system import shared_file
@@ -23,9 +21,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Handle, Record, Source
 from queuesvc._sources.python import items
 from queuesvc._sources.python.probe import probe
-from queuesvc._wire.transport import TOKEN_VARIABLE
 
-_STDERR = 2
 _CALL = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -94,16 +90,6 @@ def _spec(table: JsonDict, base: Path) -> JsonDict:
         "image": table.get("image"),
         "label": table.get("label"),
     }
-
-
-def start_reader(module: str, *arguments: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Start a program that may run the user's code. What that prints goes to standard error."""
-    # A fixed hash seed keeps the order of a set of strings, and so a dataset built from one, the same every time.
-    environment = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
-    environment.pop(TOKEN_VARIABLE, None)
-    return launch.start_module(
-        module, *arguments, environment=environment, pass_fds=fds, stdin=subprocess.DEVNULL, stdout=_STDERR
-    )
 
 
 def _place(name: str, classes: list[str], spec: JsonDict) -> int:

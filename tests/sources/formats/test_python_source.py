@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from queuesvc._base.errors import BadRecord, ConfigError
-from queuesvc._sources.python.source import start_reader
+from queuesvc._base.launch import start_module
 from support import missing
 from support.record_files import all_keys, pixels, png, write
 
@@ -146,7 +146,7 @@ def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, mod
     """
     write(tmp_path / "reader.py", textwrap.dedent(reader).encode())
     sys.path.append(str(tmp_path))
-    assert start_reader("reader", os.fspath(tmp_path / "read.npz"), fds=opened.handles[0].fds).wait() == 0
+    assert start_module("reader", os.fspath(tmp_path / "read.npz"), pass_fds=opened.handles[0].fds).wait() == 0
     with np.load(tmp_path / "read.npz") as read:
         images, labels = read["images"], read["labels"]
     assert (images.shape, images.dtype, source.classes) == ((31, 2, 4, 3), np.float32, ["b", "a"])

@@ -5,7 +5,6 @@ import gc
 import mmap
 import os
 import signal
-import socket
 import sys
 import traceback
 from collections import deque
@@ -16,7 +15,7 @@ from queuesvc._base import system
 from queuesvc._base.errors import Error
 from queuesvc._base.logs import start_logging
 from queuesvc._wire import children as wire
-from queuesvc._wire.channel import Channel
+from queuesvc._wire.channel import Channel, parent_channel
 
 _NO_CHUNK = 0
 
@@ -88,8 +87,7 @@ def run_program(make_role: Callable[[wire.Setup, WorkerStatus, Inbox], Role]) ->
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
     faulthandler.enable()
-    channel = Channel(socket.socket(fileno=int(sys.argv[1])), wire.FROM_CHILD, wire.TO_CHILD)
-    channel.connection.set_inheritable(False)
+    channel = parent_channel(wire.FROM_CHILD, wire.TO_CHILD)
     inbox, role = Inbox(channel), None
     try:
         setup = inbox.take()
