@@ -2,43 +2,67 @@
 
 import contextlib
 import logging
+import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._base.text import unknown
+from queuesvc._base.text import printable, unknown
+from queuesvc._config import numbering
 from queuesvc._config.config import Config, DatasetConfig
 from queuesvc._recipes import Recipe, resolve
 from queuesvc._sources import attach, open_datasets
 from queuesvc._sources.base import Handle, Source
+from queuesvc._sources.splits import LIKELY
 
 log = logging.getLogger("queuesvc")
 
-_EVALUATED = ("val", "valid", "validation", "test")
+_EVALUATED = ("val", "valid", "validation", "test", *LIKELY)
 
 
 def open_all(config: Config) -> dict[str, Handle]:
     """Index every dataset, in the configuration's order except that each comes after its `classes_from`."""
     handles: dict[str, Handle] = {}
+    sources: dict[str, Source] = {}
     by_name = {entry.name: entry for entry in config.datasets}
 
-    def open_one(entry: DatasetConfig, waiting: tuple[str | None, ...]) -> None:
-        classes = None
+    def open_entry(entry: DatasetConfig, classes: list[str] | None) -> None:
+        common: dict[str, Any] = {"base": config.base, "cache": config.cache_folder, "limits": config.limits}
+        opened = open_datasets(entry.name, entry.table, classes=classes, progress=sys.stderr.isatty(), **common)
+        for name, handle in opened.items():
+            for fd in handles[name].fds if name in handles else ():
+                os.close(fd)
+            handles[name], sources[name] = handle, attach(handle.plain, config.limits)
+
+    def open_after_its_classes(entry: DatasetConfig, waiting: tuple[str | None, ...]) -> None:
         if (other := entry.classes_from) is not None:
             if other not in by_name:
                 raise unknown("dataset", other, map(str, by_name), f"classes_from of {entry.name!r}")
             if other in waiting:
                 raise ConfigError(f"classes_from of {entry.name!r} leads back to itself")
             if other not in handles:
-                open_one(by_name[other], (*waiting, other))
-            classes = attach(handles[other].plain, config.limits).classes
-        common: dict[str, Any] = {"base": config.base, "cache": config.cache_folder, "limits": config.limits}
-        handles.update(open_datasets(entry.name, entry.table, classes=classes, progress=sys.stderr.isatty(), **common))
+                open_after_its_classes(by_name[other], (*waiting, other))
+        open_entry(entry, None if other is None else sources[other].classes)
 
     for entry in config.datasets:
         if entry.name not in handles:
-            open_one(entry, (entry.name,))
+            open_after_its_classes(entry, (entry.name,))
+    if None in by_name:
+        return handles  # The splits of one source share their classes already.
+    # A numbering that the user gave, or that another dataset takes, stays as it is.
+    fixed = {entry.name for entry in config.datasets if entry.classes_from or "classes" in entry.table}
+    for name in [name for name in handles if name not in fixed | {entry.classes_from for entry in config.datasets}]:
+        if shared := numbering.shared_classes(name, sources):
+            open_entry(by_name[name], shared[1])
+            note = f"{name!r} takes the class numbers of {shared[0]!r}; classes or classes_from gives it others"
+            corrections = [*handles[name].plain.get("corrections", ()), "it numbered its classes on their own"]
+            plain = handles[name].plain | {"corrections": corrections}
+            handles[name] = replace(handles[name], plain=plain, warnings=(*handles[name].warnings, printable(note)))
+    for name, handle in handles.items():
+        others = {other: source for other, source in sources.items() if other == name or not {name, other} <= fixed}
+        warnings = map(printable, numbering.disagreements(name, others))
+        handles[name] = replace(handle, warnings=(*handle.warnings, *warnings))
     return handles
 
 

@@ -9,6 +9,7 @@ from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._sources import labels
+from queuesvc._sources.class_list import read_classes
 from queuesvc._sources.format import CONTROL, Format, Table
 from queuesvc._sources.index.columns import Texts
 from queuesvc._sources.index.fingerprint import fingerprint
@@ -26,6 +27,7 @@ COMMON_OPTIONS = {
     "path": "a folder, a file, a pattern of shards or an s3:// URL",
     "format": "the format, where it should not be detected",
     "split": "which split to take from a source that has several; default: the dataset's name",
+    "classes": "the class names in the order of their labels: a list, a text file, or a count for names from 0",
     "keep_copy": "how much of an s3:// source to keep in the cache folder, such as 50GB",
 }
 _SIDE_FILE_OPTIONS = {"classes", "label_file", "split_file"}
@@ -56,6 +58,7 @@ def locate_side_files(options: JsonDict, base: Path) -> None:
 def scan(context: ScanContext) -> tuple[Format, dict[str, Table]]:
     try:
         context.list_files()
+        context.classes = read_classes(context) or context.classes
         form, files = _choose(context)
         if unused := context.options.keys() - COMMON_OPTIONS.keys() - form.options.keys():
             raise ConfigError(
@@ -103,9 +106,15 @@ def _note_unused(context: ScanContext, form: Format, files: list[str]) -> None:
 
 def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     """All that the index holds about a source."""
+    if classes is not None and "classes" in context.options:
+        raise ConfigError(f"{context.location!r} has both classes and classes_from; keep one")
     context.classes = classes
     form, tables = scan(context)
+    classes = read_classes(context, labels.used_names(tables.values())) or classes
     labels.assign_labels(tables, classes, context.location, context.warn)
+    if context.options.get("label") != [] and context.options.get("class_folders") != "none":
+        for split, table in tables.items():
+            labels.warn_of_uniform_labels(split, table, _label_advice(form, split), context.warn)
     if counts := context.ignored_counts():
         listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
         context.warn(f"files ignored: {listed}; `queuesvc check` lists them")
@@ -119,6 +128,19 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
         "depends_on": Texts.of(context.versions),
         "versions": np.fromiter(context.versions.values(), np.int64),
     }
+
+
+def _label_advice(form: Format, split: str) -> str:
+    """Why a split's labels may all be the same, and the option that changes it."""
+    cause = "it may be published without labels" if split == "test" else None
+    if "label_file" in form.options:
+        return (
+            f"{cause or 'no class folders or table beside the pictures tell them apart'}; set label_file to a table "
+            'of labels, class_folders = "innermost" if the classes lie deeper, or "none" if there are none'
+        )
+    if "label" in form.options:
+        return f"{cause or 'the labels may be in another column or member'}; set label to the one that holds them"
+    return f"{cause or 'the files give no other labels'}; check that their format is {form.name!r}, or set format"
 
 
 def _split(table: Table, context: ScanContext) -> JsonDict:

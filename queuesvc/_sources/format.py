@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from queuesvc._sources.scan_context import ScanContext
     from queuesvc._storage import Storage
 
-SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
-"""Names, in lower case, of the folders that are splits and not classes."""
 CONTROL = "control"
 """The column that holds control flags."""
 

@@ -1,5 +1,6 @@
 """Gives the splits of a source their final labels, under one class map."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
@@ -33,8 +34,13 @@ def assign_labels(tables: dict[str, Table], imposed: list[str] | None, where: st
             table.labels, table.classes = np.full(len(table.keys), -1, np.int32), classes or table.classes
         elif table.labels.ndim > 1 or table.labels.dtype.kind == "f":
             table.labels = table.labels.astype(np.float32)
+        elif named and imposed is None and (by_number := _by_number(table.labels, classes)):
+            table.labels, table.classes = _renumber(by_number, classes, where), classes
         elif named and imposed is None:
-            raise ConfigError(f"in {where!r}, {split!r} has numbers for labels but {some(named)} has names")
+            raise ConfigError(
+                f"in {where!r}, {split!r} has numbers for labels but {some(named)} has names; "
+                "set classes to the names in the order of those numbers"
+            )
         else:
             table.labels = _integers(table.labels, table.classes, imposed, where)
             table.classes = imposed or table.classes
@@ -46,12 +52,22 @@ def _integers(labels: Array, own: list[str], imposed: list[str] | None, where: s
     labels = labels.astype(np.int32)
     if not imposed or own == imposed:
         return labels
-    # The other dataset's numbering wins where these numbers stand for its names, as with folders called 1, 10 and 2.
-    values, codes = np.unique(labels, return_inverse=True)
-    names = [own[value] if 0 <= value < len(own) else str(value) for value in values.tolist()]
-    if own or {name for name in names if name != "-1"} <= set(imposed):
+    if own:
+        values, codes = np.unique(labels, return_inverse=True)
+        names = [own[value] if 0 <= value < len(own) else str(value) for value in values.tolist()]
         return _renumber(Named(np.where(labels < 0, -1, codes), names), imposed, where)
-    return labels
+    by_number = _by_number(labels, imposed)
+    return _renumber(by_number, imposed, where) if by_number else labels
+
+
+def _by_number(labels: Array, classes: list[str]) -> Named | None:
+    """Numbers as names, if each is the name of a class, as with folders called 1, 10 and 2, or 00001 and 00002."""
+    numbers = {int(name): name for name in classes if re.fullmatch(r"-?[0-9]{1,18}", name)}
+    values, codes = np.unique(labels, return_inverse=True)
+    if not set(values.tolist()) - {-1} <= numbers.keys():
+        return None
+    is_named = (labels != -1) | (-1 in numbers)
+    return Named(np.where(is_named, codes, -1), [numbers.get(value, "") for value in values.tolist()])
 
 
 def _renumber(labels: Named, classes: list[str], where: str) -> Array:
@@ -62,7 +78,7 @@ def _renumber(labels: Named, classes: list[str], where: str) -> Array:
         if (place := composed.get(unicodedata.normalize("NFC", name))) is not None:
             places.setdefault(name, place)
     if missing := _used(labels) - places.keys():
-        raise unknown("class", min(missing), classes, f"{where!r}, whose classes come from classes_from")
+        raise unknown("class", min(missing), classes, f"{where!r}, whose classes come from classes or classes_from")
     return np.array([*(places.get(name, -1) for name in labels.names), -1], np.int32)[labels.codes]
 
 
@@ -75,10 +91,28 @@ def _warn_of_classes(classes: list[str], named: dict[str, Named], warn: Callable
         place, name = next((i, a) for i, a in enumerate(classes) if int(a) > min(map(int, classes[i:])))
         warn(
             f"the classes are numbers but sort as text, so {name!r} has label {place}; "
-            "pad the names with zeros to have them in numeric order"
+            "to have them in numeric order, list them in classes, or give it their count if they start at 0"
         )
     if "train" in named:
         trained = _used(named["train"])
         for split, labels in named.items():
             if extra := sorted(_used(labels) - trained):
                 warn(f"{split!r} has classes that 'train' lacks: {some(extra)}")
+
+
+def used_names(tables: Iterable[Table]) -> set[str]:
+    """The class names that the files give."""
+    return {name for t in tables for name in (t.labels.names if isinstance(t.labels, Named) else t.classes)}
+
+
+def warn_of_uniform_labels(split: str, table: Table, advice: str, warn: Callable[[str], None]) -> None:
+    """Nothing can be learnt from labels that are all the same. `advice` gives the likely cause and its fix."""
+    labels = np.asarray(table.labels)
+    if labels.ndim > 1 or labels.dtype.kind != "i" or labels.min() != labels.max():
+        return
+    label = int(labels[0])
+    if label == -1:
+        warn(f"every label of {split!r} is -1: {advice}")
+    elif len(labels) > 1:
+        name = table.classes[label] if 0 <= label < len(table.classes) else label
+        warn(f"one class, {name!r}, holds every record of {split!r}: {advice}")

@@ -1,6 +1,7 @@
 """The table of formats."""
 
 from queuesvc._sources.format import Format, UnindexedSource
+from queuesvc._sources.formats.archive import TarFormat, ZipFormat
 from queuesvc._sources.formats.arrays import ArraysFormat
 from queuesvc._sources.formats.cifar import Cifar10Format, Cifar100Format
 from queuesvc._sources.formats.columnar.arrow import ArrowFormat
@@ -12,7 +13,6 @@ from queuesvc._sources.formats.mnist import MnistFormat
 from queuesvc._sources.formats.recordio import RecordIOFormat
 from queuesvc._sources.formats.tfrecord import TFRecordFormat
 from queuesvc._sources.formats.webdataset.format import WebDatasetFormat
-from queuesvc._sources.formats.zip import ZipFormat
 from queuesvc._sources.python.source import PythonSources
 
 FORMATS: tuple[Format, ...] = (
@@ -24,6 +24,7 @@ FORMATS: tuple[Format, ...] = (
     ArrowFormat(),
     RecordIOFormat(),
     TFRecordFormat(),
+    TarFormat(),
     WebDatasetFormat(),
     ArraysFormat(),
     ZipFormat(),

@@ -113,6 +113,13 @@ class ScanContext:
         self.depend(location, backend.version(location))
         return Shard(-1, location, backend.stat(location), self.storage)
 
+    def read_side_file(self, location: str) -> bytes:
+        """The content of a small file, which may lie outside the source. The index is rebuilt when it changes."""
+        backend = self.storage.at(location)
+        self.depend(location, backend.version(location))
+        shard = Shard(-1, location, backend.stat(location), self.storage)
+        return shard.read(0, shard.size)
+
     def add_shard(self, name: str, unpack: Unpack | None = None, *, mapped: bool = False) -> Shard:
         """A file that readers will find in `Access.shards`, at its `number`.
 

@@ -33,7 +33,11 @@ def words(name: str) -> list[str]:
 def split_named(name: str) -> str | None:
     """The split whose name this is, apart from case and spacing."""
     found = words(name)
-    return SPLIT_WORDS.get(found[0]) if len(found) == 1 and name.isascii() and name[0].isalpha() else None
+    return (
+        SPLIT_WORDS.get(found[0])
+        if len(found) == 1 and name.isascii() and name[0].isalpha() and name[-1].isalpha()
+        else None
+    )
 
 
 def splits_in(name: str) -> set[str]:
@@ -47,6 +51,11 @@ def split_in(name: str) -> str | None:
     """The one split that a name mentions, as `train-00001-of-00004.parquet` and `x_test` do."""
     splits = splits_in(name)
     return splits.pop() if len(splits) == 1 else None
+
+
+def split_role(split: str) -> str:
+    """The same for `val`, `valid` and `validation`."""
+    return "val" if split.startswith("val") else split
 
 
 def is_held_out(name: str) -> bool:

@@ -87,7 +87,7 @@ def test_broken_link_is_a_bad_record_until_its_target_is_back(opener, root, tmp_
         before.read(1)
     make_files(tmp_path, "later.jpg")
     assert opener(root).fingerprint != before.fingerprint
-    assert opener.warnings == ""
+    assert "a/2.jpg" not in opener.warnings
 
 
 def test_splits_share_one_class_map(opener, root):

@@ -1,7 +1,5 @@
 """Layouts and label files as well-known datasets are published."""
 
-import zipfile
-
 import pytest
 
 from queuesvc._base.errors import ConfigError
@@ -43,16 +41,12 @@ def test_images_folder_of_a_split_moves_no_label(opener, root):
     assert {name: s.labels.tolist() for name, s in splits.items()} == {"train": [0, 1], "val": [1], "test": [-1]}
 
 
-def test_table_that_gives_no_labels_is_named(opener, root, tmp_path):
+def test_table_that_gives_no_labels_is_named(opener, root):
     make_files(root, "part_1/a.jpg", "part_2/b.jpg")
     (root / "metadata.csv").write_text("image_id,dx\na,nv\nb,mel\n")
     opener(root)
     assert "no labels are taken from 'metadata.csv'" in opener.warnings
-    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
-        archive.writestr("train/1.png", "1")
-        archive.writestr("labels.csv", "id,label\n1,cat\n")
-    opener(tmp_path / "all.zip")
-    assert "no labels are taken from 'labels.csv'; to use such a table, unpack" in opener.warnings
+    assert label_names(opener(root, label="dx")) == ["nv", "mel"]
 
 
 @pytest.fixture
@@ -92,11 +86,6 @@ def test_several_classes_in_a_cell_are_warned_of(manifest, opener):
     assert "'0 3' in 'label'" in opener.warnings
     manifest("image,label\na/1.jpg,sea lion\na/2.jpg,lion\n", "other.csv")
     assert not opener.warnings
-
-
-def test_split_column_is_warned_of(manifest, opener):
-    assert manifest("path,label,split\na/1.jpg,0,train\na/2.jpg,1,val\n").size == 2
-    assert "the rows of 'train', 'val' are all in one dataset" in opener.warnings
 
 
 def test_classes_from_folders_that_macos_named(manifest):

@@ -108,8 +108,8 @@ def test_child_attaches_by_descriptor_alone(opener, root):
 def test_names_do_not_depend_on_the_locale(opener, root):
     make_files(root, "é/ü.jpg", "z/1.jpg")
     code = (
-        "import pathlib, sys, source_support;"
-        "source = source_support.Opener(pathlib.Path(sys.argv[1]) / '.x')(sys.argv[1]);"
+        "import pathlib, sys, support.sources;"
+        "source = support.sources.Opener(pathlib.Path(sys.argv[1]) / '.x')(sys.argv[1]);"
         "print(source.fingerprint, source.read(1).data.hex())"
     )
     environment = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": str(REPO / "tests")}

@@ -27,6 +27,7 @@ _BLOCK_ROWS = 256
 _BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
 _EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
 _PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
+_NUMBERED_PATH = re.compile(rf"[0-9]+ +([^\t,;|]*\.(?:{_EXTENSIONS}))", re.I)
 _MAX_CELL_CHARS = 2**24
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -42,22 +43,60 @@ def read_delimited(text: TextIO, where: str, context: ScanContext, count_files: 
     delimiter = context.option("delimiter", str)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\r?\n?', head[0], re.I)):
         delimiter, head[0] = delimiter or declared[1], "\n"
+    is_numbered = delimiter in (None, SPACES) and _is_numbered_list(head, count_files)
+    if is_numbered:
+        delimiter = SPACES
     delimiter = delimiter or max(_DELIMITERS, key=lambda delimiter: _score_delimiter(head, delimiter))
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ConfigError(f"the delimiter of {where!r} must be one character, not {delimiter!r}")
-    rows = _rows(itertools.chain(head, text), delimiter, where)
-    top = list(itertools.islice(_clean_rows(rows), _SAMPLE_LINES))
+    lines = itertools.chain(head, text)
+    rows = _split_off_numbers(lines) if is_numbered else _rows(lines, delimiter, where)
+    skipped: list[_Row] = []
+    top = list(itertools.islice(_clean_rows(rows, skipped), _SAMPLE_LINES))
     if not top:
         raise ConfigError(f"{where!r} is empty")
     given = context.option("columns", list)
     if given is not None and not (given and all(isinstance(name, str) for name in given)):
         raise ConfigError(f"the option 'columns' of {where!r} must be a list of names, not {given!r}")
     start, header = _HeaderFinder(top, where, context, count_files).split()
+    if header is None and start and not given:
+        header = _header_without_first_name(top[start - 1][1], top[start:], delimiter)
+    if header is None:
+        skipped += top[:start]
+    elif above := [line for line, _ in (*top[: start - 1], *skipped) if line < top[start - 1][0]]:
+        # No row above a header is a record, so only their lines are kept, to be counted.
+        skipped = [(line, []) for line in above] + [row for row in skipped if row[0] > top[start - 1][0]]
     body = context.progress(itertools.chain(top[start:], rows), "reading", "rows")
     names = given or header or [""] * _usual_width(top[start:])
-    sheet = _sheet(where, names, header, body, delimiter)
+    sheet = _sheet(where, names, header, body, delimiter, skipped)
     sheet.headed = bool(given or header)
     return sheet
+
+
+def _is_numbered_list(lines: list[str], count_files: Callable[[list[str]], int]) -> bool:
+    """Lines such as `12 birds/a.jpg` give a number and a path, unless the files' names begin with those numbers."""
+    filled = [line.strip(_BLANKS) for line in lines if line.strip(_BLANKS)]
+    paths = [match[1] for line in filled if (match := _NUMBERED_PATH.fullmatch(line))]
+    return 2 * len(paths) > len(filled) and count_files(paths[:10]) > count_files(filled[:10])
+
+
+def _split_off_numbers(lines: Iterable[str]) -> Iterator[_Row]:
+    for number, line in enumerate(lines, 1):
+        bare = line.strip(_BLANKS)
+        yield number, [bare] if bare.startswith("#") else bare.split(maxsplit=1)
+
+
+def _header_without_first_name(above: list[str], rows: list[_Row], delimiter: str) -> list[str] | None:
+    """R and CelebA name every column of numbers, but not the first, which holds the file names."""
+    names = " ".join(above).split() if delimiter == SPACES else above
+    first = rows[0][1] if rows else []
+    if len(first) < 3 or not is_image(first[0]) or not all(map(is_number, first[1:])) or any(map(is_number, names)):
+        return None
+    if len(set(names)) != len(names):
+        return None
+    if len(names) == len(first) - 1:
+        return ["image", *names]
+    return names if len(names) == len(first) else None
 
 
 def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_Row]:
@@ -65,13 +104,15 @@ def _rows(lines: Iterable[str], delimiter: str, where: str | None) -> Iterator[_
     return _split_on_spaces(lines) if delimiter == SPACES else _split_on_delimiter(lines, delimiter, where)
 
 
-def _clean_rows(rows: Iterable[_Row]) -> Iterator[_Row]:
+def _clean_rows(rows: Iterable[_Row], comments: list[_Row]) -> Iterator[_Row]:
     """Leaves out blank rows, comments, the space around cells, and empty cells at a row's end."""
     for number, cells in rows:
         cells = [cell.strip(_BLANKS) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (cells[0].startswith(("#", "```")) and _is_comment(cells)):
+        if cells and cells[0].startswith(("#", "```")) and _is_comment(cells):
+            comments.append((number, cells))
+        elif cells:
             yield number, cells
 
 
@@ -109,6 +150,8 @@ def _split_on_spaces(lines: Iterable[str]) -> Iterator[_Row]:
         line = line.strip(_BLANKS)
         cells = line.split()
         if line.startswith("# ") and not (len(cells) > 2 and plain_name(cells[1]) in IMAGE_NAMES):
+            match = _PATH_FIRST.fullmatch(line)
+            yield number, [match[1], *(match[2] or "").split()] if match and is_image(match[1]) else [line]
             continue
         uncommented = cells[1:] if cells[:1] == ["#"] else cells
         if len(cells) > 2 and plain_name(uncommented[0]) in IMAGE_NAMES and not any(map(is_image, cells)):
@@ -145,7 +188,7 @@ def _score_delimiter(lines: list[str], delimiter: str) -> _DelimiterScore:
     """How well a delimiter explains some lines: it should leave file names whole and rows equally wide."""
     rows: list[_Row] = []
     with contextlib.suppress(ConfigError):
-        rows.extend(_clean_rows(_rows(lines, delimiter, None)))
+        rows.extend(_clean_rows(_rows(lines, delimiter, None), []))
     split_rows = [cells for _, cells in rows if len(cells) > 1]
     has_image_column = any(plain_name(cell) in IMAGE_NAMES for cells in split_rows[:20] for cell in cells)
     with_files = sum(any(map(is_image, cells)) for _, cells in rows)
@@ -202,7 +245,9 @@ class _HeaderFinder:
         if all(plain_name(cell) in self._known for cell in cells if cell):
             return True
         wide = len(cells) >= _usual_width(list(enumerate(self._rows[at + 1 :])))
-        return wide and (plain_name(cells[0]) in self._image_names or not self._count_files(cells[:1]))
+        if len(cells) > 2 and any(plain_name(cell) in self._image_names for cell in cells):
+            return wide  # In `id,0,1,2`, the numbers are names of columns even if there is a 1.jpg.
+        return wide and not self._count_files(cells)
 
     def _is_data(self, at: int, sure: bool) -> bool:
         """Whether a row with no file extension in it is data. `sure`: its neighbours have one, so no doubt is left."""
@@ -238,15 +283,19 @@ def _regular_columns(block: list[_Row], width: int, header: list[str] | None) ->
     return columns
 
 
-def _data_rows(block: list[_Row], header: list[str] | None, last: bool) -> list[_Row]:
+def _data_rows(block: list[_Row], header: list[str] | None, last: bool, skipped: list[_Row]) -> list[_Row]:
     """Files that were joined repeat their header, and a spreadsheet's last row may add up the others."""
-    rows = [row for row in _clean_rows(block) if row[1] != header]
+    rows: list[_Row] = []
+    for row in _clean_rows(block, skipped):
+        (skipped if row[1] == header else rows).append(row)
     if last and rows and plain_name(rows[-1][1][0]) in _TOTALS and not any(map(is_image, rows[-1][1])):
-        rows.pop()
+        skipped.append(rows.pop())
     return rows
 
 
-def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterator[_Row], delimiter: str) -> Sheet:
+def _sheet(
+    where: str, names: list[str], header: list[str] | None, rows: Iterator[_Row], delimiter: str, skipped: list[_Row]
+) -> Sheet:
     builders = [TextsBuilder() for _ in names]
     lines = array.array("I")
     following = list(itertools.islice(rows, _BLOCK_ROWS))
@@ -254,7 +303,7 @@ def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterato
         following = list(itertools.islice(rows, _BLOCK_ROWS))
         columns = _regular_columns(block, len(names), header) if following else None
         if columns is None:
-            block = _data_rows(block, header, last=not following)
+            block = _data_rows(block, header, not following, skipped)
             for line, cells in block:
                 if len(cells) > len(names):
                     raise ConfigError(
@@ -265,11 +314,12 @@ def _sheet(where: str, names: list[str], header: list[str] | None, rows: Iterato
         lines.extend([line for line, _ in block])
         for builder, column in zip(builders, columns, strict=True):
             builder.extend(column)
-    sheet = Sheet(where, {}, lines, delimiter=delimiter)
+    sheet = Sheet(where, {}, lines, delimiter=delimiter, skipped=skipped)
     for number, (name, builder) in enumerate(zip(names, builders, strict=True), 1):
         texts = builder.finish()
         if name in sheet.columns:
             raise ConfigError(f"{where!r} has two columns called {name!r}; rename one")
         if name or len(texts.data):
             sheet.columns[name or f"column{number}"] = texts
+            sheet.places[name or f"column{number}"] = number - 1
     return sheet

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from queuesvc._base.errors import ConfigError
 from queuesvc._sources.formats.manifest.roles import plain_name
 from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.formats.manifest.values import is_missing
 from queuesvc._sources.index.columns import TextsBuilder
 from queuesvc._sources.scan_context import ScanContext, is_image
 
@@ -63,7 +64,7 @@ def _new_column(key: str, row: dict[str, Any], spellings: dict[str, str], place:
 
 def _cell(value: Any, name: str, sheet: Sheet) -> str:
     if isinstance(value, str):
-        if value:
+        if value and not is_missing(value):
             sheet.strings.add(name)
         return (
             value if value.isascii() else value.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")

@@ -14,6 +14,7 @@ from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.index.columns import Texts, TextsBuilder
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext, is_image, key_of
+from queuesvc._sources.splits import words
 from queuesvc._storage import S3, is_remote
 from queuesvc._storage.base import MISSING, hidden, raw
 
@@ -77,8 +78,8 @@ class Finder:
         roots = self.roots(names)
         best = [root for root, count in roots.items() if 2 * count > max(roots.values())]
         if len(best) > 1:
-            words = words_of(os.path.basename(where).partition(".")[0])
-            best = [root for root in best if words_of(root[len(self._base) :]) & words] or best
+            stem = {word for word in words(os.path.basename(where).partition(".")[0]) if not word.isdigit()}
+            best = [root for root in best if stem.intersection(words(root[len(self._base) :]))] or best
         if len(best) > 1:
             raise ConfigError(f"the files that {where!r} lists could be in {some(best)}; set root to the right folder")
         if best and best != [self._base]:
@@ -190,7 +191,3 @@ class Finder:
 
 def _join(root: str, name: str) -> str:
     return name if name.startswith(_ABSOLUTE) else root + name
-
-
-def words_of(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}

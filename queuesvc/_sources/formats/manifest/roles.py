@@ -9,9 +9,11 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.formats.manifest.values import is_number
 from queuesvc._sources.label_names import label_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import is_image
+from queuesvc._sources.splits import split_named
 
 # Both are in order of preference, and as `plain_name` gives them.
 IMAGE_NAMES = (
@@ -21,7 +23,18 @@ IMAGE_NAMES = (
 )
 LABEL_NAMES = tuple(name.replace("_", "") for name in label_names("manifest"))
 SPECIAL_NAMES = ("control", "weight")
-_NEVER_LABELS = {*SPECIAL_NAMES, "caption", "text", "prompt", "description", "split", "fold", "index", "id"}
+_NEVER_LABELS = {
+    *SPECIAL_NAMES,
+    "caption",
+    "text",
+    "prompt",
+    "description",
+    "split",
+    "partition",
+    "fold",
+    "index",
+    "id",
+}
 SAMPLE_ROWS = 100
 
 
@@ -76,6 +89,12 @@ def label_columns(sheet: Sheet, image: str, wanted: object, warn: Callable[[str]
         return [column_named(sheet, name) for name in (wanted if isinstance(wanted, list | tuple) else [wanted])]
     others = [name for name in sheet.columns if name != image]
     if not sheet.headed and len(others) > 1:
+        # Among columns of numbers, such as a box's corners, the one column of names is the label.
+        texts = [name for name in others if not all(is_number(cell) or not cell for cell in sample(sheet, name))]
+        texts = [name for name in texts if not all(split_named(cell) for cell in sample(sheet, name))]
+        if len(texts) == 1:
+            warn(f"labels come from {texts[0]!r} of {sheet.where!r}, its only column of names; label chooses another")
+            return texts
         raise ConfigError(
             f"{sheet.place(0)}: there are {len(sheet.columns)} columns and no header, so any could be the label; "
             'add a header, or name them, as in columns = ["path", "label", "weight"]'

@@ -10,7 +10,6 @@ from typing import TextIO
 from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError, DataLoss
 from queuesvc._sources.index.columns import Texts
-from queuesvc._sources.index.shards import Shard
 
 _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -30,14 +29,17 @@ class Sheet:
     """Columns that the file itself declares to be text."""
     lists: set[str] = field(default_factory=set)
     """Columns whose cells are JSON lists."""
+    places: dict[str, int] = field(default_factory=dict)
+    """Each column's place among the cells of a row."""
+    skipped: list[tuple[int, list[str]]] = field(default_factory=list)
+    """The line and cells of rows that look like titles, comments or totals. One that names a picture is a record."""
 
     def place(self, row: int) -> str:
         return f"{self.where!r}, line {self.lines[row]}"
 
 
-def open_text(shard: Shard, encoding: str | None = None) -> TextIO:
+def open_text(data: bytes, where: str, encoding: str | None = None) -> TextIO:
     """The file's text, with its line ends as they are."""
-    where, data = shard.location, shard.read(0, shard.size)
     if data.startswith(_GZIP):
         try:
             data = gzip.decompress(data)

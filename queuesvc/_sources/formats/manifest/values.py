@@ -1,4 +1,4 @@
-"""Gives a manifest's columns their types. A column is numbers only if every cell is, so `007` and `NA` stay text."""
+"""Gives a manifest's columns their types. A column is numbers only if every cell is a number or a missing value."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
 from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.index.columns import Column, Named, Texts
+from queuesvc._sources.scan_context import ScanContext
 
 _GROUP_MARKS = " '\xa0\u202f\u2019"
 
@@ -29,12 +30,21 @@ _TO_PYTHON = {
     ",": str.maketrans("\u2212,", "-.", "." + _GROUP_MARKS),
 }
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_MISSING = frozenset(
+    {"na", "n/a", "n.a.", "nan", "+nan", "-nan", "null", "none", "nil", "missing", "undefined", "<na>", "\\n"}
+    | {"#n/a", "#na", "#null!", "#value!", "#div/0!", "#num!", "#ref!", "?", "-", "--", ".", "\u2013", "\u2014"}
+)
 _PLURALS = ("labels", "classes", "targets", "tags", "categories")
 _SEVERAL = "for several classes an image, give each a column of 0 and 1, and set label to the list of those columns"
 
 
 def is_number(cell: str) -> bool:
     return bool(_FORMS["."].fullmatch(cell) or _FORMS[","].fullmatch(cell))
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is how R, pandas, SQL or a spreadsheet writes that a number is missing."""
+    return cell.strip().lower() in _MISSING
 
 
 def _is_word(cell: str) -> bool:
@@ -56,13 +66,33 @@ def _empty(cells: Texts) -> Array:
 
 
 class Values:
-    def __init__(self, sheet: Sheet, decimal: str | None, warn: Callable[[str], None]) -> None:
+    """Changes the sheet: missing values among numbers become empty cells."""
+
+    def __init__(self, sheet: Sheet, context: ScanContext) -> None:
+        decimal = context.option("decimal", str)
         if decimal is not None and decimal not in _FORMS:
             raise ConfigError(f'the option \'decimal\' of {sheet.where!r} must be "." or ",", not {decimal!r}')
-        self._sheet, self._decimal, self._warn = sheet, decimal, warn
+        self._sheet, self._decimal, self._warn = sheet, decimal, context.warn
+        self._context = context
+
+    def _blank_missing(self, name: str, is_label: bool = False) -> None:
+        """`NA` among names is a name, and so is one that the imposed classes list."""
+        sheet, cells = self._sheet, self._sheet.columns[name]
+        row = None if name in sheet.strings else _first_row(cells, is_missing)
+        if row is None or _first_row(cells, lambda cell: _is_word(cell) and not is_missing(cell)) is not None:
+            return
+        if is_label and cells[row] in (self._context.classes or ()):
+            return
+        if not is_label and _first_row(cells, lambda cell: not is_missing(cell)) is None:
+            return
+        sheet.columns[name] = Texts.of("" if is_missing(cell) else cell for cell in cells)
+        self._context.note_correction(f"it took {cells[row]!r} in {name!r} for text, and the numbers beside it too")
+        advice = "; if it is a class, list it in classes" if is_label else ""
+        self._warn(f"{sheet.place(row)}: {cells[row]!r} in {name!r} is not a number, so the value is missing{advice}")
 
     def field(self, name: str) -> Column:
         """int64, or float64 with NaN for an empty cell, or else the text as it is."""
+        self._blank_missing(name)
         sheet, cells = self._sheet, self._sheet.columns[name]
         if name in sheet.lists:
             vectors = self._vectors(name)
@@ -73,6 +103,7 @@ class Values:
         return cells if numbers is None else numbers
 
     def controls(self, name: str) -> Array:
+        self._blank_missing(name)
         cells = self._sheet.columns[name]
         row = _first_row(cells, lambda cell: not re.fullmatch(r"\+?[0-9]{1,18}(?:[.,]0{1,2})?", cell))
         if row is not None:
@@ -80,6 +111,7 @@ class Values:
         return np.fromiter((int(cell.replace(",", ".").partition(".")[0] or 0) for cell in cells), np.int64, len(cells))
 
     def label(self, name: str) -> Array | Named:
+        self._blank_missing(name, is_label=True)
         sheet, cells = self._sheet, self._sheet.columns[name]
         if name in sheet.lists:
             if isinstance(vectors := self._vectors(name), int):
@@ -98,6 +130,8 @@ class Values:
             return self._names(name, distinct)
         whole = all(map(_INTEGER.fullmatch, distinct.names))
         if whole and all(len(cell) < 12 and abs(int(cell)) < 2**31 for cell in distinct.names):
+            if set(distinct.names) == {"-1", "1"}:
+                self._warn(f"{name!r} holds -1 and 1, and -1 means no label; for 0 and 1, set classes = [-1, 1]")
             return np.array([*map(int, distinct.names), -1], np.int32)[distinct.codes]
         # Whole numbers too large for a label are identifiers, so they are class names.
         numbers = None if whole else self._numbers(name)
@@ -132,6 +166,7 @@ class Values:
         return np.column_stack([self._target(name) for name in names]).astype(np.float32)
 
     def _target(self, name: str) -> Array:
+        self._blank_missing(name)
         sheet, cells = self._sheet, self._sheet.columns[name]
         numbers = self._numbers(name)
         if numbers is None:

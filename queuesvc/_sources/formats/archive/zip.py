@@ -1,80 +1,71 @@
 """Zip archives of image folders, read in place. Several are read as if they were unpacked into one folder."""
 
 import bz2
-import os
+import itertools
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 import numpy as np
 
 from queuesvc._base.errors import BadRecord, ConfigError, DataLoss
 from queuesvc._base.types import Array
 from queuesvc._sources.base import Record, Stamp
-from queuesvc._sources.format import SPLITS, Access, Format, Reader, Table
-from queuesvc._sources.formats.manifest import warn_of_unused
-from queuesvc._sources.formats.tree import Tree
+from queuesvc._sources.format import Access, Format, Reader, Table
+from queuesvc._sources.formats.archive.unpacked import merge, read_unpacked
+from queuesvc._sources.formats.folder.reading import FOLDER_OPTIONS
 from queuesvc._sources.index.shards import Shard
-from queuesvc._sources.scan_context import Listing, ScanContext, is_image
-from queuesvc._storage.base import raw, tree
+from queuesvc._sources.scan_context import ScanContext, is_image
+from queuesvc._storage.base import MISSING
 
 _HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
 _METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2}
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_MAX_SIDE_FILE_BYTES = 2**30
 _LINK = 0o120000
 # A local header's extra field need not equal the directory's. Reading a little more saves a second request.
 _HEADER_SLACK = 64
 _PLACES = {"shard": np.int32, "offset": np.int64, "header": np.int32, "stored": np.int64, "method": np.uint8}
 
-_Member = tuple[Shard, zipfile.ZipInfo]
-
 
 class ZipFormat(Format):
     name = "zip"
+    options: ClassVar[Mapping[str, str]] = FOLDER_OPTIONS
 
     def select(self, context: ScanContext) -> list[str]:
         return [name for name in context.files if name.lower().endswith(".zip")]
 
     def scan(self, context: ScanContext, files: list[str]) -> dict[str, Table]:
-        members = _members(context, files)
-        entries = ((name, members[name][1].file_size) for name in sorted(members, key=raw))
-        listing = Listing(tree(entries, context))
-        for name in listing.others:
-            context.ignore(name, "not an image")
-        folders = Tree(listing, context)
-        tables = {}
-        top = _top(folders, files)
-        branches = folders.branches(top)
-        near = {"", top, *(branch.prefix for branch in branches.values())}
-        warn_of_unused(context, [*listing.others, *context.files], near, "unpack the archive and give the table's path")
-        for split, branch in branches.items():
-            table = tables[split] = branch.table(listing)
-            rows = (_place(*members[branch.prefix + name]) for name in branch.names(listing))
-            places = np.fromiter(rows, [*_PLACES.items(), ("crc", np.uint32)])
-            table.places = {name: places[name] for name in (*_PLACES, "crc")}
-        return tables
+        archives = {}
+        for file in context.progress(files, "indexing", "archives"):
+            shard = context.add_shard(file)
+            archives[file] = {name: (shard, info) for name, info in _entries(shard, context)}
+        members = merge(context, archives)
+        lengths = {name: info.file_size for name, (_, info) in members.items()}
+        listing, splits = read_unpacked(context, files, lengths, lambda name: _read_side_file(*members[name]))
+        names = (*_PLACES, "crc")
+        # The last place is that of a file that a table lists but the archive lacks.
+        all_places = itertools.chain((_place(*members[name]) for name in listing.images), [(0,) * len(names)])
+        places = np.fromiter(all_places, [*_PLACES.items(), ("crc", np.uint32)])
+        for table, rows in splits.values():
+            table.places = {name: places[name][rows] for name in names}
+        return {split: records.table for split, records in splits.items()}
 
     def reader(self, table: Table, access: Access) -> Reader:
         return _ZipReader(table, access)
 
 
-def _members(context: ScanContext, files: list[str]) -> dict[str, _Member]:
-    members: dict[str, _Member] = {}
-    for file in context.progress(files, "indexing", "archives"):
-        shard = context.add_shard(file)
-        named = dict(_entries(shard, context))
-        split = _stem(file)
-        apart = len(files) > 1 and split.lower() in SPLITS and not any(name.startswith(split + "/") for name in named)
-        for name, info in named.items():
-            name = f"{split}/{name}" if apart else name
-            if name in members and is_image(name) and not name.startswith("__MACOSX/"):
-                raise ConfigError(
-                    f"{name!r} is in both {members[name][0].location!r} and {shard.location!r}; serve one of them"
-                )
-            members[name] = shard, info
-    return members
+def _read_side_file(shard: Shard, info: zipfile.ZipInfo) -> bytes:
+    if info.file_size > _MAX_SIDE_FILE_BYTES:
+        raise ConfigError(f"{info.filename!r} in {shard.location!r} is over {_MAX_SIDE_FILE_BYTES} bytes; unpack it")
+    try:
+        with zipfile.ZipFile(shard.open()) as archive:
+            return archive.read(info)
+    except (zipfile.BadZipFile, RuntimeError, OSError, EOFError, ValueError, zlib.error, struct.error) as error:
+        raise DataLoss(f"cannot read {info.filename!r} in {shard.location!r} ({error})") from None
 
 
 def _entries(shard: Shard, context: ScanContext) -> Iterator[tuple[str, zipfile.ZipInfo]]:
@@ -109,21 +100,6 @@ def _name(info: zipfile.ZipInfo) -> str:
         return name
 
 
-def _stem(file: str) -> str:
-    return os.path.splitext(os.path.basename(file))[0]
-
-
-def _top(folders: Tree, files: list[str]) -> str:
-    """Zipping a folder puts everything inside that folder's name, which is no class."""
-    top = ""
-    while len(inner := folders.filled(top)) == 1 and not folders.loose(top):
-        name = inner[0][len(top) : -1]
-        if name.lower() in SPLITS or not (folders.filled(inner[0]) or name == _stem(files[0])):
-            break
-        top = inner[0]
-    return top
-
-
 def _place(shard: Shard, info: zipfile.ZipInfo) -> tuple[int, ...]:
     header = _HEADER.size + len(info.orig_filename.encode("utf-8", "replace")) + len(info.extra) + _HEADER_SLACK
     if not 0 <= info.header_offset <= shard.size or info.compress_size > shard.size or info.file_size >= 2**63:
@@ -139,6 +115,8 @@ class _ZipReader(Reader):
 
     def read(self, index: int) -> Record:
         number, offset, header, stored, method, crc = (place[index] for place in self._places)
+        if self._lengths[index] == MISSING:
+            raise BadRecord("there is no such file in the archive")
         shard = self._shards[number]
         entry = shard.read(offset, header + stored)
         if len(entry) < _HEADER.size or not entry.startswith(_SIGNATURE):
