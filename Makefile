@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # Only the tests of the torch loaders need these.
-TORCH ?= torch==2.14.1 torchvision==0.29.1
+TORCH ?= torch==2.14.1 torchvision==0.29.1 timm==1.0.32 albumentations==2.0.8
 # Tests spend much of their time waiting for daemons, so files run side by side. 0 runs them in one process.
 TEST_JOBS ?= 2
 

@@ -23,13 +23,14 @@ class Daemon:
     address: str
     """What to give `connect`."""
 
-    def __init__(self, source: str | None, options: dict[str, Any]) -> None:
+    def __init__(self, source: str | None, options: dict[str, Any], folder: str | None = None) -> None:
+        """`folder` is a new one from `private_folder`, which the daemon removes when it ends."""
         try:
             settings = json.loads(json.dumps({"source": source, "options": options}, default=_as_json))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"cannot hand the options to the daemon: {error}") from None
         # Only this user can enter the folder, so its socket is safe without a token, and cheaper than TCP.
-        folder = tempfile.mkdtemp(prefix="queuesvc-")
+        folder = folder or private_folder()
         fits = len(os.fsencode(folder)) + len("/socket") <= _MAX_SOCKET_PATH
         settings |= {
             "parent": os.getpid(),
@@ -48,6 +49,10 @@ class Daemon:
     @property
     def pid(self) -> int:
         return self._process.pid
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     def wait(self) -> int:
         """Block until the daemon has ended, and return its exit status."""
@@ -91,6 +96,10 @@ def serve(source: str | os.PathLike[str] | None = None, **options: Any) -> Daemo
             'for a Python dataset, name its factory: serve(python="module:factory")'
         )
     return Daemon(None if source is None else os.fspath(source), options)
+
+
+def private_folder() -> str:
+    return tempfile.mkdtemp(prefix="queuesvc-")
 
 
 def _as_json(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A stand-in for PyTorch's `DataLoader`."""
+"""For PyTorch: `DataLoader` takes the place of torch's own, and `Loader` reads from a daemon."""
 
 try:
     import torch  # noqa: F401
@@ -8,6 +8,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("queuesvc.torch needs PyTorch: pip install 'queuesvc[torch]'", name="torch") from None
 
 from queuesvc._torch.batch import Batch
+from queuesvc._torch.dataloader.loader import DataLoader, patch_transformers
 from queuesvc._torch.loader import Loader
 
-__all__ = ["Batch", "Loader"]
+__all__ = ["Batch", "DataLoader", "Loader", "patch_transformers"]

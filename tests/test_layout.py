@@ -12,7 +12,7 @@ from support import REPO
 LIBRARY = [
     *("_version", "_base"),
     *("_order", "_sample", "_storage", "_formats", "_decoders"),
-    *("_recipes", "_wire", "_sources"),
+    *("_recipes", "_wire", "_pickling", "_sources"),
     *("_config", "_serve", "_client", "__init__"),
     *("_preview", "_torch", "toolbox"),
     *("_daemon", "_cli"),

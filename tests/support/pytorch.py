@@ -19,9 +19,9 @@ except ModuleNotFoundError:
         skipped.allow_module_level = True
         raise
 
-from queuesvc.torch import Batch, Loader
+from queuesvc.torch import Batch, DataLoader, Loader
 
-__all__ = ["Batch", "Loader", "free_port", "loopback_only", "same", "torch", "torchrun"]
+__all__ = ["Batch", "DataLoader", "Loader", "described", "free_port", "loopback_only", "same", "torch", "torchrun"]
 
 
 def same(batches, others):
@@ -31,6 +31,21 @@ def same(batches, others):
         return [(str(array.dtype), array.shape, array.tobytes()) for array in map(np.asarray, batch)]
 
     return list(map(content, batches)) == list(map(content, others))
+
+
+def described(value):
+    """A tree as something that is equal only for the same structure, types and values."""
+    if isinstance(value, torch.Tensor):
+        return type(value), value.dtype, value.shape, value.tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        return type(value), value.dtype, value.shape, value.tolist()
+    if hasattr(value, "getbands"):
+        return value.mode, value.size, value.getpalette(), value.tobytes()
+    if isinstance(value, dict):
+        return type(value), [(key, described(each)) for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return type(value), [described(each) for each in value]
+    return type(value), value
 
 
 def free_port():

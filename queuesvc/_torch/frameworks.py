@@ -1,0 +1,64 @@
+"""Keeps the work with queuesvc when a framework builds a loader anew.
+
+Lightning and Fabric rebuild a loader with its own class. Accelerate always names torch's, and copies a few attributes
+to it. So `num_workers`, one of those, carries a mark, and Accelerate's two constructors are wrapped to look for it.
+They build everybody else's loaders as before.
+"""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+Rebuild = Callable[..., Any]
+"""Takes the arguments of torch's `DataLoader`."""
+
+
+class _Marked(int):
+    rebuild: Rebuild
+
+
+def marked(num_workers: int, rebuild: Rebuild) -> int:
+    _wrap_accelerate()
+    number = _Marked(num_workers)
+    number.rebuild = rebuild
+    return number
+
+
+class Rebuildable:
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` asks this first, which covers an Accelerate that was imported after the loader."""
+        _wrap_accelerate()
+        return False
+
+
+def _wrap_accelerate() -> None:
+    module: Any = sys.modules.get("accelerate.data_loader")
+    if module is None or hasattr(module.DataLoader, "queuesvc_wraps"):
+        return
+    torch_loader, adapter_init = module.DataLoader, module.DataLoaderAdapter.__init__
+
+    class Choosing(type):
+        """Stands for torch's class in Accelerate's module, where `skip_first_batches` calls it."""
+
+        def __call__(cls, *positional: Any, **arguments: Any) -> Any:
+            if isinstance(mark := arguments.get("num_workers"), _Marked):
+                return mark.rebuild(*positional, **arguments)
+            return torch_loader(*positional, **arguments)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, torch_loader)
+
+    @functools.wraps(adapter_init)
+    def init(adapter: Any, dataset: Any, use_stateful_dataloader: bool = False, *rest: Any, **arguments: Any) -> None:
+        mark = arguments.get("num_workers")
+        # A marked loader has a state of its own, and so needs no torchdata.
+        adapter_init(adapter, dataset, use_stateful_dataloader and not isinstance(mark, _Marked), *rest, **arguments)
+        if isinstance(mark, _Marked):
+            adapter.use_stateful_dataloader, reference = use_stateful_dataloader, weakref.ref(adapter)
+            adapter.base_dataloader._framework_epoch = lambda: getattr(reference(), "iteration", None)
+
+    module.DataLoader = Choosing("DataLoader", (), {"queuesvc_wraps": torch_loader})
+    module.DataLoaderAdapter.__init__ = init

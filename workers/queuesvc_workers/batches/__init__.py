@@ -1,0 +1,1 @@
+"""The built-in side of a translated `DataLoader`."""
