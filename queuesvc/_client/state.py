@@ -1,7 +1,7 @@
 """A stream's checkpoint: a position, and enough to tell that it belongs to the same sequence of records."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from queuesvc._base import validation
@@ -31,7 +31,7 @@ def identity(request: Open, opened: Opened) -> JsonDict:
     }
 
 
-def position_in(state: Any, own: JsonDict) -> int:
+def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = None) -> int:
     """The state's position, if the stream whose `identity` is `own` can go on from it."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError("cannot resume: this is not what a stream's state_dict() gives")
@@ -43,10 +43,16 @@ def position_in(state: Any, own: JsonDict) -> int:
     if missing := [key for key in (*own, "position") if key not in state]:
         raise ConfigError(f"cannot resume: the state lacks {missing[0]!r}")
     if state["fingerprint"] != own["fingerprint"]:
+        advice = "restore the data, or start without the state"
+        if corrections:
+            advice = (
+                f"release 0.1.0 misread this dataset ({'; '.join(corrections)}), so a state that it saved cannot be "
+                f"used (see docs/upgrading.md); otherwise {advice}"
+            )
         raise ConfigError(
             f"cannot resume: the state is of dataset {state['dataset']!r} with {state['size']} records and the "
             f"fingerprint {state['fingerprint']}, but dataset {own['dataset']!r} now has {own['size']} and "
-            f"{own['fingerprint']}; restore the data, or start without the state"
+            f"{own['fingerprint']}; {advice}"
         )
     for key in ("seed", "shuffle", "sampler", "indices"):
         if state[key] != own[key]:

@@ -29,6 +29,7 @@ class Stream:
         self._client = client  # Kept alive, since a client that is dropped closes itself.
         self._reader, self._schedule, self._batch_size = reader, schedule, batch_size
         self._identity = state.identity(reader.request, reader.opened)
+        self._corrections = reader.opened.corrections
         self._check(batch_size)
         self._position = self._checked_position(start, "start")
 
@@ -113,7 +114,7 @@ class Stream:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a checkpoint, at any batch size, world size or recipe, in constant time."""
-        position = state.position_in(state_dict, self._identity)
+        position = state.position_in(state_dict, self._identity, self._corrections)
         self._position = self._checked_position(position, "the state's position")
 
     def close(self) -> None:

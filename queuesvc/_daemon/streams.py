@@ -94,6 +94,7 @@ class Streams:
             shape,
             recipe.can_end_uint8,
             recipe.targets or None,
+            corrections=dataset.handle.plain.get("corrections") or None,
         )
 
     def fetch(self, stream: Stream, request: Fetch) -> None:

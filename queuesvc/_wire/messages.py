@@ -182,6 +182,8 @@ class Opened:
     uint8: bool = True
     """False if it is known that the recipe ends in floats."""
     targets: list[str] | None = field(default=None, metadata=ADDED)
+    corrections: list[str] | None = field(default=None, metadata=ADDED)
+    """How release 0.1.0 misread the dataset, which explains why a state that it saved has another fingerprint."""
 
 
 @dataclass(frozen=True)
