@@ -24,6 +24,7 @@ WORKERS = [
     "decode",
     "transforms",
     "runtime",
+    "batches",
     "check",
     "index_producer",
     "preprocess",
