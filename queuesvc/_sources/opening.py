@@ -16,6 +16,7 @@ from queuesvc._sources.base import Handle, Source
 from queuesvc._sources.index import index_file
 from queuesvc._sources.index.indexed import IndexedSource
 from queuesvc._sources.index.kept_copy import open_copy
+from queuesvc._sources.index.shards import COPIES
 from queuesvc._sources.registry import FORMATS, LIVE
 from queuesvc._sources.scan_context import ScanContext, key_of
 from queuesvc._storage import locate
@@ -120,6 +121,8 @@ def _find_or_build_index(
     if fds := saved.load(cache, name, context.storage):
         return name, fds
     old_name = _digest(first_release.VERSION, *_what(context), classes)
+    # That release kept no checksum of an unpacked copy, so it is unpacked again, in the room that the old copy frees.
+    cache.remove(COPIES, old_name)
     if fds := saved.load(cache, old_name, context.storage, first_release.was_read_right):
         return old_name, fds
     return name, saved.build_and_save(context, classes, cache, name)

@@ -30,7 +30,7 @@ class CacheFolder:
 
     def file(self, kind: str, name: str) -> Path:
         """Where a file belongs. Its folder is made if that is possible."""
-        folder = self.path / f"queuesvc-{kind}"
+        folder = self._subfolder(kind)
         with contextlib.suppress(OSError):
             if not os.path.isdir(folder):
                 folder.mkdir(mode=0o700, parents=True)
@@ -56,6 +56,11 @@ class CacheFolder:
         """Mark a file as used, so that others are evicted before it. Its modification time stays."""
         with contextlib.suppress(OSError):
             os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+    def remove(self, kind: str, name: str) -> None:
+        """Delete a file, if it is there and that is possible. Daemons that have it open are not harmed."""
+        with contextlib.suppress(OSError):
+            (self._subfolder(kind) / name).unlink()
 
     def make_room(self, nbytes: int) -> bool:
         """Evict the least recently used files until `nbytes` more fit. False if they cannot, or it is read-only."""
@@ -92,6 +97,9 @@ class CacheFolder:
             draft.replace(self.file(kind, name))
         finally:
             draft.unlink(missing_ok=True)
+
+    def _subfolder(self, kind: str) -> Path:
+        return self.path / f"queuesvc-{kind}"
 
     def _files(self) -> Iterator[tuple[float, int, str]]:
         """The last use, the size on disk and the path of each file. Drafts of dead writers are removed on the way."""

@@ -64,6 +64,10 @@ def cached_files(root):
     return {path.relative_to(root / "cache"): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
 
 
+def is_unpacked(path):
+    return path.parent == Path("queuesvc-inflated")
+
+
 def key_paths(value, path=""):
     if isinstance(value, list):
         return {found for item in value for found in key_paths(item, f"{path}[]")}
@@ -160,7 +164,8 @@ def test_presets_resolve_alike_so_that_a_stream_outlives_an_upgrade(old_daemon, 
 def test_cache_folder_is_left_whole(old_daemon, new_daemon):
     kinds = {path.parent.name for path in old_daemon.cached_files}
     assert kinds == {"queuesvc-index", "queuesvc-inflated", "queuesvc-jpeg"}
-    assert old_daemon.cached_files.items() <= new_daemon.cached_files.items()
+    kept = {path: digest for path, digest in old_daemon.cached_files.items() if not is_unpacked(path)}
+    assert kept.items() <= new_daemon.cached_files.items()
 
 
 def test_index_files_open(old_daemon, root):
@@ -172,9 +177,11 @@ def test_index_files_open(old_daemon, root):
         os.close(fd)
 
 
-def test_unpacked_copy_is_not_made_again(old_daemon, new_daemon):
-    added = new_daemon.cached_files.keys() - old_daemon.cached_files.keys()
-    assert not [path for path in added if path.parent == Path("queuesvc-inflated")]
+def test_unpacked_copy_is_replaced_by_one_with_a_checksum(old_daemon, new_daemon):
+    (old_path, old_bytes), (new_path, new_bytes) = (
+        item for daemon in (old_daemon, new_daemon) for item in daemon.cached_files.items() if is_unpacked(item[0])
+    )
+    assert new_path != old_path and new_bytes == old_bytes
 
 
 def test_jpeg_entry_points_are_used_from_the_first_read(old_daemon, new_daemon):

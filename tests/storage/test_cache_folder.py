@@ -7,7 +7,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from queuesvc._sources import opening
+from queuesvc._sources import saved
 from queuesvc._storage.cache_folder import CacheFolder
 from support.daemons import Served
 from support.sources import make_files
@@ -46,7 +46,7 @@ def test_damage_anywhere_in_a_kept_file_means_making_it_again(opener, archive, s
 
 def test_copy_that_was_kept_without_a_checksum_is_made_again(opener, archive, scans, monkeypatch):
     with monkeypatch.context() as patch:  # Version 0.1.0 recorded the copy's length and time.
-        patch.setattr(opening, "checksum", lambda fd: [os.fstat(fd).st_size, os.fstat(fd).st_mtime_ns])
+        patch.setattr(saved, "checksum", lambda fd: [os.fstat(fd).st_size, os.fstat(fd).st_mtime_ns])
         opener(archive)
     zero_4_kb(*opener.saved("inflated"), 100_000)
     assert has_the_right_pixels(opener(archive))
