@@ -73,7 +73,7 @@ def load(
         if not accept(index) or not _is_current(index, storage):
             return None
         mark, store = index["copies"], index.get("store")
-        if mark and not (open_kept("copies_fd", COPIES, name) and _is_intact(fds["copies_fd"], mark)):
+        if mark and not (open_kept("copies_fd", COPIES, name) and checksum(fds["copies_fd"]) == mark):
             return None
         if store and not (open_kept("fields_fd", SHARD_INDEXES, store["name"]) and _is_store(fds["fields_fd"], store)):
             return None
@@ -86,12 +86,6 @@ def _is_current(index: JsonDict, storage: Storage) -> bool:
         if version == UNSURE or storage.at(location).version(location) != version:
             return False
     return all(seem_unchanged(Table(**split["table"]), storage) for split in index["splits"].values())
-
-
-def _is_intact(copies_fd: int, mark: list[int]) -> bool:
-    """An index of release 0.1.0 has the copy's length and modification time in place of its checksum."""
-    info = os.fstat(copies_fd)
-    return mark == [info.st_size, info.st_mtime_ns] or mark == checksum(copies_fd)
 
 
 def _is_store(fd: int, store: JsonDict) -> bool:

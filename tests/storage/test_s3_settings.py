@@ -3,12 +3,14 @@
 import json
 import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 import trustme
 
 from queuesvc._base.errors import ConfigError, StorageError
-from queuesvc._storage import s3_client
+from queuesvc._storage import s3_client, s3_settings
 from queuesvc._storage.s3 import S3Objects
 
 OBJECT = "s3://bucket/set/a/1.jpg"
@@ -57,6 +59,16 @@ def test_every_kind_of_request_renews_an_expired_token(s3, monkeypatch, tmp_path
     request, expected = REQUESTS[kind]
     assert request(store) == expected
     assert s3.latest[1]["X-Amz-Security-Token"] == "token-of-new"
+
+
+def test_many_threads_go_on_through_renewals(s3, monkeypatch, tmp_path):
+    monkeypatch.setattr(s3_settings, "_KEYS_TTL", timedelta(0))  # obstore then calls into Python for each request.
+    store = S3Objects()
+    with ThreadPoolExecutor(32) as pool:
+        for key in ("old", "new"):
+            s3.issue_key(key, monkeypatch, tmp_path / "credentials")
+            assert set(pool.map(read, [store] * 64)) == {b"pixels"}
+            s3.expired_keys.add(key)
 
 
 def test_expired_token_is_a_storage_error_until_the_file_has_a_new_one(s3, monkeypatch, tmp_path):
