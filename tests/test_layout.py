@@ -23,6 +23,7 @@ WORKERS = [
     "kernels",
     "decode",
     "transforms",
+    "batches",
     "runtime",
     "batches",
     "check",
