@@ -21,6 +21,16 @@ class BenchmarkError(Exception):
     """Something could not be measured."""
 
 
+def build_shim(source: Path, folder: Path) -> Path:
+    """Compile a C file to a library for LD_PRELOAD."""
+    library, compiler = folder / f"{source.stem}.so", os.environ.get("CC", "cc")
+    try:
+        subprocess.run([compiler, "-O2", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BenchmarkError(f"{source.name} needs a C compiler (set CC): {error}") from None
+    return library
+
+
 class Program:
     """A child process with a line protocol on its standard streams. What it logs is shown only if it fails."""
 

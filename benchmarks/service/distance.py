@@ -1,15 +1,13 @@
 """Slow storage, network latency, and replicas."""
 
 import contextlib
-import os
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 import queuesvc
 from benchmarks import meter
-from benchmarks.processes import REPO, BenchmarkError, Program, daemon
+from benchmarks.processes import REPO, BenchmarkError, Program, build_shim, daemon
 from benchmarks.service.base import Finding, Setting, compare, imagenet_rate
 
 _READ_DELAY_MS, _NETWORK_DELAY_MS, _REPLICAS = 5, 20, 4
@@ -26,20 +24,10 @@ steps = [
 """
 
 
-def _build_shim(folder: Path) -> Path:
-    library, compiler = folder / "slow_reads.so", os.environ.get("CC", "cc")
-    try:
-        source = Path(__file__).with_name("slow_reads.c")
-        subprocess.run([compiler, "-O2", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise BenchmarkError(f"slowing reads needs a C compiler (set CC): {error}") from None
-    return library
-
-
 def slow_reads_environment(folder: Path, delay_ms: float, scratch: Path) -> dict[str, str]:
     """The variables under which a program's reads in `folder` are delayed, and counted in `scratch`/reads."""
     return {
-        "LD_PRELOAD": str(_build_shim(scratch)),
+        "LD_PRELOAD": str(build_shim(Path(__file__).with_name("slow_reads.c"), scratch)),
         "SLOW_READS_UNDER": f"{folder.resolve()}/",
         "SLOW_READS_US": str(round(delay_ms * 1000)),
         "SLOW_READS_TALLY": str(scratch / "reads"),

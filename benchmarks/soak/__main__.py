@@ -66,7 +66,7 @@ def _disturb(chaos: Chaos, trainers: dict[str, Program], seconds: float) -> Usag
             usage[name, "MB"].append(process.memory_info().rss / 1e6)
             usage[name, "descriptors"].append(process.num_fds())
             usage[name, "threads"].append(process.num_threads())
-        chaos.strike(may_kill_daemon=not one_daemon)
+        chaos.disturb(may_kill_daemon=not one_daemon)
         time.sleep(_FAULT_EVERY_S)
     return usage
 
@@ -82,14 +82,21 @@ def _growth(usage: Usage) -> Iterator[str]:
 
 def soak(folder: Path, seconds: float, seed: int) -> Iterator[str]:
     """Yields each promise that was broken."""
-    with contextlib.closing(Chaos(_write_data(folder / "data"), folder / "cache", seed)) as chaos:
+    with contextlib.closing(Chaos(_write_data(folder / "data"), folder, seed)) as chaos:
         with _trainers([chaos.address] * 4) as trainers:
             undisturbed = _finish(trainers)
         with _trainers([chaos.address, *[chaos.relay.address] * 3]) as trainers:
             usage = _disturb(chaos, trainers, seconds)
             disturbed = _finish(trainers)
-    signals = sum(count for name, count in chaos.faults.items() if "cut" not in name)
-    print(f"{signals} kills and stops:", ", ".join(f"{count} {name}" for name, count in sorted(chaos.faults.items())))
+        chaos.note_cache_hits()
+    print(f"up to {chaos.cache_hits} hits in one daemon's decoded cache")
+    if not chaos.cache_hits:
+        yield "the cache never got warm"
+    signals = sum(count for name, count in chaos.faults.items() if "killed" in name or "stopped" in name)
+    print(
+        f"{signals} kills and stops; all faults:",
+        ", ".join(f"{count} {name}" for name, count in sorted(chaos.faults.items())),
+    )
     for kind, laps in disturbed.items():
         same = len(laps) == 1 and laps.keys() == undisturbed[kind].keys()
         print(f"trainer {kind}: {sum(laps.values())} laps, {'all' if same else 'NOT all'} equal to the undisturbed one")

@@ -4,6 +4,7 @@ It goes round the same lap of positions until a line comes on standard input, an
 many laps gave each digest.
 """
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -22,26 +23,38 @@ from queuesvc import Batch, Client
 _LAP = 1200
 
 
+def _batches(take: Callable[[], Batch]) -> Iterator[Batch]:
+    """While storage is stalled, the call is made again."""
+    with contextlib.suppress(queuesvc.OutOfRange):
+        while True:
+            try:
+                yield take()
+            except queuesvc.Unavailable as error:
+                if "storage does not answer" not in str(error):
+                    raise
+
+
 def _plain(client: Client) -> Iterator[Batch]:
-    return itertools.islice(client.stream(batch_size=24, on_error="mask"), _LAP // 24)
+    return itertools.islice(_batches(client.stream(batch_size=24, on_error="mask").next_batch), _LAP // 24)
 
 
 def _twin(client: Client) -> Iterator[Batch]:
     """The positions of `_plain`, so that the two share rows."""
-    return itertools.islice(client.stream(batch_size=50, on_error="mask", layout="NCHW", prefetch=1), _LAP // 50)
+    stream = client.stream(batch_size=50, on_error="mask", layout="NCHW", prefetch=1)
+    return itertools.islice(_batches(stream.next_batch), _LAP // 50)
 
 
 def _rank(client: Client) -> Iterator[Batch]:
     options: dict[str, Any] = {"recipe": "raw", "dtype": "uint8", "on_error": "substitute", "tail": "pad"}
-    return client.stream(batch_size=16, rank=1, world_size=2, epochs=12, dynamic_pad=True, **options)
+    stream = client.stream(batch_size=16, rank=1, world_size=2, epochs=12, dynamic_pad=True, **options)
+    return _batches(stream.next_batch)
 
 
 def _queue(client: Client) -> Iterator[Batch]:
     with client.input_queue(recipe="facenet", size=64, on_error="mask") as queue:
         keys, rows = client.keys(), np.arange(_LAP)
         queue.enqueue_many([keys[row * 7 % len(keys)] for row in rows], rows, rows % 32)
-        while queue.pending:
-            yield queue.dequeue_many(30)
+        yield from itertools.islice(_batches(lambda: queue.dequeue_many(30)), _LAP // 30)
 
 
 KINDS: dict[str, Callable[[Client], Iterator[Batch]]] = {"plain": _plain, "twin": _twin, "rank": _rank, "queue": _queue}

@@ -163,7 +163,7 @@ class Collector:
         chunk = self._scheduler.workers[worker_id][0]
         samples = join_shared(made.samples, made.shared, self._arena)
         self._logging_errors(self._counters.chunk_made, worker_id, self._dataset_of(chunk).name, made)
-        done = Done(samples, made.rows, samples.nbytes, made.busy_s, made.stamp, made.is_remote)
+        done = Done(samples, made.rows, samples.nbytes, made.busy_s, made.stamp)
         self._scheduler.chunk_done(worker_id, done)
 
     def _child_ended(self, worker_id: int, name: str, ending: restart.Exit) -> None:

@@ -156,7 +156,6 @@ class Made:
     busy_s: float
     read_wait_s: float
     counters: dict[str, int]
-    is_remote: bool
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -10,3 +11,4 @@ def test_thirty_seconds_of_kills_stops_and_cuts_change_no_byte_and_leak_nothing(
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("all equal to the undisturbed one") == 4
     assert "daemons killed" in result.stdout
+    assert re.search("[1-9] storage stalls", result.stdout)

@@ -50,7 +50,6 @@ class World:
         self.arena = [None] * (self.capacity // ALIGNMENT)
         self.ragged = rng.random() < 0.4
         self.stamped = rng.random() < 0.7
-        self.remote = rng.random() < 0.4
         self.version = 0
         """Goes up whenever the files change."""
         self.now = 0.0
@@ -128,7 +127,7 @@ class World:
         store = self.scheduler.store
         assert 0 <= store.kept_bytes <= store.slots.used <= self.capacity
         assert len(self.scheduler.blocks) <= 64 + 4 * len(self.clients)
-        assert all(len(chunks) <= (4 if self.remote else 2) for chunks in self.scheduler.workers.values())
+        assert all(len(chunks) <= 2 for chunks in self.scheduler.workers.values())
         # Only rows too large for their slot lie outside the arena, and each is pinned by a slot-sized reservation.
         assert store.used_bytes == store.slots.used or self.ragged
 
@@ -246,8 +245,7 @@ class World:
             self.arena[chunk.offset // ALIGNMENT : chunk.offset // ALIGNMENT + len(cells)] = cells
         result = {"spilled": cells if len(cells) > room else None}
         stamp, busy_s = bytes([version]) if self.stamped else None, rows * self.rng.choice([0.001, 0.01])
-        is_remote = self.remote and self.rng.random() < 0.9
-        return Done(result, rows, len(cells) * ALIGNMENT, busy_s, stamp, is_remote)
+        return Done(result, rows, len(cells) * ALIGNMENT, busy_s, stamp)
 
     def kill(self):
         if (worker_id := self.rng.choice(list(self.workers))) not in self.starting:

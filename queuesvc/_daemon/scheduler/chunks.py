@@ -22,8 +22,6 @@ class Workload:
 
     row_bytes: float | None = None
     row_s: float | None = None
-    is_remote: bool = False
-    """Whether its records come over a network."""
     known_bad: dict[int, str] = field(default_factory=dict)
     """Records that keep crashing or hanging workers, and are not tried again, each with the reason."""
 

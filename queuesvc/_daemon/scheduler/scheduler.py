@@ -45,7 +45,6 @@ class Done(NamedTuple):
     nbytes: int
     busy_s: float
     stamp: bytes | None = None
-    is_remote: bool = False
 
 
 class _Outcome(Enum):
@@ -133,7 +132,6 @@ class Scheduler:
         chunk = self.workers[worker][0]
         is_cut_short = done.rows < chunk.span.count
         chunk.workload.learn(done.rows, done.nbytes, done.busy_s)
-        chunk.workload.is_remote = done.is_remote
         self.store.fill(chunk, done.rows, done.nbytes)
         self.workers[worker].popleft()
         chunk.result, chunk.stamp, chunk.busy = done.result, done.stamp, False

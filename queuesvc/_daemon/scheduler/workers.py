@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from queuesvc._daemon.scheduler.actions import Cancel, Kill
 from queuesvc._daemon.scheduler.chunks import Chunk, Job, Workload
-from queuesvc._daemon.scheduler.sizing import CHUNK_S, worker_depth
+from queuesvc._daemon.scheduler.sizing import CHUNK_S, WORKER_DEPTH
 
 CANCEL_AFTER_S = 2 * CHUNK_S
 """A chunk of the usual length is left to finish, for another stream may come for its rows."""
@@ -44,11 +44,11 @@ class Workers(dict[int, deque[Chunk]]):
         return [worker for worker in self if worker not in self.spares]
 
     def have_room(self, workers: Iterable[int]) -> bool:
-        return any(not self[w] or len(self[w]) < worker_depth(self[w][0].workload) for w in workers)
+        return any(len(self[worker]) < WORKER_DEPTH for worker in workers)
 
     def choose(self, workers: Iterable[int], job: Job) -> int | None:
         """An idle worker, or the least busy with room on the same job: another job's record may hang it."""
-        found, fewest = None, worker_depth(job.workload)
+        found, fewest = None, WORKER_DEPTH
         for worker in workers:
             chunks = self[worker]
             if not chunks:

@@ -106,8 +106,7 @@ class Worker:
         busy_s = time.perf_counter() - began - waited_s
         totals = Counter(self._tools.pictures.counters)
         counters, self._reported = dict(totals - self._reported), totals
-        is_remote = job.source.is_remote(int(task.indices[0]))
-        return wire.Made(*split_shared(samples, self._arena), rows, maker.stamp, busy_s, waited_s, counters, is_remote)
+        return wire.Made(*split_shared(samples, self._arena), rows, maker.stamp, busy_s, waited_s, counters)
 
     def _check(self, task: wire.Task) -> wire.Checked:
         source, stamps = self._jobs[task.job].source, []
