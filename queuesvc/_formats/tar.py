@@ -90,7 +90,7 @@ def _member(block: bytes, extended: dict[bytes, bytes], start: int, length: int)
     if block[257:263] == b"ustar\0" and block[345]:
         path = _text(block[345:500]) + b"/" + path
     link = os.fsdecode(extended.get(b"linkpath") or _text(block[157:257])) if kind == _HARD_LINK else None
-    sparse = any(key.startswith(b"GNU.sparse.") for key in extended)
+    sparse = bool(extended) and any(key.startswith(b"GNU.sparse.") for key in extended)
     return Member(os.fsdecode(extended.get(b"path") or path), start, length, kind in _FILES and not sparse, link)
 
 

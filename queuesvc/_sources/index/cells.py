@@ -7,7 +7,7 @@ its cells in every shard, so shards keep their cells as they found them, and `Co
 import array
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ TEXT = "text"
 
 _NUMBER_KINDS = ("", "int64", "float32", "float64")
 """A column has the last of these that any of its shards has."""
+_TEXT_TYPES = (str, bytes)
 _MAX_EXACT_FLOAT = 2**53
 _MIXED = "holds both text and numbers"
 _UNSUPPORTED = "holds something other than numbers or short text"
@@ -34,16 +35,17 @@ class Cells(NamedTuple):
     values: Column
     """All of them, end to end."""
 
-    def to_list(self) -> list[Any]:
+    def by_record(self) -> Iterator[Any]:
         """For each record: None, its one value, or the list of its values."""
-        values = list(self.values) if isinstance(self.values, Texts) else self.values.tolist()
-        if (self.counts == 1).all():
-            return values
-        rest = iter(values)
-        return [
-            list(itertools.islice(rest, count)) if count > 1 else next(rest) if count else None
-            for count in self.counts.tolist()
-        ]
+        if isinstance(self.values, Texts):
+            values = map(self.values.__getitem__, range(len(self.values)))
+        else:
+            values = iter(self.values.data)  # type: ignore[assignment]
+        for count in self.counts.data:
+            if count == 1:
+                yield next(values)
+            else:
+                yield list(itertools.islice(values, count)) or None
 
 
 class ColumnType(NamedTuple):
@@ -97,7 +99,7 @@ class ColumnType(NamedTuple):
             # A record without a value repeats the offset before it, which makes its text empty.
             return Texts(values.data, values.offsets[np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])])
         if not self.is_array or isinstance(values, Texts):
-            return Texts.of(self._texts(cells.to_list()))
+            return Texts.of(self._texts(cells.by_record()))
         if self.is_regular:
             shape = (len(counts),) if self.max_count == 1 else (len(counts), self.max_count)
             return values.astype(self.dtype, copy=False).reshape(shape)
@@ -106,15 +108,15 @@ class ColumnType(NamedTuple):
         return numbers
 
     def field(self, cells: list[Any]) -> Array | list[str]:
-        """The column's values for a few cells, given as by `Cells.to_list`."""
+        """The column's values for a few cells, given as by `Cells.by_record`."""
         if not self.is_array:
             return list(self._texts(cells))
         numbers = np.array(cells, self.dtype)
         return numbers if self.max_count == 1 else numbers.reshape(len(cells), self.max_count)
 
-    def _texts(self, cells: list[Any]) -> Iterable[str]:
+    def _texts(self, cells: Iterable[Any]) -> Iterable[str]:
         if self.kind.startswith("float"):  # a shard may have had only integers
-            cells = [cell if cell is None else np.array(cell, self.kind).tolist() for cell in cells]
+            cells = (cell if cell is None else np.array(cell, self.kind).tolist() for cell in cells)
         if self.max_count == 1:
             return ("" if cell is None else str(cell) for cell in cells)
         lists = ([] if cell is None else cell if isinstance(cell, list) else [cell] for cell in cells)
@@ -135,40 +137,43 @@ class CellsBuilder:
         """`value` is text, a number, a list or array of either, or None. Rows come in order."""
         if self._fault or value is None:
             return
-        values = value.ravel().tolist() if isinstance(value, np.ndarray) else value
-        values = values if isinstance(values, list) else [values]
         if row > len(self._counts):
             self._counts.extend([0] * (row - len(self._counts)))
-        self._counts.append(len(values))
-        if not values:
-            self._has_empty_lists = True
-        elif len(values) > MAX_FIELD_VALUES and not self._is_label:
-            self._fault = f"has over {MAX_FIELD_VALUES} values in a record"
-        elif isinstance(values[0], str | bytes):
-            self._put_texts(values)
+        if isinstance(value, np.ndarray):
+            self._put_list(value.ravel().tolist(), value.dtype == np.float32)
+        elif isinstance(value, list):
+            self._put_list(value, False)
         else:
-            self._put_numbers(values, is_float32=getattr(value, "dtype", None) == np.float32)
+            self._counts.append(1)
+            self._put_value(value, False)
 
-    def _put_texts(self, values: list[object]) -> None:
+    def _put_list(self, values: list[Any], is_float32: bool) -> None:
+        self._counts.append(len(values))
+        self._has_empty_lists |= not values
+        if len(values) > MAX_FIELD_VALUES and not self._is_label:
+            self._fault = f"has over {MAX_FIELD_VALUES} values in a record"
+            return
         for value in values:
-            try:
-                text = value.decode() if isinstance(value, bytes) else value
-                if not isinstance(text, str) or len(text.encode()) > MAX_TEXT_BYTES:
-                    raise UnicodeError
-            except UnicodeError:
-                self._fault = _UNSUPPORTED
-                return
-            self._texts.append(text)
+            self._put_value(value, is_float32)
 
-    def _put_numbers(self, values: list[Any], is_float32: bool) -> None:
-        if any(isinstance(value, float) for value in values):
-            self._has_doubles |= not is_float32
-            if self._numbers.typecode == "q":
-                self._numbers = array.array("d", self._numbers)
+    def _put_value(self, value: Any, is_float32: bool) -> None:
         try:
-            self._numbers.extend(values)
-        except (TypeError, OverflowError):
+            if isinstance(value, _TEXT_TYPES):
+                self._put_text(value if isinstance(value, str) else value.decode())
+                return
+            if isinstance(value, float):
+                self._has_doubles |= not is_float32
+                if self._numbers.typecode == "q":
+                    self._numbers = array.array("d", self._numbers)
+            self._numbers.append(value)
+        except (TypeError, OverflowError, UnicodeError):
             self._fault = _UNSUPPORTED
+
+    def _put_text(self, text: str) -> None:
+        if len(text if text.isascii() else text.encode()) > MAX_TEXT_BYTES:
+            self._fault = _UNSUPPORTED
+        else:
+            self._texts.append(text)
 
     def finish(self, rows: int) -> tuple[ColumnType, Cells | None]:
         """No cells come back for a column that has a fault or no values."""

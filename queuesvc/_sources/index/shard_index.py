@@ -68,17 +68,18 @@ class ShardIndexBuilder:
     def ignore(self, name: str, reason: str) -> None:
         self._ignored.setdefault(name, reason)
 
-    def to_bytes(self) -> bytes:
+    def encode(self) -> list[Array]:
+        """The stored form, as consecutive arrays of bytes. This uses the builder up."""
         size = len(self._keys)
         keys = self._keys.finish()
         arrays = {"keys": keys.data, "key_offsets": keys.offsets}
-        arrays["places"] = np.array(self._places, np.int64).reshape(size, -1 if size else 2)
-        types, by_column = {}, {}
-        for name, builder in self._columns.items():
-            types[name], cells = builder.finish(size)
+        arrays["places"] = np.frombuffer(self._places, np.int64).reshape(size, -1 if size else 2)
+        types, columns = {}, {}
+        for name in list(self._columns):
+            types[name], cells = self._columns.pop(name).finish(size)
             if cells is None:
                 continue
-            by_column[name] = cells.to_list()
+            columns[name] = cells
             if not types[name].is_regular:
                 arrays[f"counts:{name}"] = cells.counts
             if isinstance(cells.values, Texts):
@@ -86,14 +87,14 @@ class ShardIndexBuilder:
             else:
                 arrays[f"values:{name}"] = cells.values
         rows, row_offsets = bytearray(), np.zeros(size, np.int64)
-        for row, cells_of_row in enumerate(zip(*by_column.values(), strict=True)):
+        for row, cells_of_row in enumerate(zip(*(cells.by_record() for cells in columns.values()), strict=True)):
             row_offsets[row] = len(rows)
             rows += _framed(msgpack.packb(cells_of_row))
         arrays["rows"], arrays["row_offsets"] = np.frombuffer(rows, np.uint8), row_offsets
         header = {
             "size": size,
             "types": types,
-            "row_columns": list(by_column),
+            "row_columns": list(columns),
             "notes": self.notes,
             "warnings": list(self._warnings),
             "ignored": self._ignored,
@@ -101,14 +102,14 @@ class ShardIndexBuilder:
         return _encode(header, arrays)
 
 
-def _encode(header: JsonDict, arrays: dict[str, Array]) -> bytes:
+def _encode(header: JsonDict, arrays: dict[str, Array]) -> list[Array]:
     listed, contents, start = {}, [], 0
     for name, values in arrays.items():
-        content = values.reshape(-1).view(np.uint8).data
-        listed[name] = values.dtype.str, values.shape, start, len(content), deflate.crc32(content)
+        content = values.reshape(-1).view(np.uint8)
+        listed[name] = values.dtype.str, values.shape, start, len(content), deflate.crc32(content.data)
         contents.append(content)
         start += len(content)
-    return b"".join([_framed(json.dumps(header | {"arrays": listed}).encode()), *contents])
+    return [np.frombuffer(_framed(json.dumps(header | {"arrays": listed}).encode()), np.uint8), *contents]
 
 
 def _framed(content: bytes) -> bytes:

@@ -8,27 +8,30 @@ import hashlib
 import importlib
 import json
 import os
-import socket
-import subprocess
-import sys
+import selectors
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from multiprocessing.connection import Connection, wait
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from queuesvc._base import errors, launch
 from queuesvc._base.system import die_with_parent, usable_cpus
-from queuesvc._base.types import JsonDict
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.index.shard_index import ShardIndex, ShardIndexBuilder
 from queuesvc._sources.index.shard_store import EntryKey
 from queuesvc._sources.index.shards import Shard
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import Storage
 from queuesvc._storage.base import UNSURE
+from queuesvc._wire.channel import Channel, parent_channel, start_child
+from queuesvc._wire.codec import Codec
 
 MIN_PARALLEL_BYTES = 64 * 2**20
 """Less than this is scanned in about the time that processes take to start."""
 _MODULE = "queuesvc._sources.index.shard_scan"
-_DONE, _FAILED = b"done", b"failed"
+_PIECE_BYTES = 1 << 18
 
 
 class ShardJob(NamedTuple):
@@ -59,6 +62,7 @@ def index_shards(context: ScanContext, scanner: Scanner, jobs: Sequence[ShardJob
         for _ in context.progress(range(len(pending)), "indexing", "shards"):
             number, encoded = next(results)
             indexes[number] = store.add(keys[number], encoded)
+            del encoded  # or two indexes would be in memory at once
     ordered = [IndexedShard(job, indexes[number]) for number, job in enumerate(jobs)]
     for _, index in ordered:
         for warning in index.warnings:
@@ -77,86 +81,114 @@ def _key(context: ScanContext, scanner: Scanner, job: ShardJob) -> EntryKey:
     return EntryKey(digest(scanner.__module__, scanner.__name__, job.name, job.settings), state)
 
 
-def _scan(scanner: Scanner, jobs: dict[int, ShardJob]) -> Generator[tuple[int, bytes]]:
+def _scan(scanner: Scanner, jobs: dict[int, ShardJob]) -> Generator[tuple[int, list[Array]]]:
     """Each job's number and encoded index, as soon as it is done."""
     processes = min(usable_cpus(), len(jobs))
     if processes > 1 and sum(job.shard.size for job in jobs.values()) >= MIN_PARALLEL_BYTES:
         yield from _scan_in_processes(scanner, jobs, processes)
     else:
         for number, job in jobs.items():
-            yield number, scanner(job).to_bytes()
+            yield number, scanner(job).encode()
 
 
-def _scan_in_processes(scanner: Scanner, jobs: dict[int, ShardJob], count: int) -> Iterator[tuple[int, bytes]]:
-    copies = {job.shard.copy[0] for job in jobs.values() if job.shard.copy}
-    waiting = list(reversed(jobs))
-    processes: dict[Connection, subprocess.Popen[bytes]] = {}
-    running: dict[Connection, int] = {}
+@dataclass(frozen=True)
+class _Request:
+    job: str
+    """As JSON, which carries file names that are not UTF-8."""
 
-    def assign(connection: Connection) -> None:
-        running[connection] = waiting.pop()
-        with contextlib.suppress(OSError):  # a dead process shows when its result is read
-            connection.send_bytes(_request(scanner, jobs[running[connection]]))
+
+@dataclass(frozen=True)
+class _Piece:
+    """Part of an encoded index. An empty one ends it."""
+
+    content: Array
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error_class: str
+    message: str
+
+
+_REQUESTS, _REPLIES = Codec([_Request]), Codec([_Piece, _Failure])
+
+
+class _ScanProcess:
+    def __init__(self, fds: Sequence[int]) -> None:
+        self.process, self.channel = start_child(_MODULE, _REQUESTS, _REPLIES, fds)
+
+    def start(self, scanner: Scanner, job: ShardJob) -> None:
+        self._location = job.shard.location
+        files = [file and (file.location, file.stamp, file.copy) for file in (job.shard, job.side_file)]
+        self.channel.send(_Request(json.dumps([scanner.__module__, scanner.__name__, job.name, job.settings, *files])))
+
+    def result(self) -> list[Array]:
+        pieces: list[Array] = []
+        for message in self.channel.receive_until_exit(self.process):
+            if isinstance(message, _Failure):
+                raise getattr(errors, message.error_class)(message.message)
+            if not message.content.size:
+                return pieces
+            pieces.append(message.content)
+        ending = launch.how_it_ended(self.process.wait())
+        raise errors.Error(f"the process that was indexing {self._location!r} {ending}")
+
+
+def _scan_in_processes(scanner: Scanner, jobs: dict[int, ShardJob], count: int) -> Iterator[tuple[int, list[Array]]]:
+    copies = list({job.shard.copy[0] for job in jobs.values() if job.shard.copy})
+    waiting = deque(jobs)
+    children: list[_ScanProcess] = []
+    selector = selectors.DefaultSelector()
+
+    def start_next_job(child: _ScanProcess) -> None:
+        number = waiting.popleft()
+        child.start(scanner, jobs[number])
+        selector.register(child.channel.connection, selectors.EVENT_READ, (child, number))
 
     try:
         for _ in range(count):
-            ours, theirs = socket.socketpair()
-            with ours, theirs:
-                process = launch.start_module(_MODULE, str(theirs.fileno()), pass_fds=(theirs.fileno(), *copies))
-                connection = Connection(ours.detach())
-            processes[connection] = process
-            assign(connection)
-        while running:
-            for ready in wait(list(running)):
-                assert isinstance(ready, Connection)
-                number = running.pop(ready)
-                encoded = _result(ready, processes[ready], jobs[number])
+            children.append(_ScanProcess(copies))
+            start_next_job(children[-1])
+        while selector.get_map():
+            for ready, _ in selector.select():
+                child, number = selector.unregister(ready.fileobj).data
+                pieces = child.result()
                 if waiting:
-                    assign(ready)
-                yield number, encoded
+                    start_next_job(child)
+                yield number, pieces
+                del pieces
     finally:
-        for connection in processes:
-            connection.close()
-        launch.stop(list(processes.values()), 0, 1)
+        selector.close()
+        for child in children:
+            child.channel.connection.close()
+        launch.stop([child.process for child in children], 0, 1)
 
 
-def _request(scanner: Scanner, job: ShardJob) -> bytes:
-    files = [file and (file.location, file.stamp, file.copy) for file in (job.shard, job.side_file)]
-    return json.dumps([scanner.__module__, scanner.__name__, job.name, job.settings, *files]).encode()
-
-
-def _result(connection: Connection, process: subprocess.Popen[bytes], job: ShardJob) -> bytes:
-    try:
-        status, content = connection.recv_bytes(), connection.recv_bytes()
-    except (EOFError, OSError):
-        ending = launch.how_it_ended(process.wait())
-        raise errors.Error(f"the process that was indexing {job.shard.location!r} {ending}") from None
-    if status == _FAILED:
-        kind, message = json.loads(content)
-        raise getattr(errors, kind)(message)
-    return content
-
-
-def _serve(connection: Connection) -> None:
-    storage = Storage()
-
+def _answer(request: _Request, channel: Channel, storage: Storage) -> None:
     def reopen(location: str, stamp: list[int], copy: Any) -> Shard:
         return Shard(-1, location, (stamp[0], stamp[1]), storage, copy and tuple(copy))
 
-    while True:
-        module, function, name, settings, shard, side_file = json.loads(connection.recv_bytes())
-        scanner: Scanner = getattr(importlib.import_module(module), function)
-        try:
-            job = ShardJob(name, reopen(*shard), settings, side_file and reopen(*side_file))
-            status, content = _DONE, scanner(job).to_bytes()
-        except errors.Error as error:
-            public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-            status, content = _FAILED, json.dumps([public.__name__, str(error)]).encode()
-        connection.send_bytes(status)
-        connection.send_bytes(content)
+    module, function, name, settings, shard, side_file = json.loads(request.job)
+    scanner: Scanner = getattr(importlib.import_module(module), function)
+    try:
+        encoded = scanner(ShardJob(name, reopen(*shard), settings, side_file and reopen(*side_file))).encode()
+    except errors.Error as error:
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        channel.send(_Failure(public.__name__, str(error)))
+        return
+    for content in encoded:
+        for start in range(0, len(content), _PIECE_BYTES):
+            channel.send(_Piece(content[start : start + _PIECE_BYTES]))
+    channel.send(_Piece(np.empty(0, np.uint8)))
+
+
+def _main() -> None:
+    die_with_parent()
+    channel, storage = parent_channel(_REPLIES, _REQUESTS), Storage()
+    with contextlib.suppress(EOFError):
+        while True:
+            _answer(channel.receive_only(), channel, storage)
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    with contextlib.suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])))
+    _main()

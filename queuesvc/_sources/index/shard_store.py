@@ -11,13 +11,17 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import Array
 from queuesvc._sources.index.shard_index import DamagedIndex, ShardIndex
 from queuesvc._sources.index.shards import scratch_file
 from queuesvc._storage.cache_folder import CacheFolder
+from queuesvc._storage.local import read_at
 from queuesvc._version import __version__
 
 VERSION = 1
@@ -82,10 +86,11 @@ class ShardStore:
             return None
         return index
 
-    def add(self, key: EntryKey, encoded: bytes) -> ShardIndex:
+    def add(self, key: EntryKey, encoded: Sequence[Array]) -> ShardIndex:
         if self._in_cache:
-            fits = os.fstat(self.fd).st_size + len(encoded) <= self._cache.limit_bytes
-            if fits and self._cache.make_room(len(encoded)):
+            length = sum(map(len, encoded))
+            fits = os.fstat(self.fd).st_size + length <= self._cache.limit_bytes
+            if fits and self._cache.make_room(length):
                 with contextlib.suppress(OSError):
                     return ShardIndex(self.fd, _append(self.fd, key, encoded))
         try:
@@ -126,7 +131,8 @@ class ShardStore:
         with contextlib.suppress(OSError), self._cache.writing(SHARD_INDEXES, self.name) as file:
             os.close(_start_file(file.fileno()))
             for shard, entry in self._entries.items():
-                _append(file.fileno(), EntryKey(shard, entry.version), os.pread(self.fd, entry.length, entry.start))
+                encoded = np.frombuffer(read_at(self.fd, entry.start, entry.length), np.uint8)
+                _append(file.fileno(), EntryKey(shard, entry.version), [encoded])
             os.dup2(file.fileno(), self.fd, inheritable=False)
             self._entries = dict(_read_entries(self.fd))
 
@@ -146,16 +152,17 @@ def _start_file(fd: int) -> int:
     return os.dup(fd)
 
 
-def _append(fd: int, key: EntryKey, encoded: bytes) -> int:
+def _append(fd: int, key: EntryKey, encoded: Sequence[Array]) -> int:
     """Where the index now starts."""
-    prefix = _ENTRY_PREFIX.pack(_ENTRY_MAGIC, *key, len(encoded))
+    prefix = _ENTRY_PREFIX.pack(_ENTRY_MAGIC, *key, sum(map(len, encoded)))
     fcntl.flock(fd, fcntl.LOCK_EX)
     try:
         end = os.fstat(fd).st_size
-        start = end + _ENTRY_PREFIX_BYTES
-        written = 0
-        while written < len(encoded):
-            written += os.pwrite(fd, memoryview(encoded)[written:], start + written)
+        start = offset = end + _ENTRY_PREFIX_BYTES
+        for piece in encoded:
+            while len(piece):
+                written = os.pwrite(fd, piece.data, offset)
+                piece, offset = piece[written:], offset + written
         os.pwrite(fd, _with_checksum(prefix), end)
     finally:
         fcntl.flock(fd, fcntl.LOCK_UN)

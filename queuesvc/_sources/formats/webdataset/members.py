@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,24 @@ Members = dict[str, tar.Member]
 """The members of one record, by extension in lower case."""
 
 
+class Member(NamedTuple):
+    start: str
+    """Its name up to the first dot of the last part."""
+    extension: str
+    """All that follows that dot."""
+    entry: tar.Member
+
+
 def scan_shard(job: ShardJob) -> ShardIndexBuilder:
     """The settings are the options `image` and `label`."""
-    return _ShardScan(job).run()
+    try:
+        return _ShardScan(job).run(record_by_record=True)
+    except _NotInOrder:
+        return _ShardScan(job).run(record_by_record=False)
+
+
+class _NotInOrder(Exception):
+    """Records cannot be told apart as they come: their members are scattered or linked, or stems may have dots."""
 
 
 class _ShardScan:
@@ -51,45 +66,64 @@ class _ShardScan:
         self._numeric = (*_NUMERIC_MEMBERS, *(label if isinstance(label, list) else ()))
         self._builder = ShardIndexBuilder(self._chosen_labels or (*LABEL_MEMBERS, *JSON_LABELS))
         self._contents: dict[int, bytes] = {}
-        """Of the small members, by offset. They are held to the end, since those of a record need not be adjacent."""
+        """Of the small members that are not yet in a record, by offset."""
+        self._stems: set[str] = set()
+        self._extensions: set[str] = set()
+        self._images = 0
 
-    def run(self) -> ShardIndexBuilder:
+    def run(self, record_by_record: bool) -> ShardIndexBuilder:
+        """Unless it goes record by record, it holds every small member of the shard until the end."""
         file = self._shard.open()
-        members = []
-        for member in regular_members(file, self._shard.location, self._ignore):
-            members.append(member)
-            is_structured = member.name.lower().endswith(("json", "npy"))
-            if member.length <= (_MAX_MEMBER_BYTES if is_structured else MAX_TEXT_BYTES) and not is_image(member.name):
-                file.seek(member.offset)
-                self._contents[member.offset] = file.read(member.length)
-        chosen = (*self._image_choices, *self._chosen_labels)
-        records = group_members(members, self._shard.location, chosen)
-        images = [self._add_record(stem, record) for stem, record in records.items()]
+        members = regular_members(file, self._shard.location, self._ignore, follow_links=not record_by_record)
+        pending: list[Member] = []
+        for member in members:
+            if record_by_record:
+                if pending and member.start != pending[0].start:
+                    self._add_records(pending)
+                    pending = []
+                if member.start in self._stems or ("." in member.extension and is_image(member.entry.name)):
+                    raise _NotInOrder
+            pending.append(member)
+            self._read_content(file, member.entry)
+        self._add_records(pending)
         self._builder.notes = {
-            "has_images": any(images),
-            "extensions": [] if any(images) else sorted({name for record in records.values() for name in record}),
-            "has_folders": len(set(map(posixpath.dirname, records))) > 1,
-            "has_dotted_stems": any("." in posixpath.basename(stem) for stem in records),
+            "has_images": self._images > 0,
+            "extensions": [] if self._images else sorted(self._extensions),
+            "has_folders": len(set(map(posixpath.dirname, self._stems))) > 1,
+            "has_dotted_stems": any("." in posixpath.basename(stem) for stem in self._stems),
         }
         return self._builder
+
+    def _read_content(self, file: BinaryIO, member: tar.Member) -> None:
+        is_structured = member.name.lower().endswith(("json", "npy"))
+        if member.length <= (_MAX_MEMBER_BYTES if is_structured else MAX_TEXT_BYTES) and not is_image(member.name):
+            file.seek(member.offset)
+            self._contents[member.offset] = file.read(member.length)
+
+    def _add_records(self, members: list[Member]) -> None:
+        chosen = (*self._image_choices, *self._chosen_labels)
+        for stem, record in group_members(members, self._shard.location, chosen).items():
+            self._stems.add(stem)
+            self._extensions.update(record)
+            self._add_record(stem, record)
+        self._contents.clear()
 
     def _ignore(self, member: tar.Member, reason: str) -> None:
         self._builder.ignore(f"{self._name}:{member.name}", reason)
 
-    def _add_record(self, stem: str, record: Members) -> bool:
-        """Whether it has an image."""
+    def _add_record(self, stem: str, record: Members) -> None:
         key = key_of(stem)
         image = self._image_of(record, key)
         if image is None and not any(extension in self._builder.labels for extension in record):
             for member in record.values():
                 self._ignore(member, "a member that goes with no image")
-            return False
+            return
         values: dict[str, object] = {}
         for extension, member in record.items():
             if member is not image:
                 values |= self._values(extension, self._contents.get(member.offset, _BINARY))
         self._builder.add(key, (NOWHERE, 0) if image is None else (image.offset, image.length), values)
-        return image is not None
+        self._images += image is not None
 
     def _image_of(self, record: Members, key: str) -> tar.Member | None:
         if self._image_choices:
@@ -117,42 +151,45 @@ class _ShardScan:
             return {extension: parsed}
         values = {}
         for name, value in parsed.items():
-            valid_name = name.encode(errors="backslashreplace").decode()
+            valid_name = name if name.isascii() else name.encode(errors="backslashreplace").decode()
             values[JSON_PREFIX + valid_name] = json.dumps(value) if isinstance(value, dict) else value
         return values
 
 
-def regular_members(file: BinaryIO, location: str, ignore: Callable[[tar.Member, str], None]) -> Iterator[tar.Member]:
+def regular_members(
+    file: BinaryIO, location: str, ignore: Callable[[tar.Member, str], None], follow_links: bool = True
+) -> Iterator[Member]:
     """The files that have an extension and are not hidden. A hard link has the content of its target."""
     earlier: dict[str, tar.Member] = {}
-    for member in tar.members(file, location):
-        if member.hard_link in earlier:
-            member = earlier[member.hard_link]._replace(name=member.name)
-        earlier[member.name] = member
-        parts = _path_parts(member.name)
-        if any(map(hidden, parts)):
-            ignore(member, "hidden")
-        elif not member.is_file:
-            ignore(member, "not a regular file")
-        elif not parts[-1].partition(".")[2]:
-            ignore(member, "not an image")
-        else:
-            yield member
-
-
-def group_members(members: list[tar.Member], location: str, chosen: Collection[str] = ()) -> dict[str, Members]:
-    """The records of a shard, by stem. `chosen` are the extensions that options name."""
-    cut_names = []
-    groups: dict[str, list[str]] = {}
-    for member in members:
-        *folders, last = _path_parts(member.name)
+    for entry in tar.members(file, location):
+        if follow_links:
+            if entry.hard_link in earlier:
+                entry = earlier[entry.hard_link]._replace(name=entry.name)
+            earlier[entry.name] = entry
+        elif entry.hard_link:
+            raise _NotInOrder
+        *folders, last = parts = [part for part in entry.name.split("/") if part not in ("", ".")] or ["."]
         start, _, extension = last.partition(".")
-        start = "/".join((*folders, start))
-        cut_names.append((start, extension))
-        groups.setdefault(start, []).append(extension)
-    long_stems = stems.long_stems(groups, chosen, LABEL_MEMBERS)
+        if any(map(hidden, parts)):
+            ignore(entry, "hidden")
+        elif not entry.is_file:
+            ignore(entry, "not a regular file")
+        elif not extension:
+            ignore(entry, "not an image")
+        else:
+            yield Member("/".join((*folders, start)), extension, entry)
+
+
+def group_members(members: list[Member], location: str, chosen: Collection[str] = ()) -> dict[str, Members]:
+    """The records of a shard, by stem. `chosen` are the extensions that options name."""
+    long_stems = {}
+    if any("." in member.extension for member in members):
+        groups: dict[str, list[str]] = {}
+        for member in members:
+            groups.setdefault(member.start, []).append(member.extension)
+        long_stems = stems.long_stems(groups, chosen, LABEL_MEMBERS)
     records: dict[str, Members] = {}
-    for member, (stem, extension) in zip(members, cut_names, strict=True):
+    for stem, extension, member in members:
         if middles := long_stems.get(stem):
             middle, extension = stems.split_extension(extension, middles)
             stem = f"{stem}.{middle}" if middle else stem
@@ -162,10 +199,6 @@ def group_members(members: list[tar.Member], location: str, chosen: Collection[s
             raise ConfigError(f"{location!r} holds {member.name!r} twice; each record needs a name of its own")
         record[extension] = member
     return records
-
-
-def _path_parts(name: str) -> list[str]:
-    return [part for part in name.split("/") if part not in ("", ".")] or ["."]
 
 
 def _array(content: bytes) -> Array | bytes:
