@@ -48,7 +48,7 @@ def largest_gap(step, transform, tensor=False):
     else:
         results = (transform(to_pillow(pixels)) for _ in range(DRAWS))
     theirs = np.array([statistics(np.asarray(result)) for result in results])
-    ours = np.array([statistics(sample.pixels) for sample in samples([step], pixels, DRAWS)])
+    ours = np.array([statistics(sample.array) for sample in samples([step], pixels, DRAWS)])
     return max(map(gap, ours.T, theirs.T))
 
 

@@ -8,7 +8,17 @@ from torchvision.transforms.v2 import functional as F
 
 from queuesvc_workers.kernels import portable_math
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
-from support.pixel_checks import difference, distance, finished, photo, photo_paths, planned, samples, to_pillow
+from support.pixel_checks import (
+    applied,
+    difference,
+    distance,
+    finished,
+    photo,
+    photo_paths,
+    planned,
+    samples,
+    to_pillow,
+)
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 MODE = v2.InterpolationMode
@@ -106,7 +116,7 @@ def test_step(photos, step, reference, tolerance):
 def test_hue_is_close_to_pillows_coarse_one_on_average(photos):
     step = {"op": "color_jitter", "hue": [0.1, 0.1]}
     reference = on_pillow(v2.ColorJitter(hue=step["hue"]))
-    assert np.mean([np.abs(difference(samples([step], p)[0].pixels, reference(p))).mean() for p in photos]) < 1
+    assert np.mean([np.abs(difference(samples([step], p)[0].array, reference(p))).mean() for p in photos]) < 1
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -128,7 +138,9 @@ def test_auto_augment_operation_at_every_magnitude(photos, op, kind, interpolati
             to_pillow(pixels), name, strength, MODE(interpolation), theirs._fill
         )
         cos, sin = portable_math.cos_sin_degrees(np.float64(ours.strongest.degrees * signed / 30))
-        errors = np.abs(difference(ours.operate(pixels, name, signed, cos, sin), expected)).max(axis=2)
+        errors = np.abs(difference(applied(ours, pixels, [(OPERATIONS.index(name), signed, cos, sin)]), expected)).max(
+            axis=2
+        )
         if name.startswith("Shear") and interpolation == "bilinear":
             errors[on_the_edge(errors.shape, strength, name)] = 0
         assert errors.max() <= tolerance, signed

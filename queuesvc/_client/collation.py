@@ -92,7 +92,7 @@ def collate(rows: list[Any], part_type: PartType) -> Array | list[Any]:
     largest = np.max([shape, *{row.shape for row in present.values()}], axis=0)
     values = np.full((len(rows), *largest), fill, np.result_type(dtype, *{row.dtype for row in present.values()}))
     for number, row in present.items():
-        values[(number, *map(slice, row.shape))] = row
+        values[number][tuple(map(slice, row.shape))] = row
     return values
 
 

@@ -39,15 +39,19 @@ class JpegHeader(NamedTuple):
     """False for lossless JPEG, which libjpeg decodes at full size whatever it is asked."""
 
     def reduction(self, min_side: int | None) -> int:
-        """1, 2, 4 or 8: the most that the sides can be divided by, rounding up, and stay at least `min_side`."""
-        shorter = min(self.height, self.width)
-        factor = 1
-        while min_side and self.scalable and factor < 8 and -(-shorter // (2 * factor)) >= min_side:
-            factor *= 2
-        return factor
+        return reduction(self.height, self.width, min_side if self.scalable else None)
 
     def reduced(self, factor: int) -> tuple[int, int]:
         return -(-self.height // factor), -(-self.width // factor)
+
+
+def reduction(height: int, width: int, min_side: int | None) -> int:
+    """1, 2, 4 or 8: the most that the sides can be divided by, rounding up, and stay at least `min_side`."""
+    shorter = min(height, width)
+    factor = 1
+    while min_side and factor < 8 and -(-shorter // (2 * factor)) >= min_side:
+        factor *= 2
+    return factor
 
 
 def read_header(data: bytes, limits: Limits) -> JpegHeader:

@@ -54,18 +54,33 @@ _settings_lock = threading.Lock()
 
 
 def decode_with_pillow(data: bytes, name: str, options: DecodeOptions, limits: Limits) -> Array:
+    with _opened(data, name, limits) as image:
+        turn = _turn(image, options)
+        pixels = _eight_bit_pixels(image)
+    return exif.orient(with_channels(np.atleast_3d(pixels), options.channels or 3), turn)
+
+
+def size_and_orientation(data: bytes, name: str, limits: Limits) -> tuple[int, int, int]:
+    """The stored height and width, and the EXIF orientation."""
+    with _opened(data, name, limits) as image:
+        undo = _turn(image, DecodeOptions(exif=False))
+        height, width = (image.height, image.width) if undo < 5 else (image.width, image.height)
+        return height, width, _turn(image, DecodeOptions()) if undo == 1 else exif.inverse(undo)
+
+
+@contextlib.contextmanager
+def _opened(data: bytes, name: str, limits: Limits) -> Iterator[ImageFile.ImageFile]:
+    """Whatever Pillow raises while the image is open becomes a `BadRecord`."""
     try:
         with _own_settings(limits), _open(data, name) as image:
             check_size(image.height, image.width, limits)
-            turn = _turn(image, options)
-            pixels = _eight_bit_pixels(image)
+            yield image
     except (BadRecord, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise BadRecord(f"the {name} is too large: max_image_pixels is {limits.max_image_pixels}") from None
     except Exception as error:  # Pillow's parsers raise errors of every class on damaged files.
         raise BadRecord(f"the {name} is truncated, damaged or of a kind that is not supported: {error}") from None
-    return exif.orient(with_channels(np.atleast_3d(pixels), options.channels or 3), turn)
 
 
 @contextlib.contextmanager

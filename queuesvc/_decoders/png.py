@@ -80,18 +80,32 @@ def read_png(data: bytes, limits: Limits) -> Png:
     first, compressed = _read_chunks(data)
     if b"CgBI" in first:
         raise BadRecord("Apple's CgBI form of PNG is not supported; save it as an ordinary PNG")
-    if len(first.get(b"IHDR", b"")) != _HEADER.size:
-        raise BadRecord("the PNG is damaged: it has no header")
-    width, height, depth, colour, compression, filtering, interlace = _HEADER.unpack(first[b"IHDR"])
+    width, height, depth, colour, compression, filtering, interlace = _header(first)
     if (colour, depth) not in _MODES or compression or filtering or interlace > 1:
         raise BadRecord("the PNG is damaged: its header has values that the format does not allow")
     check_size(height, width, limits)
     if colour == PALETTE and b"PLTE" not in first:
         raise BadRecord("the PNG is damaged: it has no palette")
     palette = bytes(first.get(b"PLTE", b"")[:768]).ljust(768, b"\0")
-    orientation = exif.read_orientation(bytes(first[b"eXIf"])) if b"eXIf" in first else 1
     rows = _inflate(compressed, _inflated_size(height, width, SAMPLES[colour] * depth, interlace == 1))
-    return Png(height, width, colour, depth, interlace == 1, palette, orientation, rows)
+    return Png(height, width, colour, depth, interlace == 1, palette, _orientation(first), rows)
+
+
+def read_size_and_orientation(data: bytes) -> tuple[int, int, int]:
+    """The stored height and width, and the EXIF orientation. Raises `BadRecord`."""
+    first, _ = _read_chunks(data)
+    width, height, *_ = _header(first)
+    return height, width, _orientation(first)
+
+
+def _header(first: dict[bytes, memoryview]) -> tuple[int, ...]:
+    if len(first.get(b"IHDR", b"")) != _HEADER.size:
+        raise BadRecord("the PNG is damaged: it has no header")
+    return _HEADER.unpack(first[b"IHDR"])
+
+
+def _orientation(first: dict[bytes, memoryview]) -> int:
+    return exif.read_orientation(bytes(first[b"eXIf"])) if b"eXIf" in first else 1
 
 
 def _read_chunks(data: bytes) -> tuple[dict[bytes, memoryview], bytes]:

@@ -1,22 +1,13 @@
 """Declarations of the colour and auto-augment steps."""
 
-from typing import Any
+from typing import Any, Literal
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
-from queuesvc._recipes.spec import Argument, Effect, Shape, StepSpec
-
-JITTERS = ("brightness", "contrast", "saturation", "hue")
+from queuesvc._recipes.spec import Effect, Shape, StepSpec, argument
 
 
-def gray_channels(step: JsonDict, channels: int | None) -> int | None:
-    """One by default, as in torchvision's `Grayscale`; unchanged for a conditional step, as in `RandomGrayscale`."""
-    conditional = step["p"] < 1 or step["when"] or step["unless"]
-    return step["num_output_channels"] or (channels if conditional else 1)
-
-
-def _jitter(centre: float, low: float, high: float) -> Argument:
+def _jitter(centre: float, low: float, high: float) -> Any:
     """A largest change or [least, greatest], resolved to the latter, or to None if it changes nothing."""
 
     def check(value: object) -> list[float] | None:
@@ -29,7 +20,7 @@ def _jitter(centre: float, low: float, high: float) -> Argument:
             span = [max(centre - change, low), min(centre + change, high)]
         return None if span == [centre, centre] else span
 
-    return Argument(check, None)
+    return argument(check, None)
 
 
 def _one_or_three(value: object) -> int:
@@ -66,77 +57,93 @@ def _threshold(value: object) -> float:
     return level
 
 
-def _check_magnitude(step: JsonDict) -> None:
-    if step["magnitude"] >= step["num_magnitude_bins"]:
-        raise ConfigError(
-            f"magnitude ({step['magnitude']}) must be less than num_magnitude_bins ({step['num_magnitude_bins']})"
-        )
-
-
-def _check_per_channel(step: JsonDict, name: str, shape: Shape) -> None:
-    if shape.channels is not None and step[name] != "random" and len(step[name]) not in (1, shape.channels):
-        raise ConfigError(f"{name} has {len(step[name])} values but the image has {shape.channels} channel(s)")
-
-
-def _augmented(step: JsonDict, shape: Shape) -> Shape:
-    _check_per_channel(step, "fill", shape)
-    return shape
-
-
-def _erased(step: JsonDict, shape: Shape) -> Shape:
-    _check_per_channel(step, "value", shape)
-    return shape
-
-
-def _is_range(span: list[float] | None) -> bool:
-    return span is not None and span[0] != span[1]
-
-
-def _jitters_at_random(step: JsonDict) -> bool:
-    spans = [step[name] for name in JITTERS if step[name] is not None]
-    return len(spans) > 1 or any(map(_is_range, spans))  # Two fixed changes still come in a random order.
-
-
 _FACTOR = _jitter(1.0, 0.0, float(values.LARGEST))
-_AUGMENTING = {
-    "num_magnitude_bins": Argument(values.integer(2), 31),
-    "interpolation": Argument(values.interpolation("nearest", "bilinear", "bicubic"), "nearest"),
-    "fill": Argument(lambda value: values.per_channel(values.integer(0, 255))(0 if value is None else value), 0),
-}
 
-# The steps that clip at black and white work on the levels beneath any scale and offset, which they leave for later.
-STEPS = {
-    "color_jitter": StepSpec(
-        {"brightness": _FACTOR, "contrast": _FACTOR, "saturation": _FACTOR, "hue": _jitter(0.0, -0.5, 0.5)},
-        random=_jitters_at_random,
-        effect=Effect.SELECTS,
-    ),
-    "grayscale": StepSpec(
-        {"num_output_channels": Argument(values.optional(_one_or_three), None)},
-        shape=lambda step, shape: shape._replace(channels=gray_channels(step, shape.channels)),
-    ),
-    "gaussian_blur": StepSpec(
-        {"kernel_size": Argument(_kernel_size), "sigma": Argument(_sigma, (0.1, 2.0))},
-        random=lambda step: _is_range(step["sigma"]),
-    ),
-    "solarize": StepSpec({"threshold": Argument(_threshold)}, effect=Effect.SELECTS),
-    "rand_augment": StepSpec(
-        {"num_ops": Argument(values.integer(0, 64), 2), "magnitude": Argument(values.integer(), 9), **_AUGMENTING},
-        random=lambda step: step["num_ops"] > 0,
-        effect=Effect.SELECTS,
-        check=_check_magnitude,
-        shape=_augmented,
-    ),
-    "trivial_augment": StepSpec(_AUGMENTING, random=True, effect=Effect.SELECTS, shape=_augmented),
-    "random_erasing": StepSpec(
-        {
-            "scale": Argument(values.interval(values.number(0, 1)), (0.02, 0.33)),
-            "ratio": Argument(values.interval(values.positive), (0.3, 3.3)),
-            "value": Argument(_erasing_value, 0),
-        },
-        p=0.5,
-        random=True,
-        shape=_erased,
-        ignored=("inplace",),
-    ),
-}
+
+class OnLevels(StepSpec):
+    """A step that clips at black and white. It works on the uint8 levels, and leaves a scale and offset for later."""
+
+    effect = Effect.KEEPS
+
+
+class ColorJitter(OnLevels, op="color_jitter"):
+    brightness: list[float] | None = _FACTOR
+    contrast: list[float] | None = _FACTOR
+    saturation: list[float] | None = _FACTOR
+    hue: list[float] | None = _jitter(0.0, -0.5, 0.5)
+
+    @property
+    def ranges(self) -> list[list[float] | None]:
+        return [self.brightness, self.contrast, self.saturation, self.hue]
+
+    @property
+    def draws(self) -> bool:
+        used = [span for span in self.ranges if span is not None]
+        return len(used) > 1 or any(low != high for low, high in used)  # Two fixed changes come in a random order.
+
+
+class Grayscale(StepSpec, op="grayscale"):
+    num_output_channels: int | None = argument(values.optional(_one_or_three), None)
+
+    def channels_for(self, channels: int | None) -> int | None:
+        """One by default, as in torchvision's `Grayscale`. A conditional step keeps them, as `RandomGrayscale` does."""
+        return self.num_output_channels or (1 if self.always_applies else channels)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return shape._replace(channels=self.channels_for(shape.channels))
+
+
+class GaussianBlur(StepSpec, op="gaussian_blur"):
+    kernel_size: list[int] = argument(_kernel_size)
+    sigma: list[float] = argument(_sigma, (0.1, 2.0))
+
+    @property
+    def draws(self) -> bool:
+        return self.sigma[0] != self.sigma[1]
+
+
+class Solarize(OnLevels, op="solarize"):
+    threshold: float = argument(_threshold)
+
+
+class AutoAugment(OnLevels):
+    num_magnitude_bins: int = argument(values.integer(2), 31)
+    interpolation: str = argument(values.interpolation("nearest", "bilinear", "bicubic"), "nearest")
+    fill: list[int] = argument(lambda fill: values.per_channel(values.integer(0, 255))(0 if fill is None else fill), 0)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        shape.check_per_channel("fill", self.fill)
+        return shape
+
+
+class RandAugment(AutoAugment, op="rand_augment"):
+    num_ops: int = argument(values.integer(0, 64), 2)
+    magnitude: int = argument(values.integer(), 9)
+
+    @property
+    def draws(self) -> bool:
+        return self.num_ops > 0
+
+    def check(self) -> None:
+        if self.magnitude >= self.num_magnitude_bins:
+            raise ConfigError(
+                f"magnitude ({self.magnitude}) must be less than num_magnitude_bins ({self.num_magnitude_bins})"
+            )
+
+
+class TrivialAugment(AutoAugment, op="trivial_augment"):
+    draws = True
+
+
+class RandomErasing(StepSpec, op="random_erasing"):
+    scale: list[float] = argument(values.interval(values.number(0, 1)), (0.02, 0.33))
+    ratio: list[float] = argument(values.interval(values.positive), (0.3, 3.3))
+    value: list[float] | Literal["random"] = argument(_erasing_value, 0)
+    p: float = argument(values.number(0, 1), 0.5)
+    ignored = ("inplace",)
+    draws = True
+
+    def shape_after(self, shape: Shape) -> Shape:
+        if self.value != "random":
+            shape.check_per_channel("value", self.value)
+        return shape

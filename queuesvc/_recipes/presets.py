@@ -15,6 +15,7 @@ class Preset(NamedTuple):
     """Takes [height, width], which is empty if there is neither a given size nor a default."""
     eval_steps: Callable[[list[int]], list[JsonDict]]
     size: int | None
+    targets: tuple[str, ...] = ()
 
 
 def _imagenet(size: list[int]) -> list[JsonDict]:

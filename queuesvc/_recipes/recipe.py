@@ -3,22 +3,29 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from queuesvc._base.text import printable
 from queuesvc._base.types import JsonDict
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._recipes.shapes import final_shapes
-from queuesvc._recipes.spec import REQUIRED, Effect
-from queuesvc._recipes.steps import arguments_of, effect_of, is_certain
+from queuesvc._recipes.spec import Effect, StepSpec
+from queuesvc._recipes.steps import check_step
+from queuesvc._recipes.value_steps import Decode, Flatten, Normalize, Python
+from queuesvc._sample.scaling import stays_uint8
 from queuesvc._sample.targets import check_targets
 
 
 @dataclass(frozen=True)
 class Recipe:
     steps: list[JsonDict]
-    """As `resolve` gives them: `decode` first, and every default filled in."""
+    """As `resolve` gives them: plain data, with `decode` first and every default filled in."""
     targets: list[str] = field(default_factory=list)
+
+    @cached_property
+    def specs(self) -> list[StepSpec]:
+        """The steps, with typed arguments."""
+        return [check_step(step) for step in self.steps]
 
     def with_targets(self, targets: object) -> "Recipe":
         """The recipe with these targets in place of its own. None keeps its own."""
@@ -26,17 +33,18 @@ class Recipe:
 
     def describe(self) -> str:
         """One line, without the arguments that have their default."""
-        return printable(" -> ".join(map(_describe, self.steps)))
+        targets = f"; targets: {', '.join(self.targets)}" if self.targets else ""
+        return printable(" -> ".join(map(_describe, self.specs))) + targets
 
     @property
     def decode(self) -> DecodeOptions:
-        step = self.steps[0]
-        return DecodeOptions(step["channels"], step["exif"], step["min_side"])
+        step = cast(Decode, self.specs[0])
+        return DecodeOptions(step.channels, step.exif, step.min_side)
 
     @cached_property
     def shape(self) -> tuple[int, ...] | None:
         """The shape of every sample, if the steps fix it."""
-        shape, *others = final_shapes(self.steps)
+        shape, *others = final_shapes(self.specs)
         if others or shape.height is None or shape.width is None or shape.channels is None:
             return None
         sides = (shape.height, shape.width, shape.channels)
@@ -44,30 +52,27 @@ class Recipe:
 
     @property
     def has_python(self) -> bool:
-        return any(step["op"] == "python" for step in self.steps)
+        return any(isinstance(step, Python) for step in self.specs)
 
     @property
     def can_end_uint8(self) -> bool:
-        """False if samples are sure to need floats, whatever the records and the controls."""
+        """False if some samples are sure to need floats, whatever the records and controls. All are then sent so."""
         scaled = by_channel = flat = floats = False
-        for step in self.steps:
-            if step["op"] == "python":  # It may return uint8.
+        for step in self.specs:
+            if isinstance(step, Python):  # It may return uint8.
                 scaled = by_channel = flat = floats = False
-            elif step["p"] > 0 and not step["when"] and not step["unless"]:
-                floats |= scaled and effect_of(step) is Effect.COMPUTES
-                scaled |= effect_of(step) is Effect.AFFINE
-                by_channel |= step["op"] == "normalize" and len(step["mean"] + step["std"]) > 2
-                flat |= step["op"] == "flatten" and is_certain(step)
-        return not (floats or (flat and by_channel))
+            elif step.p > 0 and not step.when and not step.unless:
+                floats |= scaled and step.effect is Effect.APPLIES
+                scaled |= step.effect is Effect.SCALES
+                by_channel |= isinstance(step, Normalize) and step.channels > 1
+                flat |= isinstance(step, Flatten) and step.always_applies
+        return stays_uint8(not floats, flat, by_channel)
 
 
-def _describe(step: JsonDict) -> str:
-    changed = [
-        f"{name}={_text(step[name])}"
-        for name, argument in arguments_of(step["op"]).items()
-        if argument.default is REQUIRED or step[name] != argument.check(argument.default)
-    ]
-    return f"{step['op']}({', '.join(changed)})" if changed else step["op"]
+def _describe(step: StepSpec) -> str:
+    given = {name: getattr(step, name) for name in step.arguments}
+    changed = [f"{name}={_text(value)}" for name, value in given.items() if not step.arguments[name].is_default(value)]
+    return f"{step.op}({', '.join(changed)})" if changed else step.op
 
 
 def _text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""From what a user wrote, a name or a list of steps, to a `Recipe`."""
+"""From what a user wrote, a name, a list of steps or a table, to a `Recipe`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,13 +11,17 @@ from queuesvc._recipes import values
 from queuesvc._recipes.presets import PRESETS
 from queuesvc._recipes.recipe import Recipe
 from queuesvc._recipes.shapes import final_shapes
-from queuesvc._recipes.steps import all_steps, check_step, is_random, name_of
+from queuesvc._recipes.spec import STEPS, StepSpec
+from queuesvc._recipes.steps import check_step, name_of
+from queuesvc._recipes.value_steps import Python
+from queuesvc._sample.targets import check_targets
 
 _DEFAULT_LIMITS = Limits()
+_TABLE_KEYS = ("steps", "eval_steps", "targets")
 
 
 def resolve(
-    recipe: str | Sequence[Mapping[str, Any]],
+    recipe: str | Sequence[Mapping[str, Any]] | Mapping[str, Any],
     *,
     size: int | Sequence[int] | None = None,
     default_size: int | Sequence[int] | None = None,
@@ -30,34 +34,41 @@ def resolve(
 
     `size` is a preset's size, or goes to the steps of a custom recipe that leave theirs out; one that would have no
     effect is refused. `default_size` stands in for it, but is dropped where it has no effect. Only `named` recipes
-    and `trusted` lists may have Python steps.
+    and `trusted` ones may have Python steps.
     """
     sides = _check_size(default_size if size is None else size)
     if size is not None and sides[0] * sides[1] > limits.max_image_pixels:
         raise ConfigError(f"size {sides[0]} x {sides[1]} is over max_image_pixels ({limits.max_image_pixels})")
-    given, what = _look_up(recipe, sides, evaluation, named or {})
+    table, name = _look_up(recipe, sides, named or {})
+    key = "eval_steps" if evaluation and "eval_steps" in table else "steps"
+    given, what = table[key], _label(name, "steps" if isinstance(recipe, str) and recipe in PRESETS else key)
     steps = _check_steps(given, sides, what, limits)
-    if not (trusted or isinstance(recipe, str)) and Recipe(steps).has_python:
+    if not (trusted or isinstance(recipe, str)) and any(isinstance(step, Python) for step in steps):
         raise ConfigError(
             "only the daemon's own configuration can name a python step; put it in a [recipes.NAME] table"
         )
     if evaluation and (op := _first_random(steps)):
-        remedy = "give the recipe eval_steps" if isinstance(recipe, str) else "pass a list without random steps"
+        remedy = (
+            "give the recipe eval_steps" if isinstance(recipe, str | Mapping) else "pass a list without random steps"
+        )
         raise ConfigError(f"{what} has no evaluation form, as its {op} step is random; {remedy}")
     if size is not None and not (any(map(_lacks_size, given)) or _ends_at(steps, sides)):
         raise ConfigError(
             f"size {sides[0]} x {sides[1]} would have no effect on {what}; "
             "leave it out, or use a recipe with a resize or crop step that has no size of its own"
         )
-    return Recipe(steps)
+    return Recipe([step.resolved() for step in steps]).with_targets(table.get("targets"))
 
 
 def check_named(name: str, table: object, limits: Limits = _DEFAULT_LIMITS) -> None:
     """Check one `[recipes.NAME]` table. Steps may leave out their size, for a dataset or a stream to give."""
     if name in PRESETS:
         raise ConfigError(f"{name!r} is a preset; give [recipes.{name}] another name")
-    for key, given in _forms(name, table).items():
-        what = _label(name, key)
+    label = f"recipe {name!r}"
+    for key, given in _check_table(label, table).items():
+        if key == "targets":
+            continue
+        what = _label(label, key)
         # Until the real size is known, shapes say nothing about whether one step fits after another.
         sized = not (isinstance(given, list | tuple) and any(map(_lacks_size, given)))
         steps = _check_steps(given, [1, 1], what, limits, check_shapes=sized)
@@ -72,41 +83,46 @@ def _check_size(size: object) -> list[int]:
         raise ConfigError(f"size must be {error}, not {values.shown(size)}") from None
 
 
-def _look_up(recipe: object, sides: list[int], evaluation: bool, named: Mapping[str, JsonDict]) -> tuple[Any, str]:
-    """The unchecked steps, and what messages call them."""
+def _look_up(recipe: object, sides: list[int], named: Mapping[str, JsonDict]) -> tuple[Mapping[str, Any], str]:
+    """The recipe as a table whose steps are unchecked, and what messages call it."""
     if isinstance(recipe, list | tuple):
-        return recipe, "the recipe"
+        return {"steps": recipe}, "the recipe"
+    if isinstance(recipe, Mapping) and "op" not in recipe:
+        return _check_table("the recipe", recipe), "the recipe"
     if not isinstance(recipe, str):
-        raise ConfigError(f"a recipe is a name or a list of steps, not {values.shown(recipe)}")
+        raise ConfigError(f"a recipe is a name or a list of steps, or a table with steps, not {values.shown(recipe)}")
+    name = f"recipe {recipe!r}"
     if recipe in PRESETS:
         preset = PRESETS[recipe]
-        make = preset.eval_steps if evaluation else preset.steps
-        return make(sides or _check_size(preset.size)), _label(recipe, "steps")
+        sides = sides or _check_size(preset.size)
+        return {"steps": preset.steps(sides), "eval_steps": preset.eval_steps(sides), "targets": preset.targets}, name
     if recipe not in named:
         raise unknown("recipe", name_of(recipe), [*PRESETS, *named])
-    forms = _forms(recipe, named[recipe])
-    key = "eval_steps" if evaluation and "eval_steps" in forms else "steps"
-    return forms[key], _label(recipe, key)
+    return _check_table(name, named[recipe]), name
 
 
 def _label(name: str, key: str) -> str:
-    return f"recipe {name!r}" if key == "steps" else f"the eval_steps of recipe {name!r}"
+    return name if key == "steps" else f"the eval_steps of {name}"
 
 
-def _forms(name: str, table: object) -> Mapping[str, Any]:
+def _check_table(name: str, table: object) -> Mapping[str, Any]:
     if not isinstance(table, Mapping):
-        raise ConfigError(f"recipe {name!r} must be a table with steps, not {values.shown(table)}")
+        raise ConfigError(f"{name} must be a table with steps, not {values.shown(table)}")
     for key in table:
-        if key not in ("steps", "eval_steps"):
-            raise unknown("option", name_of(key), ("steps", "eval_steps"), f"recipe {name!r}")
+        if key not in _TABLE_KEYS:
+            raise unknown("option", name_of(key), _TABLE_KEYS, name)
     if "steps" not in table:
-        raise ConfigError(f"recipe {name!r} has no steps")
+        raise ConfigError(f"{name} has no steps")
+    try:
+        check_targets(table.get("targets", ()))
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
     return table
 
 
 def _check_steps(
     given: object, sides: list[int], what: str, limits: Limits, check_shapes: bool = True
-) -> list[JsonDict]:
+) -> list[StepSpec]:
     if not isinstance(given, list | tuple):
         raise ConfigError(f"{what} must be a list of steps, not {values.shown(given)}")
     given = given or PRESETS["raw"].steps([])
@@ -116,7 +132,7 @@ def _check_steps(
     labels = [f"step {number} of {what}" for number in range(1, len(given) + 1)]
     if not decodes:
         given, labels = [{"op": "decode"}, *given], [what, *labels]
-    steps: list[JsonDict] = []
+    steps: list[StepSpec] = []
     for step, label in zip(given, labels, strict=True):
         if steps and _op(step) == "decode":
             raise ConfigError(f"{label} is decode, which can only be the first step")
@@ -132,13 +148,13 @@ def _op(step: object) -> str | None:
 
 
 def _lacks_size(step: Any) -> bool:
-    spec = all_steps().get(_op(step) or "")
+    spec = STEPS.get(_op(step) or "")
     return spec is not None and "size" in spec.arguments and step.get("size") is None and step.get("max_size") is None
 
 
-def _first_random(steps: list[JsonDict]) -> str | None:
-    return next((step["op"] for step in steps if is_random(step)), None)
+def _first_random(steps: list[StepSpec]) -> str | None:
+    return next((step.op for step in steps if step.is_random), None)
 
 
-def _ends_at(steps: list[JsonDict], sides: list[int]) -> bool:
+def _ends_at(steps: list[StepSpec], sides: list[int]) -> bool:
     return all([shape.height, shape.width] == sides for shape in final_shapes(steps))

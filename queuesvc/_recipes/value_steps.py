@@ -5,7 +5,9 @@ from typing import Any
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
-from queuesvc._recipes.spec import Argument, Effect, Shape, StepSpec
+from queuesvc._recipes.spec import Effect, Shape, StepSpec, argument
+
+_AMOUNT = argument(values.optional(values.number(0)), None)
 
 
 def _channels(value: object) -> int | None:
@@ -34,69 +36,91 @@ def _keywords(value: object) -> Any:
     return table
 
 
-def _check_brightness(step: JsonDict) -> None:
-    if (step["max_delta"] is None) == (step["delta"] is None):
-        raise ConfigError("give either max_delta, for a random change, or delta, for a fixed one")
+class Decode(StepSpec, op="decode"):
+    channels: int | None = argument(_channels, 3)
+    exif: bool = argument(values.boolean, True)
+    min_side: int | None = argument(values.optional(values.integer(1)), None)
+    effect = Effect.KEEPS
+
+    def check(self) -> None:
+        if not self.always_applies:
+            raise ConfigError("every record is decoded, so p, when and unless do not apply")
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return Shape(channels=self.channels)
 
 
-def _check_contrast(step: JsonDict) -> None:
-    given = [name for name in ("lower", "upper", "factor") if step[name] is not None]
-    if given not in (["lower", "upper"], ["factor"]):
-        raise ConfigError("give either lower and upper, for a random factor, or factor, for a fixed one")
-    if step["factor"] is None and step["lower"] >= step["upper"]:
-        raise ConfigError(f"lower ({step['lower']:g}) must be less than upper ({step['upper']:g})")
+class Scaling(StepSpec):
+    effect = Effect.SCALES
+    takes_flat = True
 
 
-def _check_normalize(step: JsonDict) -> None:
-    if len({len(step["mean"]), len(step["std"])} - {1}) > 1:
-        raise ConfigError(f"mean has {len(step['mean'])} values but std has {len(step['std'])}")
+class Brightness(Scaling, op="brightness"):
+    max_delta: float | None = _AMOUNT
+    delta: float | None = argument(values.optional(values.number()), None)
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.max_delta)
+
+    def check(self) -> None:
+        if (self.max_delta is None) == (self.delta is None):
+            raise ConfigError("give either max_delta, for a random change, or delta, for a fixed one")
 
 
-def _normalized(step: JsonDict, shape: Shape) -> Shape:
-    count = max(len(step["mean"]), len(step["std"]))
-    if shape.channels is not None and count not in (1, shape.channels):
-        raise ConfigError(f"mean and std are for {count} channels but the image has {shape.channels}")
-    return shape
+class Contrast(Scaling, op="contrast"):
+    lower: float | None = _AMOUNT
+    upper: float | None = _AMOUNT
+    factor: float | None = _AMOUNT
+
+    @property
+    def draws(self) -> bool:
+        return self.factor is None
+
+    def check(self) -> None:
+        if not (self.lower is None) == (self.upper is None) == (self.factor is not None):
+            raise ConfigError("give either lower and upper, for a random factor, or factor, for a fixed one")
+        if self.lower is not None and self.upper is not None and self.lower >= self.upper:
+            raise ConfigError(f"lower ({self.lower:g}) must be less than upper ({self.upper:g})")
 
 
-_AMOUNT = Argument(values.optional(values.number(0)), None)
+class Normalize(Scaling, op="normalize"):
+    mean: list[float] = argument(values.per_channel(values.number()), 0)
+    std: list[float] = argument(values.per_channel(values.positive), 1)
+    max_value: float = argument(values.positive, 255)
+    ignored = ("inplace",)
 
-STEPS = {
-    "decode": StepSpec(
-        {
-            "channels": Argument(_channels, 3),
-            "exif": Argument(values.boolean, True),
-            "min_side": Argument(values.optional(values.integer(1)), None),
-        },
-        effect=Effect.SELECTS,
-        shape=lambda step, shape: Shape(channels=step["channels"]),
-    ),
-    "brightness": StepSpec(
-        {"max_delta": _AMOUNT, "delta": Argument(values.optional(values.number()), None)},
-        random=lambda step: bool(step["max_delta"]),
-        effect=Effect.AFFINE,
-        check=_check_brightness,
-    ),
-    "contrast": StepSpec(
-        {"lower": _AMOUNT, "upper": _AMOUNT, "factor": _AMOUNT},
-        random=lambda step: step["factor"] is None,
-        effect=Effect.AFFINE,
-        check=_check_contrast,
-    ),
-    "normalize": StepSpec(
-        {
-            "mean": Argument(values.per_channel(values.number()), 0),
-            "std": Argument(values.per_channel(values.positive), 1),
-            "max_value": Argument(values.positive, 255),
-        },
-        effect=Effect.AFFINE,
-        check=_check_normalize,
-        shape=_normalized,
-        ignored=("inplace",),
-    ),
-    "standardize": StepSpec(effect=Effect.AFFINE),
-    "flatten": StepSpec(effect=Effect.SELECTS, shape=lambda step, shape: shape._replace(flat=True)),
-    "python": StepSpec(
-        {"call": Argument(_call), "args": Argument(_keywords, {})}, shape=lambda step, shape: Shape(flat=shape.flat)
-    ),
-}
+    @property
+    def channels(self) -> int:
+        """1 if all channels share one mean and std."""
+        return max(len(self.mean), len(self.std))
+
+    def check(self) -> None:
+        if len({len(self.mean), len(self.std)} - {1}) > 1:
+            raise ConfigError(f"mean has {len(self.mean)} values but std has {len(self.std)}")
+
+    def shape_after(self, shape: Shape) -> Shape:
+        if shape.channels is not None and self.channels not in (1, shape.channels):
+            raise ConfigError(f"mean and std are for {self.channels} channels but the image has {shape.channels}")
+        return shape
+
+
+class Standardize(Scaling, op="standardize"):
+    pass
+
+
+class Flatten(StepSpec, op="flatten"):
+    effect = Effect.KEEPS
+    takes_flat = True
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return shape._replace(flat=True)
+
+
+class Python(StepSpec, op="python"):
+    call: str = argument(_call)
+    args: JsonDict = argument(_keywords, {})
+    takes_flat = True
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return Shape(flat=shape.flat)

@@ -1,4 +1,4 @@
-"""From uint8 pixels with a scale and an offset to floats."""
+"""uint8 pixels with a scale and an offset: when a sample can travel that way, and how it becomes floats."""
 
 import functools
 
@@ -8,6 +8,15 @@ from queuesvc._base.types import Array
 
 _FINISH_VALUES = 240_000  # This many float32 values stay in the CPU's cache between the three passes.
 _LONG_AXIS = 8192  # NumPy copies a broadcast operand through a buffer unless the last axis is this long.
+
+
+def stays_uint8(possible: bool, flat: bool, by_channel: bool) -> bool:
+    """Whether a sample travels as uint8. A recipe predicts with this rule, and a worker finishes each image by it.
+
+    It is `possible` while the values are uint8 and the recipe is not known to end in floats. A flat sample has no
+    channels, so it can have only one scale and offset.
+    """
+    return possible and not (flat and by_channel)
 
 
 def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_first: bool = False) -> None:

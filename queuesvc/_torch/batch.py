@@ -1,14 +1,17 @@
 """A batch of tensors.
 
 Lightning, Accelerate and DistributedDataParallel all take a batch apart and build a new one. The only type that they
-all preserve is a named tuple, and they give it nothing but its items. So what is known of a batch's rows is filed
-under its two tensors, and is found again by any batch that still has one of them.
+all preserve is a named tuple, and they give it nothing but its items. So what is known of a batch's rows is stored
+under its two tensors, and is found again by any batch that still has one of them. Targets are never stored that way:
+code that rebuilt the batch has not moved or changed them, and they would no longer fit its images. They belong to the
+batch itself, and go with it through `to`, which Lightning and Accelerate call.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
@@ -75,6 +78,21 @@ class Batch(NamedTuple):
         """The loader's position once this batch has been taken."""
         return rows_of(self).next_position
 
+    @property
+    def parts(self) -> dict[str, Any]:
+        """What the loader's targets add to a sample, by name."""
+        return {}
+
+    @property
+    def transform(self) -> Tensor | None:
+        """With that target, float64 (rows, 3, 3): takes (x, y, 1) of the upright picture to the sample, or is NaN."""
+        return self.parts.get("transform")
+
+    @property
+    def source_sizes(self) -> Tensor | None:
+        """With the `transform` target, the upright picture's height and width."""
+        return self.parts.get("source_sizes")
+
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
         """The batch with every tensor on `device`."""
         target = torch.device(device)
@@ -90,13 +108,32 @@ class Batch(NamedTuple):
         return mapped(self, Tensor.pin_memory)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return with_rows, (*self, _find(self))
+        return with_rows, (*self, _find(self), getattr(self, "_parts", None))
 
 
-def with_rows(images: Tensor, labels: Tensor, rows: Rows | None) -> Batch:
+class BatchWithTargets(Batch):
+    """Unlike a plain named tuple, it has attributes of its own."""
+
+    _parts: dict[str, Any]
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        if not hasattr(self, "_parts"):
+            raise AttributeError(
+                "this batch was rebuilt from its images and labels, so it has lost its targets; "
+                "read them before that, or move a batch with batch.to(device)"
+            )
+        return self._parts
+
+
+def with_rows(images: Tensor, labels: Tensor, rows: Rows | None, parts: dict[str, Any] | None = None) -> Batch:
     if rows is not None:
         _ROWS[images] = _ROWS[labels] = rows
-    return Batch(images, labels)
+    if not parts:
+        return Batch(images, labels)
+    batch = BatchWithTargets(images, labels)
+    batch._parts = parts
+    return batch
 
 
 def rows_of(batch: Batch) -> Rows:
@@ -115,19 +152,29 @@ def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     indices, positions, valid, sizes, scale, offset = (None if a is None else torch.from_numpy(a) for a in arrays)
     fields = {name: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist() for name, a in batch.fields.items()}
     rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position)
-    return with_rows(images, labels if labels.is_floating_point() else labels.long(), rows)
+    return with_rows(
+        images,
+        labels if labels.is_floating_point() else labels.long(),
+        rows,
+        _map(batch.parts, np.ndarray, torch.from_numpy),
+    )
 
 
 def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     """The batch with `change` applied to every tensor that it has."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: changed(item) for name, item in value.items()}
-        return change(value) if isinstance(value, Tensor) else value
-
     rows = _find(batch)
-    return with_rows(changed(batch.images), changed(batch.labels), rows and replace(rows, **changed(vars(rows))))
+    moved = _map([*batch, rows and vars(rows), getattr(batch, "_parts", None)], Tensor, change)
+    images, labels, attributes, parts = moved
+    return with_rows(images, labels, rows and Rows(**attributes), parts)
+
+
+def _map(value: Any, leaf: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested dicts and lists, with `change` applied to each value of the type `leaf`."""
+    if isinstance(value, dict):
+        return {name: _map(item, leaf, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_map(item, leaf, change) for item in value]
+    return change(value) if isinstance(value, leaf) else value
 
 
 def _find(batch: Batch) -> Rows | None:

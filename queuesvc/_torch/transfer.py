@@ -39,7 +39,7 @@ class Finish:
         floats = torch.empty(images.shape, dtype=torch.float32, device=images.device).copy_(images)
         # Two kernels: addcmul, or a compiled form, may round once and not twice.
         floats.mul_(scale).add_(offset)
-        return with_rows(floats.to(self.dtype), batch.labels, replace(rows, scale=None, offset=None))
+        return with_rows(floats.to(self.dtype), batch.labels, replace(rows, scale=None, offset=None), batch.parts)
 
 
 class Transfer:

@@ -12,7 +12,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._recipes import PRESETS, check_named, colour_steps, resolve
-from queuesvc._recipes.steps import all_steps, arguments_of, is_random
+from queuesvc._recipes.spec import STEPS, argument
 from support import REPO
 
 PYTHON = {"op": "python", "call": "lab.steps:noise", "args": {"sigma": 4}}
@@ -34,7 +34,7 @@ def test_presets_resolve_to_themselves_and_evaluate_without_chance(name):
     evaluation = resolve(name, evaluation=True)
     assert_settled(resolve(name))
     assert_settled(evaluation)
-    assert not any(map(is_random, evaluation.steps))
+    assert not any(step.is_random for step in evaluation.specs)
     assert evaluation.decode.min_side is None
     assert evaluation.shape == resolve(name).shape
     assert resolve(name).can_end_uint8
@@ -216,8 +216,8 @@ anything = st.recursive(
 
 @st.composite
 def near_steps(draw):
-    op = draw(st.sampled_from(sorted(all_steps())))
-    names = draw(st.lists(st.sampled_from(sorted(arguments_of(op))), max_size=2))
+    op = draw(st.sampled_from(sorted(STEPS)))
+    names = draw(st.lists(st.sampled_from(sorted(STEPS[op].arguments)), max_size=2))
     return {"op": op} | {name: draw(st.integers(0, 9) | anything) for name in names}
 
 
@@ -242,8 +242,8 @@ def test_resolving_loads_no_pixel_library():
 
 def test_the_manual_names_every_preset_step_and_argument():
     text = (REPO / "docs" / "recipes.md").read_text()
-    steps = all_steps().keys() - colour_steps.STEPS.keys()
-    names = {*PRESETS, *steps, *(name for op in steps for name in arguments_of(op))}
+    steps = {op for op, spec in STEPS.items() if spec.__module__ != colour_steps.__name__}
+    names = {*PRESETS, *steps, *(name for op in steps for name in STEPS[op].arguments)}
     assert {name for name in names if f"`{name}`" not in text and f"`{name}=" not in text} == set()
 
 
@@ -267,3 +267,14 @@ def test_torchvisions_other_spellings(step, given, meant):
 def test_a_solarize_threshold_for_floats_is_refused():
     with pytest.raises(ConfigError, match="such as 128"):
         resolve([{"op": "solarize", "threshold": 0.5}])
+
+
+def test_an_added_argument_is_left_out_while_it_has_its_default(monkeypatch):
+    before = resolve([{"op": "flip"}])
+    monkeypatch.setitem(STEPS, "flip", STEPS["flip"])  # So that it is restored.
+
+    class NewFlip(STEPS["flip"], op="flip"):
+        twice: bool = argument(bool, False, added=True)
+
+    assert json.dumps(resolve([{"op": "flip", "twice": False}]).steps) == json.dumps(before.steps)
+    assert resolve([{"op": "flip", "twice": True}]).steps[1]["twice"]

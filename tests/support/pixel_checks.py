@@ -10,7 +10,9 @@ from queuesvc._base.limits import Limits
 from queuesvc._decoders.base import Pixels
 from queuesvc._order import draws
 from queuesvc._recipes import resolve
+from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.pipeline import Pipeline
+from queuesvc_workers.transforms.sample import Sample
 from support import real_data
 
 
@@ -66,13 +68,20 @@ def samples(steps, pixels, count=1, seed=0):
     pipeline, plan = planned(steps, count, seed)
     source = pixels.view()
     source.setflags(write=False)
-    return [pipeline.run(plan, row, Pixels(source), np.empty(0, np.uint8)) for row in range(count)]
+    return [pipeline.run(plan, row, Pixels(source), np.empty(0, np.uint8))["image"] for row in range(count)]
 
 
 def finished(sample):
     """The float32 values that a trainer gets."""
-    return sample.pixels if sample.scale is None else sample.pixels * sample.scale + sample.offset
+    return sample.array if sample.scale is None else sample.array * sample.scale + sample.offset
 
 
 def run(step, pixels):
-    return samples([step], pixels)[0].pixels
+    return samples([step], pixels)[0].array
+
+
+def applied(step, pixels, draws):
+    """What an implemented step makes of an image with these draws."""
+    sample = Sample(Canvas(Pixels(pixels), Limits()))
+    step.apply(sample, draws)
+    return sample.image.pixels()

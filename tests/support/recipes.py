@@ -41,7 +41,7 @@ class Stingy:
 
 def values(sample):
     """What a client makes of a sample, or of a block of them."""
-    pixels, scale, offset = sample
+    pixels, scale, offset = sample if isinstance(sample, tuple) else (sample.values, sample.scale, sample.offset)
     if scale is None:
         assert (pixels.dtype, offset) == (np.float32, None)
         return pixels.copy()
@@ -53,7 +53,7 @@ def values(sample):
 
 
 def run(line, image, plan=None, row=0):
-    return line.run(plan or plan_for(line, 1), row, Stingy(image), np.empty(1 << 18, np.uint8))
+    return line.run(plan or plan_for(line, 1), row, Stingy(image), np.empty(1 << 18, np.uint8))["image"]
 
 
 def inject(line, plan, op, *, active=None, uniforms=None):

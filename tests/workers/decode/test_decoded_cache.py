@@ -63,7 +63,7 @@ def test_a_hit_is_a_read_only_view_that_every_worker_sees(new_file):
     pixels = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
     assert reader.find(0, 7, OPTIONS) is None
     assert writer.store(0, 7, OPTIONS, STAMP, pixels) >= pixels.nbytes
-    stamp, view = reader.find(0, 7, OPTIONS)
+    stamp, view, _ = reader.find(0, 7, OPTIONS)
     assert stamp == STAMP and view.flags.c_contiguous and not view.flags.writeable
     np.testing.assert_array_equal(view, pixels, strict=True)
     assert np.shares_memory(view, reader.find(0, 7, OPTIONS).pixels)

@@ -218,3 +218,15 @@ def test_patient_cache_fills_only_in_its_share_of_the_time(monkeypatch):
             hits.append(pictures.counters["cache_hits"] - sum(hits))
     assert 200 < hits[1] < 300
     assert hits[-1] > 850
+
+
+@pytest.mark.parametrize("options", [OPTIONS, DecodeOptions(min_side=60)])
+def test_several_jpegs_may_be_open_at_once(workers, options):
+    sizes = [(250, 300), (330, 260), (64, 90), (280, 280)]
+    files = [saved(photo(*size), "JPEG", quality=95, progressive=size == (64, 90)) for size in sizes]
+    (worker, _) = workers([Records(files)], memory_bytes=1)
+    for _ in range(2):  # The second time, entry points are stored.
+        pictures = [worker.open(worker.fetch(0, index, options)) for index in range(len(files))]
+        for index in (0, 1, 0, 3, 2, 1):
+            assert np.array_equal(whole(pictures[index]), decode(files[index], options))
+    assert worker.counters["jpeg_fallbacks"] == 2

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from queuesvc_workers.kernels.rotate import affine, rotate
+from queuesvc_workers.kernels.rotate import affine, rotation
 from support import golden_arrays, golden_cases
 from support.pixel_checks import difference, distance, fenced, noise, photo, photo_paths, to_pillow
 
@@ -15,6 +15,10 @@ FILTERS = ["nearest", "bilinear", "bicubic"]
 
 def turn(degrees):
     return math.cos(math.radians(degrees % 360)), math.sin(math.radians(degrees % 360))
+
+
+def rotate(src, cos, sin, out, origin=(0, 0), flip=False, interpolation="bicubic", fill=0, center=None, full_size=None):
+    affine(src, rotation(src.shape[:2], cos, sin, center, full_size), out, origin, flip, interpolation, fill)
 
 
 def rotated(pixels, degrees, **options):

@@ -28,7 +28,7 @@ PINNED = [
 
 def digest(step):
     pixels = noise(83, 91, 3) // 2 + 40
-    return hashlib.sha256(b"".join(sample.pixels.tobytes() for sample in samples([step], pixels, 64))).hexdigest()[:12]
+    return hashlib.sha256(b"".join(sample.array.tobytes() for sample in samples([step], pixels, 64))).hexdigest()[:12]
 
 
 @pytest.mark.parametrize(("step", "expected"), PINNED, ids=[step["op"] for step, _ in PINNED])

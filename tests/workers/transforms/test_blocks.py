@@ -19,12 +19,12 @@ LAYOUTS = {
 
 def one_by_one(line, plan, images):
     pictures = (open_picture(image, line.decode, Limits()) for image in images)
-    return [line.run(plan, row, picture, np.empty(0, np.uint8)) for row, picture in enumerate(pictures)]
+    return [line.run(plan, row, picture, np.empty(0, np.uint8))["image"] for row, picture in enumerate(pictures)]
 
 
 def assert_same(block, samples):
-    assert block.pixels.tobytes() == b"".join(sample.pixels.tobytes() for sample in samples)
-    assert block.pixels.shape == (len(samples), *samples[0].pixels.shape)
+    assert block.values.tobytes() == b"".join(sample.array.tobytes() for sample in samples)
+    assert block.values.shape == (len(samples), *samples[0].array.shape)
     assert values(block).tobytes() == b"".join(values(sample).tobytes() for sample in samples)
 
 
@@ -38,17 +38,17 @@ def test_presets_have_a_block_form(name, channels, count, layout):
     line, images = pipeline(name), LAYOUTS[layout](noise(count, 32, 32, channels))
     images.setflags(write=False)
     plan, out = plan_for(line, count), np.full(count * 3072 + 64, 77, np.uint8)
-    block = line.run_block(plan, images, out)
+    block = line.run_block(plan, images, out)["image"]
     assert_same(block, one_by_one(line, plan, images))
-    assert block.pixels.ctypes.data == out.ctypes.data
-    assert (out[block.pixels.nbytes :] == 77).all()
+    assert block.values.ctypes.data == out.ctypes.data
+    assert (out[block.values.nbytes :] == 77).all()
     assert len(block.scale) == count
 
 
 def test_rows_have_their_own_controls():
     line, images = pipeline("facenet", size=(9, 10)), noise(200, 12, 13, 3)
     plan = plan_for(line, 200, np.arange(200) * 2)
-    assert_same(line.run_block(plan, images, np.empty(0, np.uint8)), one_by_one(line, plan, images))
+    assert_same(line.run_block(plan, images, np.empty(0, np.uint8))["image"], one_by_one(line, plan, images))
 
 
 sizes = st.lists(st.integers(1, 22), min_size=2, max_size=2)
@@ -81,18 +81,20 @@ sometimes = st.builds(dict.__or__, in_place, st.sampled_from([{}, {}, {"p": 0.5}
     st.sampled_from([np.uint8, np.uint8, np.float32]),
     st.sampled_from(sorted(LAYOUTS)),
 )
-def test_any_list_of_crops_pads_flips_and_affine_steps(steps, ending, channels, dtype, layout):
+def test_any_list_of_crops_pads_flips_and_scaling_steps(steps, ending, channels, dtype, layout):
     line = pipeline([{"op": "decode", "channels": 0}, *steps, *ending])
     images = LAYOUTS[layout](noise(24, 11, 18, channels).astype(dtype))
     plan = plan_for(line, 24, np.arange(24))
     samples = one_by_one(line, plan, images)
     block = line.run_block(plan, images, np.empty(1 << 20, np.uint8))
-    if len({sample.pixels.dtype for sample in samples}) > 1:
+    if len({sample.array.dtype for sample in samples}) > 1:
         assert block is None
     elif block is None:
-        assert len(np.unique(plan.active, axis=1).T) > 8
+        line.can_end_uint8 = True  # To see whether some rows became floats only at the very end.
+        types = {sample.array.dtype for sample in one_by_one(line, plan, images)}
+        assert len(types) > 1 or len(np.unique(plan.active, axis=1).T) > 8
     else:
-        assert_same(block, samples)
+        assert_same(block["image"], samples)
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,10 @@ def test_facenet_failures(case):
         else:  # A missing file is the source's to report. All that could reach a recipe is no bytes.
             record = decode_input(case["decode_case"]) if "decode_case" in case else b""
         picture = open_picture(record, line.decode, Limits())
-        return line.run(plan_for(line, 1, case["control"]), 0, picture, np.empty(0, np.uint8))
+        return line.run(plan_for(line, 1, case["control"]), 0, picture, np.empty(0, np.uint8))["image"]
 
     if case.get("quirk"):  # The original fails on GIFs and some BMPs, which are good pictures.
-        assert sample().pixels.shape == (*case["image_size"], 3)
+        assert sample().array.shape == (*case["image_size"], 3)
     else:
         with pytest.raises(InvalidArgument, match="too small for a random crop" if "input" in case else None):
             sample()
@@ -78,7 +78,7 @@ def test_cifar(case):
     inject(train, plan, "brightness", uniforms=[(drawn["delta"] + 63) / 126])
     inject(train, plan, "contrast", uniforms=[(drawn["factor"] - 0.2) / 1.6])
     for line, its_plan, name in ((train, plan, "train"), (evaluation, plan_for(evaluation, 1), "eval")):
-        block = line.run_block(its_plan, image[None], np.empty(0, np.uint8))
+        block = line.run_block(its_plan, image[None], np.empty(0, np.uint8))["image"]
         for result in (values(run(line, image, its_plan)), values(block)[0]):
             np.testing.assert_allclose(result, arrays[case[name]], rtol=0, atol=case["atol"])
 

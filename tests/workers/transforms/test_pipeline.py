@@ -12,6 +12,7 @@ from queuesvc._decoders import open_picture
 from queuesvc._decoders.base import Pixels
 from queuesvc.toolbox import image as reference
 from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.sample import Sample
 from support import real_data
 from support.recipes import Stingy, noise, pipeline, plan_for, run, values
 
@@ -137,9 +138,9 @@ def test_fusing_changes_no_byte(steps, channels, dtype):
     for step, (active, drawn) in zip(line.steps, plan.lists, strict=True):
         plain.levels()
         if active[0]:
-            step.apply(plain, drawn[0])
+            step.apply(Sample(plain), drawn[0])
     expected, picture = plain.pixels(), Stingy(image)
-    fused = values(line.run(plan, 0, picture, np.empty(1 << 16, np.uint8)))
+    fused = values(line.run(plan, 0, picture, np.empty(1 << 16, np.uint8))["image"])
     assert np.array_equal(fused, expected)
     assert len(picture.boxes) == 1
 
@@ -151,7 +152,9 @@ def test_a_crop_of_a_rotation_reads_enough_of_the_picture(options, interpolation
     line, image = pipeline([rotate, crop], size=(5, 12)), noise(60, 90, 3)
     plan = plan_for(line, 100)
     for row in range(100):
-        assert np.array_equal(run(line, image, plan, row).pixels, line.run(plan, row, Pixels(image), NO_ROOM).pixels)
+        assert np.array_equal(
+            run(line, image, plan, row).array, line.run(plan, row, Pixels(image), NO_ROOM)["image"].array
+        )
 
 
 def test_only_the_box_that_is_needed_is_decoded():
@@ -178,10 +181,10 @@ def test_only_the_box_that_is_needed_is_decoded():
 )
 def test_the_sample_is_in_out_if_it_fits_and_nothing_else_is_touched(steps):
     line = pipeline(steps)
-    expected = run(line, IMAGE).pixels
+    expected = run(line, IMAGE).array
     for room in (0, expected.nbytes - 1, expected.nbytes, expected.nbytes + 100):
         arena = np.full(1 + expected.nbytes + 200, 77, np.uint8)
-        pixels = line.run(plan_for(line, 1), 0, Pixels(IMAGE), arena[1 : 1 + room]).pixels
+        pixels = line.run(plan_for(line, 1), 0, Pixels(IMAGE), arena[1 : 1 + room])["image"].array
         used = expected.nbytes if room >= expected.nbytes else 0
         assert np.array_equal(pixels, expected)
         assert not np.shares_memory(pixels, IMAGE)
@@ -210,7 +213,7 @@ def test_an_image_that_a_step_cannot_take_is_a_bad_record(steps, message):
 @pytest.mark.parametrize("name", ["imagenet", "imagenet-eval", "arcface", "facenet"])
 def test_presets_take_any_shape(name, shape):
     line = pipeline(name, size=224)
-    assert run(line, noise(*shape), plan_for(line, 1, 29)).pixels.shape == (224, 224, 3)
+    assert run(line, noise(*shape), plan_for(line, 1, 29)).array.shape == (224, 224, 3)
 
 
 def test_imagenet_eval_is_within_one_level_of_pillow_on_real_photographs():
@@ -223,7 +226,7 @@ def test_imagenet_eval_is_within_one_level_of_pillow_on_real_photographs():
         width, height = (int(256 * side / min(photo.size)) for side in photo.size)
         top, left = round((height - 224) / 2), round((width - 224) / 2)
         expected = photo.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + 224, top + 224))
-        sample = line.run(plan_for(line, 1), 0, open_picture(path.read_bytes(), line.decode, Limits()), out)
-        assert np.abs(sample.pixels.astype(np.int16) - np.asarray(expected)).max() <= 1, path
+        sample = line.run(plan_for(line, 1), 0, open_picture(path.read_bytes(), line.decode, Limits()), out)["image"]
+        assert np.abs(sample.array.astype(np.int16) - np.asarray(expected)).max() <= 1, path
     mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-    np.testing.assert_allclose(values(sample), (sample.pixels / 255 - mean) / std, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(values(sample), (sample.array / 255 - mean) / std, rtol=0, atol=1e-6)

@@ -37,10 +37,10 @@ def test_a_step_owns_its_image_and_its_arguments(step):
 
     line, record = pipeline([step(scribble, levels=[9]), {"op": "flip", "direction": "vertical"}]), IMAGE.copy()
     for _ in range(2):
-        sample = line.run(plan_for(line, 1), 0, Pixels(record), np.empty(0, np.uint8))
+        sample = line.run(plan_for(line, 1), 0, Pixels(record), np.empty(0, np.uint8))["image"]
         kept[-1][:] = 0
-        assert (sample.pixels[-1] == 9).all()
-        assert np.array_equal(sample.pixels[:-1], IMAGE[:0:-1])
+        assert (sample.array[-1] == 9).all()
+        assert np.array_equal(sample.array[:-1], IMAGE[:0:-1])
     assert np.array_equal(record, IMAGE)
 
 
@@ -90,7 +90,7 @@ def test_all_64_bits_of_a_seed_count():
     ],
 )
 def test_what_a_step_may_return(step, function, expected):
-    pixels = run(pipeline([step(function)]), IMAGE).pixels
+    pixels = run(pipeline([step(function)]), IMAGE).array
     assert pixels.dtype == expected.dtype
     assert np.array_equal(pixels, expected)
 

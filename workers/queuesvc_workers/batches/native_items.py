@@ -14,6 +14,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders import open_picture
 from queuesvc._pickling.packing import Stacked
+from queuesvc._sample.parts import IMAGE, Arrays, Values
 from queuesvc._sample.scaling import finish
 from queuesvc._sample.translated import Files, NativeDataset, NativePlan
 from queuesvc._sources.base import Source
@@ -73,7 +74,7 @@ class _Reader:
                 picture = self._pictures.open(self._pictures.fetch(0, record, options))
             else:
                 picture = open_picture(images[record], options, self._limits)
-            sample = self._pipeline.run(plan, row, picture, _NO_ROOM)
+            sample = cast(Values, self._pipeline.run(plan, row, picture, _NO_ROOM)[IMAGE])
         except Exception:
             return None
         return _Rows(*(None if array is None else array[None] for array in sample))  # type: ignore[arg-type]
@@ -86,7 +87,10 @@ class _Reader:
             block = self._pipeline.run_block(plan, self.dataset.images[records], _NO_ROOM)
         except Exception:
             return None
-        return block and _Rows(*block)
+        if block is None:
+            return None
+        images = cast(Arrays, block[IMAGE])
+        return _Rows(images.values, images.scale, images.offset)
 
 
 class NativeItems:

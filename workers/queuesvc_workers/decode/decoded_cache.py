@@ -12,12 +12,14 @@ new entry, which hides the old.
 import mmap
 import os
 import struct
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from queuesvc._base.types import Array
 from queuesvc._decoders import DecodeOptions
+from queuesvc._decoders.origin import Origin
 from queuesvc._sources.base import Stamp
 from queuesvc_workers.kernels import atomics
 from queuesvc_workers.kernels.jit import kernel
@@ -27,6 +29,7 @@ _BYTES_PER_CHAIN = 2048  # The table takes 0.4% of the file, and even thumbnails
 _USED, _TABLE = 0, 8  # In words. The count has a cache line to itself.
 # The next entry's offset, then dataset, index, options, the stamp (length, seconds, nanoseconds) and the shape.
 _HEADER = struct.Struct("=6q4I")
+_ORIGIN = struct.Struct("=2IB?")  # It follows the pixels.
 _NEXT, _DATASET, _INDEX, _OPTIONS = range(4)
 _NANOSECONDS = 10**9
 _MAX_JPEG_SIDE = 0xFFFF
@@ -35,6 +38,8 @@ _MAX_JPEG_SIDE = 0xFFFF
 class Entry(NamedTuple):
     stamp: Stamp
     pixels: Array
+    origin: Sequence[Any]
+    """The fields of an `Origin`."""
 
 
 class DecodedCache:
@@ -71,9 +76,18 @@ class DecodedCache:
             return None
         _, _, _, _, length, seconds, nanoseconds, height, width, channels = _HEADER.unpack_from(self._bytes, at)
         pixels = np.ndarray((height, width, channels), np.uint8, self._bytes, at + _HEADER.size)
-        return Entry((length, seconds * _NANOSECONDS + nanoseconds), pixels)
+        origin = _ORIGIN.unpack_from(self._bytes, at + _HEADER.size + pixels.size)
+        return Entry((length, seconds * _NANOSECONDS + nanoseconds), pixels, origin)
 
-    def store(self, dataset: int, index: int, options: DecodeOptions, stamp: Stamp, pixels: Array) -> int:
+    def store(
+        self,
+        dataset: int,
+        index: int,
+        options: DecodeOptions,
+        stamp: Stamp,
+        pixels: Array,
+        origin: Origin | None = None,
+    ) -> int:
         """Keep a copy of contiguous uint8 pixels if there is room. Returns the bytes that it took."""
         size = _entry_bytes(pixels.nbytes)
         used = _reserve(self._words, size, self._capacity) if self.has_room(pixels.nbytes) else -1
@@ -82,9 +96,11 @@ class DecodedCache:
         at = self._start + used
         time = divmod(stamp[1], _NANOSECONDS)  # In two parts, as a file's date can be past 64 bits of nanoseconds.
         header = _HEADER.pack(0, dataset, index, _options_key(options), stamp[0], *time, *pixels.shape)
+        trailer = _ORIGIN.pack(*(origin or Origin(*pixels.shape[:2])))
         try:
             self._write(memoryview(header), at)
             self._write(pixels.data.cast("B"), at + _HEADER.size)
+            self._write(memoryview(trailer), at + _HEADER.size + pixels.nbytes)
         except OSError:
             self._failed = True
             return 0
@@ -113,7 +129,7 @@ def _layout(size: int) -> tuple[int, int]:
 
 
 def _entry_bytes(pixel_bytes: int) -> int:
-    return _HEADER.size + _aligned(pixel_bytes)
+    return _HEADER.size + _aligned(pixel_bytes + _ORIGIN.size)
 
 
 def _options_key(options: DecodeOptions) -> int:

@@ -1,8 +1,9 @@
 """How a worker gets from a record's index to its picture, by the cheapest way to the reference decoder's bytes."""
 
+import math
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders import DecodeOptions, Picture, Pixels, open_picture, whole
 from queuesvc._decoders.formats import identify
-from queuesvc._decoders.jpeg_header import read_header
+from queuesvc._decoders.origin import Origin, read_origin
 from queuesvc._decoders.png import read_png
 from queuesvc._sources.base import Source, Stamp
 from queuesvc._storage.cache_folder import CacheFolder
@@ -32,6 +33,8 @@ class Fetched(NamedTuple):
     """`Pixels` if it was found in the decoded cache."""
     stamp: Stamp | None
     label: int | float | Array | None = None
+    origin: Sequence[Any] = ()
+    """With `Pixels`, the fields of the picture's `Origin`."""
 
 
 class Pictures:
@@ -74,12 +77,16 @@ class Pictures:
         source = self._sources[dataset]
         entry = self._cache.find(dataset, index, options) if self._cache else None
         if entry and entry.stamp == source.stamp(index):
-            return Fetched(dataset, index, options, Pixels(entry.pixels), entry.stamp)
+            return Fetched(dataset, index, options, Pixels(entry.pixels), entry.stamp, None, entry.origin)
         return Fetched(dataset, index, options, *source.read(index))
 
+    def origin(self, fetched: Fetched) -> Origin:
+        """Raises `BadRecord`."""
+        return Origin(*fetched.origin) if isinstance(fetched.data, Pixels) else read_origin(fetched.data, self._limits)
+
     def open(self, fetched: Fetched) -> Picture:
-        """The picture is valid until the next call. Raises `BadRecord`."""
-        _, _, options, data, stamp, label = fetched
+        """Several pictures may be open at once, but a patch is valid only until the next. Raises `BadRecord`."""
+        _, _, options, data, stamp, label, _ = fetched
         if isinstance(data, Pixels):
             self._hits += 1
             return data
@@ -96,7 +103,7 @@ class Pictures:
     def _through_cache(
         self, cache: DecodedCache, fetched: Fetched, data: bytes, name: str, stamp: Stamp
     ) -> Picture | None:
-        """None for a JPEG that is not stored now, as there is then no reason to decode more than its crop."""
+        """None for a picture that is not stored now: there is then no reason to decode more than a JPEG's crop."""
         key = fetched.dataset, fetched.record, fetched.options
         entry = cache.find(*key)  # It may have been stored since it was fetched.
         if entry and entry.stamp == stamp:
@@ -104,22 +111,18 @@ class Pictures:
             return Pixels(entry.pixels)
         self._misses += 1
         began = time.monotonic()
-        if name == "JPEG" and (
-            began < self._may_fill_at or not cache.has_room(self._jpeg_pixel_bytes(data, fetched.options))
-        ):
+        if (name == "JPEG" and began < self._may_fill_at) or not cache.has_room(1):
+            return None
+        origin = read_origin(data, self._limits)
+        if not cache.has_room(_pixel_bytes(origin, fetched.options)):
             return None
         # Without a stamp no entry points are stored, and a picture cached whole needs none.
         pixels = np.ascontiguousarray(whole(self._picture(fetched, data, name, None)))
-        self._stored_bytes += cache.store(*key, stamp, pixels)
+        self._stored_bytes += cache.store(*key, stamp, pixels, origin)
         self._may_fill_at = (
             max(self._may_fill_at, began - _FILL_BURST_S) + (time.monotonic() - began) / self._fill_share
         )
         return Pixels(pixels)
-
-    def _jpeg_pixel_bytes(self, data: bytes, options: DecodeOptions) -> int:
-        header = read_header(data, self._limits)
-        height, width = header.reduced(header.reduction(options.min_side))
-        return height * width * (options.channels or 3)
 
     def _picture(self, fetched: Fetched, data: bytes, name: str, stamp: Stamp | None) -> Picture:
         options = fetched.options
@@ -127,3 +130,8 @@ class Pictures:
             return Pixels(png.quick_pixels(read_png(data, self._limits), options))
         cropping = self._jpeg.open(data, options, fetched.dataset, fetched.record, stamp) if name == "JPEG" else None
         return cropping or open_picture(data, options, self._limits)
+
+
+def _pixel_bytes(origin: Origin, options: DecodeOptions) -> int:
+    factor = origin.reduction(options.min_side)
+    return math.ceil(origin.height / factor) * math.ceil(origin.width / factor) * (options.channels or 3)

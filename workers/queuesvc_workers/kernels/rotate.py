@@ -16,24 +16,18 @@ _FILTERS = {"nearest": _NEAREST, "bilinear": _BILINEAR, "bicubic": _BICUBIC}
 Fill = float | Sequence[float]
 
 
-def rotate(
-    src: Array,
+def rotation(
+    size: tuple[int, int],
     cos: float,
     sin: float,
-    out: Array,
-    origin: tuple[int, int] = (0, 0),
-    flip: bool = False,
-    interpolation: str = "bicubic",
-    fill: Fill = 0,
     center: Sequence[float] | None = None,
     full_size: tuple[int, int] | None = None,
-) -> None:
-    """Turn `src` counter-clockwise, and write the window of that at `origin` to `out`, mirrored if `flip`.
+) -> Matrix:
+    """The matrix with which `affine` turns an image of `size` counter-clockwise, onto an expanded one of `full_size`.
 
-    `origin` and `full_size`, the expanded canvas, are (row, column). `center` is (x, y) from the upper left corner,
-    as in Pillow and torchvision.
+    Sizes are (height, width). `center` is (x, y) from the upper left corner, as in Pillow and torchvision.
     """
-    height, width = src.shape[:2]
+    height, width = size
     # Pillow rounds too: it makes the quarter turns exact.
     cos, sin = round(float(cos), 15), round(float(sin), 15)
     x, y = (width / 2, height / 2) if center is None else center
@@ -41,7 +35,7 @@ def rotate(
     if full_size is not None:
         x, y = (width - full_size[1]) / 2, (height - full_size[0]) / 2
         shift_x, shift_y = cos * x - sin * y + shift_x, sin * x + cos * y + shift_y
-    affine(src, (cos, -sin, shift_x, sin, cos, shift_y), out, origin, flip, interpolation, fill)
+    return cos, -sin, shift_x, sin, cos, shift_y
 
 
 def affine(
@@ -55,6 +49,7 @@ def affine(
 ) -> None:
     """With `matrix` (a, b, c, d, e, f), the point (x, y) of the result shows (ax + by + c, dx + ey + f) of `src`.
 
+    `out` gets the window of the result at `origin`, which is (row, column), mirrored if `flip`.
     A pixel whose centre falls outside `src` gets `fill`: a number, or one for each channel.
     """
     check_images(src, out)
@@ -78,7 +73,7 @@ def prepare(interpolation: str | None = None) -> None:
     """Compile or load the kernels for uint8 RGB: all, or the one for `interpolation`."""
     pixel = np.zeros((1, 1, 3), np.uint8)
     for name in [interpolation] if interpolation else _FILTERS:
-        rotate(pixel, 1.0, 0.0, pixel.copy(), interpolation=name)
+        affine(pixel, (1, 0, 0, 0, 1, 0), pixel.copy(), interpolation=name)
 
 
 @kernel

@@ -11,7 +11,7 @@ from queuesvc._base.errors import BadRecord, StorageError
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._order import draws
-from queuesvc._sample.parts import IMAGE, Arrays, SampleParts, Values
+from queuesvc._sample.parts import SampleParts
 from queuesvc._sample.samples import MASKED_LABEL, Fault, Samples
 from queuesvc._sources.base import Stamp
 from queuesvc._wire import children as wire
@@ -21,6 +21,7 @@ from queuesvc_workers.runtime.program import WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead, with_retries
 from queuesvc_workers.runtime.slot import Slot
 from queuesvc_workers.transforms.pipeline import Pipeline, Plan
+from queuesvc_workers.transforms.targets import make_targets
 from queuesvc_workers.transforms.user_code import seed_globals
 
 Read = tuple[int, int, DecodeOptions]
@@ -85,12 +86,14 @@ class ChunkMaker:
         self.tools.status.show(wire.COMPUTING)
         try:
             images = with_retries(source.read_block, indices)
-            block = None if images is None else self.pipeline.run_block(plan, images, self.memory)
+            parts = (
+                None if images is None else self.pipeline.run_block(plan, images, self.memory, self.job.spec.targets)
+            )
         except (BadRecord, StorageError):
             return None  # One at a time, the fault gets a name.
-        if block is None or source.labels is None or (block.pixels.nbytes > len(self.memory) and len(indices) > 1):
+        if parts is None or source.labels is None or sum(part.nbytes for part in parts.values()) > len(self.memory):
             return None
-        return Samples(indices, source.labels[indices], {IMAGE: Arrays(*block)}, fields=source.fields(indices))
+        return Samples(indices, source.labels[indices], parts, fields=source.fields(indices))
 
     def _row_by_row(self, plan: Plan) -> Samples:
         slot, reader = Slot(self.memory), self.tools.reader
@@ -125,8 +128,7 @@ class ChunkMaker:
                     status.show(wire.READING, record)
                     fetched = self.tools.reader.take((spec.dataset, record, self.pipeline.decode))
                     status.show(wire.COMPUTING, record)
-                image = self.pipeline.run(plan, planned_row, self.tools.pictures.open(fetched), out)
-                sample: SampleParts = {IMAGE: Values(*image)}
+                sample = self._sample(plan, planned_row, fetched, out)
             except Exception as error:
                 kind, reason = _kind_of(error), describe(error)
             else:
@@ -136,6 +138,12 @@ class ChunkMaker:
                 return sample
         self.faults.append(Fault(row, self.job.source.keys(np.array([record]))[0], reason, kind))
         return None
+
+    def _sample(self, plan: Plan, planned_row: int, fetched: Fetched, out: Array) -> SampleParts:
+        pictures, names = self.tools.pictures, self.job.spec.targets
+        picture = pictures.open(fetched)
+        targets = make_targets(names, pictures.origin(fetched), fetched.options) if names else ()
+        return self.pipeline.run(plan, planned_row, picture, out, targets)
 
     def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
         tried = {record}

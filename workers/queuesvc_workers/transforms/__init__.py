@@ -1,16 +1,12 @@
-"""The steps of a recipe, at work. Their arguments are declared and checked in `queuesvc._recipes`."""
+"""Runs the steps of a recipe. Their arguments are declared and checked in `queuesvc._recipes`."""
 
-from queuesvc._base.types import JsonDict
-from queuesvc_workers.transforms import geometry, intensity, python
-from queuesvc_workers.transforms.base import Step
-
-_STEPS: dict[str, type[Step]] = {**geometry.STEPS, **intensity.STEPS, "python": python.Python}
+from queuesvc._recipes.spec import StepSpec
+from queuesvc_workers.transforms import geometry, intensity, python  # noqa: F401 (they fill IMPLEMENTATIONS)
+from queuesvc_workers.transforms.base import IMPLEMENTATIONS, Step
 
 
-def build(step: JsonDict) -> Step:
-    """The implementation of one resolved step."""
-    if step["op"] in _STEPS:
-        return _STEPS[step["op"]](step)
-    from queuesvc_workers.transforms import colour
-
-    return colour.STEPS[step["op"]](step)
+def build(spec: StepSpec) -> Step:
+    """The implementation of a step, or of the nearest step that it inherits from."""
+    if not IMPLEMENTATIONS.keys() & type(spec).__mro__:
+        from queuesvc_workers.transforms import colour  # noqa: F401 (no preset needs its kernels)
+    return next(IMPLEMENTATIONS[base] for base in type(spec).__mro__ if base in IMPLEMENTATIONS)(spec)

@@ -1,24 +1,38 @@
 """How a step is implemented."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
-from queuesvc._base.types import Array, JsonDict
+from queuesvc._base.types import Array
+from queuesvc._recipes.spec import StepSpec
 from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.interfaces import Image
+from queuesvc_workers.transforms.sample import Sample
+
+IMPLEMENTATIONS: dict[type, type["Step"]] = {}
+"""By the class that declares the step."""
 
 
 class Step(ABC):
-    """One step of one recipe. The pipeline sees to `p`, `when` and `unless`."""
+    """One step of one recipe. The pipeline handles `p`, `when` and `unless`."""
 
+    args: StepSpec
+    """A subclass says which step it implements by annotating this with the step's class."""
     uniforms = 0
     """How many random numbers a sample needs. What each one means must never change; more may be added at the end."""
-    blockwise = False
-    """Whether `apply` also takes a `Block`, with an array of all its rows in place of each draw."""
 
-    def __init__(self, args: JsonDict) -> None:
+    def __init_subclass__(cls) -> None:
+        if spec := inspect.get_annotations(cls).get("args"):
+            IMPLEMENTATIONS[spec] = cls
+
+    def __init__(self, args: StepSpec) -> None:
         self.args = args
-        self.name: str = args["op"]
+
+    @property
+    def name(self) -> str:
         """Keys the step's draws, together with its occurrence in the recipe."""
+        return self.args.op
 
     def prepare(self) -> None:  # noqa: B027
         """Compile or load the kernels that `apply` needs."""
@@ -28,5 +42,12 @@ class Step(ABC):
         return uniforms
 
     @abstractmethod
-    def apply(self, image: Canvas, draws: Any) -> None:
-        """Change the image. `draws` is its row of `draw`, as a list. Raises `BadRecord` if the image will not do."""
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        """Change the sample. `draws` is its row of `draw`, as a list. Raises `BadRecord` if it cannot be changed."""
+
+
+class BlockwiseStep(Step):
+    """A step that needs only what `Canvas` and `Block` share. For a block, each draw is an array of all its rows."""
+
+    @abstractmethod
+    def apply(self, sample: Sample[Image], draws: Any) -> None: ...

@@ -1,54 +1,43 @@
 """One image on its way through a recipe.
 
-Nothing is computed until it must be. A crop moves a window, a flip sets a flag, padding, resizing and rotation stack
-layers, and affine steps change a `ScaleOffset`. So only the pixels that reach the sample are decoded and
+Nothing is computed until it must be. A crop moves a window, a flip sets a flag, padding, resizing and warping stack
+layers, and scaling steps change a `ScaleOffset`. So only the pixels that reach the sample are decoded and
 resampled, and the last layer writes straight to the output.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import Picture, Pixels
+from queuesvc._sample.parts import Values
 from queuesvc_workers.kernels import moments
 from queuesvc_workers.transforms import layers
+from queuesvc_workers.transforms.interfaces import Geometry, Image, Warp
 from queuesvc_workers.transforms.layers import Box
-from queuesvc_workers.transforms.scale_offset import UNCHANGED, ScaleOffset
+from queuesvc_workers.transforms.scale_offset import UNCHANGED
 
 
-class Sample(NamedTuple):
-    """uint8 pixels with a float32 scale and offset of shape (channels,) or (1,), or float32 values with neither."""
-
-    pixels: Array
-    scale: Array | None
-    offset: Array | None
-
-
-class Canvas:
-    height: int
-    width: int
-    channels: int
+class Canvas(Image, Geometry):
     _picture: Picture
     _top: int
     _left: int
     _mirrored: bool
     _own: Array | None
-    """The window's pixels, if they exist already and are nobody else's."""
+    """The window's pixels, if they exist already and may be changed."""
 
     def __init__(self, picture: Picture, limits: Limits) -> None:
         self.limits = limits
-        self.scale_offset: ScaleOffset = UNCHANGED
-        """What the affine steps so far make of the pixels."""
+        self.scale_offset = UNCHANGED
         self.flat = False
-        self._show(picture)
+        self._start_from(picture)
 
     def pixels(self) -> Array:
         """The image's values, (height, width, channels), C-contiguous, to be changed in place if the step likes.
 
-        They are uint8 until an affine step, a Python step or the record itself makes them float32.
+        They are uint8 until a scaling step, a Python step or the record itself makes them float32.
         """
         pixels = self.levels()
         if self.scale_offset is not UNCHANGED:
@@ -62,16 +51,15 @@ class Canvas:
         if self._own is not None:
             return self._own
         pixels = layers.render(self._picture, self._box(), self._mirrored, None)
-        self._show(Pixels(pixels), pixels)
+        self._start_from(Pixels(pixels), pixels)
         return pixels
 
     def replace(self, pixels: Array) -> None:
         """Go on with these values: writable, C-contiguous uint8 or float32 of (height, width, channels)."""
         self.scale_offset = UNCHANGED
-        self._show(Pixels(pixels), pixels)
+        self._start_from(Pixels(pixels), pixels)
 
     def moments(self) -> Array:
-        """The mean and variance of each channel of `levels`, as (2, channels, 1)."""
         return moments.moments(self.levels()[None])
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
@@ -98,26 +86,29 @@ class Canvas:
         if size != (self.height, self.width):
             if self._mirrored or self.scale_offset is not UNCHANGED:
                 self.pixels()
-            self._show(layers.Resized(self._picture, self._box(), size, interpolation, antialias, self.limits))
+            self._start_from(layers.Resized(self._picture, self._box(), size, interpolation, antialias, self.limits))
 
-    def rotate(self, rotation: layers.Rotation, size: tuple[int, int]) -> None:
+    def warp(self, warp: Warp, size: tuple[int, int]) -> None:
         if self._mirrored or self.scale_offset is not UNCHANGED or self._picture.shape[:2] != (self.height, self.width):
             self.pixels()
-        self._show(layers.Rotated(self._picture, rotation, size, self.limits))
+        self._start_from(layers.Warped(self._picture, warp, size, self.limits))
 
-    def finish(self, out: Array, uint8: bool) -> Sample:
-        """The sample, at the start of the flat bytes `out` if it fits there."""
-        if not uint8 or (self.flat and self.scale_offset.by_channel):
-            self.replace(self.pixels().astype(np.float32, copy=False))
+    def finish(self, out: Array, uint8: bool) -> Values:
+        """The image, at the start of the flat bytes `out` if it fits there. Without `uint8`, it is always float32."""
+        as_bytes = self.stays_uint8(uint8)
+        if not as_bytes and self.scale_offset is not UNCHANGED:
+            self.pixels()
         pixels = layers.render(self._picture, self._box(), self._mirrored, out)
-        if pixels.dtype == np.uint8:
+        if as_bytes and pixels.dtype == np.uint8:
             scale, offset = self.scale_offset.rounded
-            return Sample(pixels.reshape(-1) if self.flat else pixels, scale[0], offset[0])
-        if self.scale_offset is not UNCHANGED:
-            pixels[...] = self.scale_offset.applied(pixels[None])[0]
-        return Sample(pixels.reshape(-1) if self.flat else pixels, None, None)
+            return Values(pixels.reshape(-1) if self.flat else pixels, scale[0], offset[0])
+        if pixels.dtype == np.uint8 or self.scale_offset is not UNCHANGED:
+            floats = self.scale_offset.applied(pixels[None])[0]
+            pixels = layers.allocate(floats.shape, floats.dtype, out)
+            pixels[...] = floats
+        return Values(pixels.reshape(-1) if self.flat else pixels)
 
-    def _show(self, picture: Picture, own: Array | None = None) -> None:
+    def _start_from(self, picture: Picture, own: Array | None = None) -> None:
         self._picture = picture
         self._own = own
         self._top = self._left = 0
@@ -130,4 +121,4 @@ class Canvas:
     def _rearrange(self, rows: Array, columns: Array, fill: Sequence[int]) -> None:
         if self._mirrored:
             columns = np.where(columns < 0, -1, self.width - 1 - columns)
-        self._show(layers.Rearranged(self._picture, self._box(), rows, columns, fill, self.limits))
+        self._start_from(layers.Rearranged(self._picture, self._box(), rows, columns, fill, self.limits))

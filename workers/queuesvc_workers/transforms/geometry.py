@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from queuesvc._base.errors import BadRecord
-from queuesvc._base.types import Array, JsonDict
+from queuesvc._base.types import Array
 from queuesvc._order.draws import below
-from queuesvc._recipes.geometry_steps import resized_size
+from queuesvc._recipes import geometry_steps as specs
+from queuesvc._recipes import value_steps
 from queuesvc_workers.kernels import portable_math, resize, rotate
-from queuesvc_workers.transforms.base import Step
+from queuesvc_workers.transforms.base import BlockwiseStep, Step
 from queuesvc_workers.transforms.canvas import Canvas
-from queuesvc_workers.transforms.layers import Rotation
+from queuesvc_workers.transforms.interfaces import Image, Warp
+from queuesvc_workers.transforms.sample import Sample
 
 _ATTEMPTS = 10
 
@@ -21,33 +23,35 @@ def _below(uniform: Any, limit: int) -> Any:
     return int(uniform * limit) if isinstance(uniform, float) else below(uniform, limit)
 
 
-class _Rearranging(Step):
-    blockwise = True
+class Flip(BlockwiseStep):
+    args: specs.Flip
 
-
-class Flip(_Rearranging):
-    def apply(self, image: Canvas, draws: Any) -> None:
-        if self.args["direction"] == "horizontal":
-            image.mirror()
+    def apply(self, sample: Sample[Image], draws: Any) -> None:
+        if self.args.direction == "horizontal":
+            sample.mirror()
         else:
-            image.flip_vertically()
+            sample.flip_vertically()
 
 
-class Pad(_Rearranging):
-    def apply(self, image: Canvas, draws: Any) -> None:
-        if any(self.args["padding"]):
-            image.pad(self.args["padding"], self.args["padding_mode"], self.args["fill"])
+class Pad(BlockwiseStep):
+    args: specs.Pad
+
+    def apply(self, sample: Sample[Image], draws: Any) -> None:
+        if any(self.args.padding):
+            sample.pad(self.args.padding, self.args.padding_mode, self.args.fill)
 
 
-class CropOrPad(_Rearranging):
+class CropOrPad(BlockwiseStep):
     """TensorFlow's central crop: of an odd margin, the extra pixel is cut from the bottom or the right."""
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        height, width = self.args["size"]
+    args: specs.CropOrPad
+
+    def apply(self, sample: Sample[Image], draws: Any) -> None:
+        (height, width), image = self.args.size, sample.image
         if height > image.height or width > image.width:
             rows, columns = max(height - image.height, 0), max(width - image.width, 0)
-            image.pad((columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2), "constant", (0,))
-        image.crop(self._half(image.height - height), self._half(image.width - width), height, width)
+            sample.pad((columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2), "constant", (0,))
+        sample.crop(self._half(image.height - height), self._half(image.width - width), height, width)
 
     def _half(self, margin: int) -> int:
         return margin // 2
@@ -56,19 +60,22 @@ class CropOrPad(_Rearranging):
 class CenterCrop(CropOrPad):
     """torchvision's central crop, which rounds half a margin to the even number."""
 
+    args: specs.CenterCrop
+
     def _half(self, margin: int) -> int:
         return round(margin / 2)
 
 
-class RandomCrop(_Rearranging):
+class RandomCrop(BlockwiseStep):
+    args: specs.RandomCrop
     uniforms = 2
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        height, width = self.args["size"]
-        left, top, right, bottom = self.args["padding"]
+    def apply(self, sample: Sample[Image], draws: Any) -> None:
+        (height, width), image = self.args.size, sample.image
+        left, top, right, bottom = self.args.padding
         rows, columns = height - (top + image.height + bottom), width - (left + image.width + right)
         if rows > 0 or columns > 0:
-            if not self.args["pad_if_needed"]:
+            if not self.args.pad_if_needed:
                 raise BadRecord(
                     f"it is {height - rows} x {width - columns}, too small for a random crop of {height} x {width}; "
                     "use a smaller size, or resize or pad it first"
@@ -76,40 +83,45 @@ class RandomCrop(_Rearranging):
             rows, columns = max(rows, 0), max(columns, 0)
             left, top, right, bottom = left + columns, top + rows, right + columns, bottom + rows
         if left or top or right or bottom:
-            image.pad((left, top, right, bottom), self.args["padding_mode"], self.args["fill"])
-        image.crop(
+            sample.pad((left, top, right, bottom), self.args.padding_mode, self.args.fill)
+        sample.crop(
             _below(draws[0], image.height - height + 1), _below(draws[1], image.width - width + 1), height, width
         )
 
 
-class Resize(Step):
+class _Resizing(Step):
     def prepare(self) -> None:
         resize.prepare()
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        size = resized_size(self.args, image.height, image.width)
-        image.resize(size, self.args["interpolation"], self.args["antialias"])
+
+class Resize(_Resizing):
+    args: specs.Resize
+
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        sample.resize(self.args.size_for(*sample.size), self.args.interpolation, self.args.antialias)
 
 
-class RandomResizedCrop(Resize):
+class RandomResizedCrop(_Resizing):
+    args: specs.RandomResizedCrop
     uniforms = 2 + 2 * _ATTEMPTS
 
-    def __init__(self, args: JsonDict) -> None:
+    def __init__(self, args: specs.RandomResizedCrop) -> None:
         super().__init__(args)
-        self._log_ratio = portable_math.log(np.array(args["ratio"]))
+        self._log_ratio = portable_math.log(np.array(args.ratio))
 
     def draw(self, uniforms: Array) -> Array:
         """Two numbers that place the box, then a share of the area and an aspect ratio for each attempt."""
-        least, most = self.args["scale"]
+        smallest, largest = self.args.scale
         low, high = self._log_ratio
         draws = uniforms.copy()
-        draws[:, 2::2] = least + (most - least) * uniforms[:, 2::2]
+        draws[:, 2::2] = smallest + (largest - smallest) * uniforms[:, 2::2]
         draws[:, 3::2] = portable_math.exp(low + (high - low) * uniforms[:, 3::2])
         return draws
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        image.crop(*self.box(image.height, image.width, draws))
-        image.resize(tuple(self.args["size"]), self.args["interpolation"], self.args["antialias"])
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        height, width = self.args.size
+        sample.crop(*self.box(*sample.size, draws))
+        sample.resize((height, width), self.args.interpolation, self.args.antialias)
 
     def box(self, height: int, width: int, draws: list[float]) -> tuple[int, int, int, int]:
         for attempt in range(2, self.uniforms, 2):
@@ -117,28 +129,27 @@ class RandomResizedCrop(Resize):
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
                 return _below(draws[0], height - rows + 1), _below(draws[1], width - columns + 1), rows, columns
-        least, most = self.args["ratio"]
-        rows = max(1, round(width / least)) if width / height < least else height
-        columns = max(1, round(height * most)) if width / height > most else width
+        min_ratio, max_ratio = self.args.ratio
+        rows = max(1, round(width / min_ratio)) if width / height < min_ratio else height
+        columns = max(1, round(height * max_ratio)) if width / height > max_ratio else width
         return (height - rows) // 2, (width - columns) // 2, rows, columns
 
 
 class Rotate(Step):
+    args: specs.Rotate
     uniforms = 1
 
     def prepare(self) -> None:
-        rotate.prepare(self.args["interpolation"])
+        rotate.prepare(self.args.interpolation)
 
     def draw(self, uniforms: Array) -> Array:
-        least, most = self.args["degrees"]
-        return np.hstack(portable_math.cos_sin_degrees(least + (most - least) * uniforms))
+        low, high = self.args.degrees
+        return np.hstack(portable_math.cos_sin_degrees(low + (high - low) * uniforms))
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        cos, sin = draws
-        args = self.args
-        size = _expanded(image.height, image.width, cos, sin) if args["expand"] else (image.height, image.width)
-        center = args["center"] and tuple(args["center"])
-        image.rotate(Rotation(cos, sin, args["interpolation"], args["fill"], center), size)
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        (cos, sin), args, before = draws, self.args, sample.size
+        after = _expanded(*before, cos, sin) if args.expand else before
+        sample.warp(Warp(rotate.rotation(before, cos, sin, args.center, after), args.interpolation, args.fill), after)
 
 
 def _expanded(height: int, width: int, cos: float, sin: float) -> tuple[int, int]:
@@ -152,20 +163,8 @@ def _expanded(height: int, width: int, cos: float, sin: float) -> tuple[int, int
     )
 
 
-class Flatten(_Rearranging):
-    def apply(self, image: Canvas, draws: Any) -> None:
-        image.flat = True
+class Flatten(BlockwiseStep):
+    args: value_steps.Flatten
 
-
-STEPS: dict[str, type[Step]] = {
-    "resize": Resize,
-    "center_crop": CenterCrop,
-    "crop_or_pad": CropOrPad,
-    "pad": Pad,
-    "random_crop": RandomCrop,
-    "random_resized_crop": RandomResizedCrop,
-    "flip": Flip,
-    "random_flip": Flip,
-    "rotate": Rotate,
-    "flatten": Flatten,
-}
+    def apply(self, sample: Sample[Image], draws: Any) -> None:
+        sample.image.flat = True

@@ -12,6 +12,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import Patch, Picture
 from queuesvc_workers.kernels import gather, resize, rotate
+from queuesvc_workers.transforms.interfaces import Warp
 
 _FILTER_MARGIN = 4  # A bicubic filter reaches two pixels out, and the rest allows for rounding.
 
@@ -113,38 +114,27 @@ class Resized(Layer):
         return target
 
 
-class Rotation(NamedTuple):
-    cos: float
-    sin: float
-    interpolation: str
-    fill: Sequence[int]
-    center: tuple[float, float] | None
-
-
-class Rotated(Layer):
-    def __init__(self, source: Picture, rotation: Rotation, size: tuple[int, int], limits: Limits) -> None:
-        check_fill(rotation.fill, source.shape[2])
-        self.source, self.rotation, self.limits = source, rotation, limits
+class Warped(Layer):
+    def __init__(self, source: Picture, warp: Warp, size: tuple[int, int], limits: Limits) -> None:
+        check_fill(warp.fill, source.shape[2])
+        self.source, self.warp, self.limits = source, warp, limits
         self.shape = (*size, source.shape[2])
 
     def render(self, box: Box, flip: bool, out: Array | None) -> Array:
         check_size(*self.source.shape, self.limits)
         pixels = _in_full_frame(self.source, self._footprint(box))
         target = self._target(box, pixels, out)
-        cos, sin, interpolation, fill, center = self.rotation
-        colour = fill[0] if len(fill) == 1 else fill
-        rotate.rotate(pixels, cos, sin, target, box[:2], flip, interpolation, colour, center, self.shape[:2])
+        inverse, interpolation, fill = self.warp
+        rotate.affine(pixels, inverse, target, box[:2], flip, interpolation, fill[0] if len(fill) == 1 else fill)
         return target
 
     def _footprint(self, box: Box) -> Box:
         """The part of the source that the box shows."""
         height, width, _ = self.source.shape
-        cos, sin, _, _, center = self.rotation
-        x, y = center or (width / 2, height / 2)
-        u = box.left + (box.width + width - self.shape[1]) / 2 - x
-        v = box.top + (box.height + height - self.shape[0]) / 2 - y
-        top, rows = _around(y + u * sin + v * cos, abs(box.width * sin) + abs(box.height * cos), height)
-        left, columns = _around(x + u * cos - v * sin, abs(box.width * cos) + abs(box.height * sin), width)
+        a, b, c, d, e, f = self.warp.inverse
+        x, y = box.left + box.width / 2, box.top + box.height / 2
+        top, rows = _around(d * x + e * y + f, abs(d * box.width) + abs(e * box.height), height)
+        left, columns = _around(a * x + b * y + c, abs(a * box.width) + abs(b * box.height), width)
         return Box(top, left, rows, columns)
 
 

@@ -1,8 +1,9 @@
 """Runs a resolved recipe: on one picture at a time, or on a whole block of small arrays."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ import numpy as np
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._decoders.base import Picture
+from queuesvc._decoders.origin import Origin
 from queuesvc._order import draws
 from queuesvc._recipes import Recipe
+from queuesvc._sample.parts import Part, SampleParts
+from queuesvc._sample.targets import part_types
 from queuesvc_workers.kernels import gather
 from queuesvc_workers.transforms import blockwise, build
 from queuesvc_workers.transforms.base import Step
-from queuesvc_workers.transforms.canvas import Canvas, Sample
-
-__all__ = ["Pipeline", "Plan", "Sample"]
+from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.sample import Sample
+from queuesvc_workers.transforms.targets import IMPLEMENTATIONS, make_targets
+from queuesvc_workers.transforms.targets.base import Target
 
 
 @dataclass
@@ -37,9 +42,9 @@ class Plan:
 
 class Pipeline:
     def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
-        self.decode = Recipe(steps).decode
-        self._uint8 = Recipe(steps).can_end_uint8
-        self.steps = [build(step) for step in steps[1:]]
+        recipe = Recipe(steps)
+        self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
+        self.steps = [build(spec) for spec in recipe.specs[1:]]
         self._limits = limits
         seen: Counter[str] = Counter()
         self._occurrences = []
@@ -58,38 +63,42 @@ class Pipeline:
         active = np.ones((len(self.steps), len(positions)), bool)
         drawn = []
         for step, occurrence, applies in zip(self.steps, self._occurrences, active, strict=True):
-            if step.args["when"]:
-                applies &= (controls & step.args["when"]) != 0
-            if step.args["unless"]:
-                applies &= (controls & step.args["unless"]) == 0
+            if step.args.when:
+                applies &= (controls & step.args.when) != 0
+            if step.args.unless:
+                applies &= (controls & step.args.unless) == 0
             drawn.append(_draw(step, draws.key(seed, step.name, occurrence), positions, applies))
         return Plan(active, drawn)
 
-    def run(self, plan: Plan, row: int, picture: Picture, out: Array) -> Sample:
-        """The sample of one row, written at the start of the flat bytes `out` if it fits there."""
-        image = Canvas(picture, self._limits)
+    def run(self, plan: Plan, row: int, picture: Picture, out: Array, targets: Sequence[Target] = ()) -> SampleParts:
+        """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
+        sample = Sample(Canvas(picture, self._limits), targets)
         for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
             if active[row]:
-                step.apply(image, drawn[row])
-        return image.finish(out, self._uint8)
+                step.apply(sample, drawn[row])
+        return sample.finish(out, self.can_end_uint8)
 
-    def run_block(self, plan: Plan, images: Array, out: Array) -> Sample | None:
+    def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         """All rows at once, with the values that `run` gives. None means that they must go through `run`."""
+        if not all(IMPLEMENTATIONS[name].blockwise for name in targets):
+            return None
         if images.ndim != 4 or not images.size or images.dtype not in (np.uint8, np.float32):
             return None
         if self.decode.channels == 3 and images.shape[3] == 1:
             images = np.broadcast_to(images, (*images.shape[:3], 3))
         if self.decode.channels not in (None, images.shape[3]):
             return None
-        return blockwise.run(self.steps, plan.active, plan.draws, images, out, self._limits)
+        new_targets = partial(make_targets, targets, Origin(*images.shape[1:3]), self.decode)
+        made = blockwise.run(self.steps, plan.active, plan.draws, images, new_targets, out, self._limits)
+        return made and blockwise.finish(*made, part_types(targets), out, self.can_end_uint8)
 
 
 def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:
-    """The step's draws. Rows that lose the toss for `p` are cleared in `applies`."""
-    if (not step.uniforms and step.args["p"] == 1) or not applies.any():
+    """The step's draws. Rows to which `p` says that it does not apply are cleared in `applies`."""
+    if (not step.uniforms and step.args.p == 1) or not applies.any():
         return np.empty((len(positions), 0))
-    # The first number is always the toss, so that changing `p` does not move the others.
+    # The first number is always the one for `p`, so that changing `p` does not move the others.
     uniforms = draws.uniform(key, positions, 1 + step.uniforms)
-    if step.args["p"] < 1:
-        applies &= uniforms[:, 0] < step.args["p"]
+    if step.args.p < 1:
+        applies &= uniforms[:, 0] < step.args.p
     return step.draw(uniforms[:, 1:])

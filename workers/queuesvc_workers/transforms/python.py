@@ -10,24 +10,27 @@ from typing import Any
 import numpy as np
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._base.types import Array, JsonDict
+from queuesvc._base.types import Array
+from queuesvc._recipes import value_steps as specs
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.layers import check_size
+from queuesvc_workers.transforms.sample import Sample
 from queuesvc_workers.transforms.user_code import seed_globals
 
 
 class Python(Step):
+    args: specs.Python
     uniforms = 2
 
-    def __init__(self, args: JsonDict) -> None:
-        super().__init__(args)
-        # Keyed by the function, so that adding another Python step does not move this one's draws.
-        self.name = f"python/{args['call']}"
+    @property
+    def name(self) -> str:
+        """With the function, so that adding another Python step does not move this one's draws."""
+        return f"python/{self.args.call}"
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        call = self.args["call"]
+        call = self.args.call
         try:
             function = pkgutil.resolve_name(call)
         except (ImportError, AttributeError) as error:
@@ -42,7 +45,8 @@ class Python(Step):
     def draw(self, uniforms: Array) -> Array:
         return (uniforms * 2.0**53).astype(np.int64)
 
-    def apply(self, image: Canvas, draws: Any) -> None:
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        image = sample.image
         pixels = image.pixels().reshape(-1) if image.flat else image.pixels()
         function, had_torch = self._function, "torch" in sys.modules
         result = self._call(function, pixels, draws)
@@ -55,11 +59,11 @@ class Python(Step):
         dtype = np.dtype(np.uint8 if array.dtype == np.uint8 else np.float32)
         check_size(array.shape[0], array.shape[1], array.shape[2] * dtype.itemsize, image.limits)
         # A copy, as the function may keep what it returned, and later steps work in place.
-        image.replace(np.array(array, dtype, order="C"))
+        sample.replace_image(np.array(array, dtype, order="C"))
 
     def _call(self, function: Callable[..., Any], pixels: Array, seeds: list[int]) -> Any:
         seed_globals(seeds[1])
-        args = self.args["args"]
+        args = self.args.args
         return function(pixels.copy(), np.random.Generator(np.random.PCG64(seeds[0])), **(args and deepcopy(args)))
 
     def _as_array(self, result: Any, given: Array) -> Array:
@@ -74,13 +78,13 @@ class Python(Step):
             elif array.dtype.kind in "buif" and array.ndim in (2, 3, given.ndim) and array.size:
                 return array
         raise TypeError(
-            f"the python step {self.args['call']!r} returned {found}; "
+            f"the python step {self.args.call!r} returned {found}; "
             "it must return the image, as a NumPy array of numbers with shape (height, width, channels)"
         )
 
 
 def _looks_channels_first(array: Array, given: Array) -> bool:
-    """The usual slip with torchvision's `ToTensor`. Taken as it is, it would train on nonsense without a word."""
+    """A common mistake with torchvision's `ToTensor`, which would otherwise silently train on scrambled images."""
     if array.ndim != 3 or given.ndim != 3 or array.shape[:2] == given.shape[:2]:
         return False
     return array.shape[0] in (1, 3, given.shape[2]) and array.shape[2] > max(4, given.shape[2])

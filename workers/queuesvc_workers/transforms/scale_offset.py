@@ -16,11 +16,9 @@ class ScaleOffset:
         self._rounded: tuple[Array, Array] | None = None
 
     def then(self, other: "ScaleOffset") -> "ScaleOffset":
-        return (
-            other
-            if self is UNCHANGED
-            else ScaleOffset(self.scale * other.scale, self.offset * other.scale + other.offset)
-        )
+        if self is UNCHANGED:
+            return other
+        return ScaleOffset(self.scale * other.scale, self.offset * other.scale + other.offset)
 
     @property
     def rounded(self) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
-from support.pixel_checks import distance, noise, planned, samples, to_pillow
+from support.pixel_checks import applied, distance, noise, planned, samples, to_pillow
 
 FILL = (10, 200, 30)
 STRONGEST = {
@@ -41,7 +41,7 @@ def test_each_operation_matches_pillow(step, interpolation):
     for (which, signed, _, _), sample in zip(draws.tolist(), samples(steps, pixels, 400), strict=True):
         name, kind = OPERATIONS[int(which)], Image.Resampling[interpolation.upper()]
         expected = by_pillow(to_pillow(pixels), name, signed, STRONGEST[step["op"]], kind)
-        assert distance(sample.pixels, expected) <= 1, (name, signed)
+        assert distance(sample.array, expected) <= 1, (name, signed)
 
 
 def test_rand_augment_applies_its_operations_in_turn():
@@ -50,9 +50,9 @@ def test_rand_augment_applies_its_operations_in_turn():
     for operations, sample in zip(plan.draws[0].tolist(), samples(steps, pixels, 30), strict=True):
         expected = pixels.copy()
         for operation in operations:
-            expected = pipeline.steps[0].change(expected, [operation])
+            expected = applied(pipeline.steps[0], expected, [operation])
         assert len(operations) == 3
-        assert np.array_equal(sample.pixels, expected)
+        assert np.array_equal(sample.array, expected)
 
 
 def test_operations_signs_and_bins_are_uniform():
@@ -70,4 +70,4 @@ def test_rand_augment_draws_independently_at_one_magnitude():
 
 def test_no_operations_change_nothing():
     pixels = noise(8, 8, 3)
-    assert np.array_equal(samples([{"op": "rand_augment", "num_ops": 0}], pixels)[0].pixels, pixels)
+    assert np.array_equal(samples([{"op": "rand_augment", "num_ops": 0}], pixels)[0].array, pixels)

@@ -33,7 +33,7 @@ def test_jitter_applies_what_it_drew():
         expected = pixels.copy()
         for which in draws[4:].astype(int):
             changes[which](expected, draws[which])
-        assert np.array_equal(sample.pixels, expected)
+        assert np.array_equal(sample.array, expected)
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,9 @@ def test_erasing_fills_one_box_half_of_the_time():
     erased = samples([{"op": "random_erasing", "value": [1, 2, 3]}], np.full((60, 80, 3), 9, np.uint8), 1000)
     boxes = []
     for sample in erased:
-        rows, columns = np.nonzero(sample.pixels[..., 0] != 9)
+        rows, columns = np.nonzero(sample.array[..., 0] != 9)
         if len(rows):
-            assert (sample.pixels[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] == [1, 2, 3]).all()
+            assert (sample.array[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] == [1, 2, 3]).all()
             boxes.append((len(rows) / 4800, (np.ptp(rows) + 1) / (np.ptp(columns) + 1)))
     assert 450 < len(boxes) < 550
     assert np.allclose(np.min(boxes, axis=0), [0.02, 0.3], rtol=0.15)
@@ -91,7 +91,7 @@ def test_erasing_after_normalize_writes_the_value_itself():
     plain, sample = finished(samples([NORMALIZE], pixels)[0]), samples([NORMALIZE, erase], pixels)[0]
     assert box.any()
     assert sample.scale is None
-    assert np.array_equal(sample.pixels, np.where(box, 0, plain))
+    assert np.array_equal(sample.array, np.where(box, 0, plain))
 
 
 @pytest.mark.parametrize("value", [0.5, -1, 256])
@@ -102,7 +102,7 @@ def test_erasing_with_a_value_that_is_no_level_gives_floats(value):
 
 def test_random_values_are_normal_for_floats_and_any_level_for_bytes():
     step = {"op": "random_erasing", "p": 1, "value": "random", "scale": [0.3, 0.3]}
-    first, second = (s.pixels[s.pixels != 99] for s in samples([step], np.full((300, 300, 3), 99, np.float32), 2))
+    first, second = (s.array[s.array != 99] for s in samples([step], np.full((300, 300, 3), 99, np.float32), 2))
     assert np.allclose([first.mean(), first.std(), (first**4).mean() / 3], [0, 1, 1], atol=0.03)
     assert not np.array_equal(first[:9], second[:9])
     levels = np.bincount(run(step, np.zeros((300, 300, 3), np.uint8)).ravel())[1:]
@@ -115,7 +115,7 @@ def test_a_current_recipe_stays_on_uint8(augment):
     steps += [{"op": "random_erasing"}, NORMALIZE]
     assert resolve(steps).can_end_uint8
     for sample in samples(steps, noise(50, 60, 3), 60):
-        assert (sample.pixels.dtype, sample.pixels.shape) == (np.uint8, (32, 32, 3))
+        assert (sample.array.dtype, sample.array.shape) == (np.uint8, (32, 32, 3))
 
 
 @pytest.mark.parametrize("step", ON_LEVELS, ids=name)
@@ -131,8 +131,8 @@ def test_steps_on_levels_take_floats_from_black_to_white(step, black, white):
     pixels = noise(40, 40, 3)
     floats = (pixels / 255 * (white - black) + black).astype(np.float32)
     for levels, values in zip(samples([step], pixels, 20), samples([step], floats, 20), strict=True):
-        assert values.pixels.dtype == np.float32
-        assert distance(values.pixels, levels.pixels / 255 * (white - black) + black) < 1e-4
+        assert values.array.dtype == np.float32
+        assert distance(values.array, levels.array / 255 * (white - black) + black) < 1e-4
 
 
 @pytest.mark.parametrize("step", ALL, ids=name)
@@ -140,7 +140,7 @@ def test_steps_on_levels_take_floats_from_black_to_white(step, black, white):
 def test_tiny_and_gray_images_pass(step, shape):
     planned([step])[0].prepare()
     for sample in samples([step], noise(*shape), 60):
-        assert sample.pixels.shape[:2] == shape[:2]
+        assert sample.array.shape[:2] == shape[:2]
 
 
 @pytest.mark.parametrize(

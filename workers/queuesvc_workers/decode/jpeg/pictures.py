@@ -34,6 +34,8 @@ class JpegPictures:
 
     def __init__(self, limits: Limits, folder: CacheFolder | None, datasets: Sequence[tuple[str, int]]) -> None:
         self.limits, self.decoder = limits, Decoder()
+        self.loads = 0
+        """Counts the files that the decoder has loaded, so that a picture can tell whether its own is still there."""
         self.counters = dict.fromkeys(("entry_hits", "entry_misses", "entry_bytes", "jpeg_fallbacks"), 0)
         self._files: list[EntryPointFile] = []
         if folder:
@@ -50,12 +52,13 @@ class JpegPictures:
     def open(
         self, data: bytes, options: DecodeOptions, dataset: int, index: int, stamp: Stamp | None
     ) -> Picture | None:
-        """A picture that is valid until the next call, or None to use the reference decoder. Raises `BadRecord`."""
-        decoder, orientation = self.decoder, 1
-        accepted = decoder.load(data, self.limits.max_image_pixels)
+        """A picture, or None to use the reference decoder. Raises `BadRecord`."""
+        decoder, orientation, factor = self.decoder, 1, 1
+        accepted = self.load(data)
         if accepted and (options.min_side or (options.exif and decoder.has_exif)):
             header = read_header(data, self.limits)
-            accepted = decoder.reduce(header.reduction(options.min_side))
+            factor = header.reduction(options.min_side)
+            accepted = decoder.reduce(factor)
             orientation = header.orientation if options.exif else 1
         if not accepted:
             self.counters["jpeg_fallbacks"] += 1
@@ -64,7 +67,11 @@ class JpegPictures:
         if self._files and stamp:
             jpeg = entry_points.JpegRecord(index, stamp, data, decoder.down, decoder.across)
             known = self._all_entries(self._files[dataset], jpeg)
-        return _JpegPicture(self, data, options, orientation, known)
+        return _JpegPicture(self, data, options, orientation, factor, known)
+
+    def load(self, data: bytes) -> bool:
+        self.loads += 1
+        return self.decoder.load(data, self.limits.max_image_pixels)
 
     def _all_entries(self, file: EntryPointFile, jpeg: entry_points.JpegRecord) -> tuple[Array, int] | None:
         """The entry points of a whole picture and their spacing, if they are stored or can be stored now."""
@@ -87,11 +94,11 @@ class JpegPictures:
         packed = entry_points.pack(jpeg, entries)
         if file.write(jpeg.record, packed, in_place):
             self.counters["entry_bytes"] += len(packed)
-        return entries, 1
+        return entries.copy(), 1
 
 
 class _JpegPicture:
-    """The file that the owner's decoder has loaded."""
+    """A file that the owner's decoder has loaded, and loads again if it has since worked on another."""
 
     def __init__(
         self,
@@ -99,10 +106,12 @@ class _JpegPicture:
         data: bytes,
         options: DecodeOptions,
         orientation: int,
+        factor: int,
         known: tuple[Array, int] | None,
     ) -> None:
         self._owner, self._data, self._options = owner, data, options
-        self._orientation, self._known = orientation, known
+        self._orientation, self._factor, self._known = orientation, factor, known
+        self._loaded_at = owner.loads
         self._reference: Picture | None = None
         height, width, channels = owner.decoder.height, owner.decoder.width, options.channels or 3
         self.shape = (height, width, channels) if orientation < 5 else (width, height, channels)
@@ -121,6 +130,10 @@ class _JpegPicture:
 
     def _stored(self, top: int, left: int, height: int, width: int) -> Patch | None:
         decoder, channels = self._owner.decoder, self.shape[2]
+        if self._loaded_at != self._owner.loads:
+            self._owner.load(self._data)
+            decoder.reduce(self._factor)
+            self._loaded_at = self._owner.loads
         entries, spacing = self._known or (decoder.find_entries(decoder.rows_for(top + height)), 1)
         if entries is None:
             return None

@@ -9,6 +9,8 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.sample import Sample
+from queuesvc_workers.transforms.scale_offset import UNCHANGED
 
 
 def check_gray_or_rgb(step: Step, image: Canvas) -> None:
@@ -16,7 +18,7 @@ def check_gray_or_rgb(step: Step, image: Canvas) -> None:
         raise BadRecord(f"it has {image.channels} channels, but {step.name} needs 1 or 3")
 
 
-def specimen() -> Array:
+def example_image() -> Array:
     """An image that takes every kernel's usual path, for `prepare`."""
     return np.arange(27, dtype=np.uint8).reshape(3, 3, 3)
 
@@ -28,21 +30,21 @@ class LevelStep(Step):
     """
 
     @abstractmethod
-    def change(self, pixels: Array, draws: Any) -> Array:
-        """The changed uint8 image: `pixels` itself, or a new array."""
+    def change(self, sample: Sample[Canvas], draws: Any) -> None:
+        """Like `apply`, for a sample whose image is uint8 and has no scale or offset."""
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        pixels = image.levels()
-        changed = self.change(pixels, draws) if pixels.dtype == np.uint8 else self._change_floats(pixels, draws)
-        if changed is not pixels:
-            scale_offset = image.scale_offset
-            image.replace(changed)
-            image.scale_offset = scale_offset
-
-    def _change_floats(self, values: Array, draws: Any) -> Array:
-        if not np.isfinite(values).all():
-            raise BadRecord(f"it has values that are not finite, which {self.name} cannot take")
-        black, white = min(float(values.min()), 0.0), max(float(values.max()), 1.0)
-        unit = (white - black) / 255
-        levels = np.rint((values.astype(np.float64) - black) / unit).astype(np.uint8)
-        return (self.change(levels, draws) * unit + black).astype(np.float32)
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        image = sample.image
+        values = image.levels()
+        scale_offset, image.scale_offset = image.scale_offset, UNCHANGED
+        if values.dtype == np.uint8:
+            self.change(sample, draws)
+        else:
+            if not np.isfinite(values).all():
+                raise BadRecord(f"it has values that are not finite, which {self.name} cannot take")
+            black, white = min(float(values.min()), 0.0), max(float(values.max()), 1.0)
+            unit = (white - black) / 255
+            image.replace(np.rint((values.astype(np.float64) - black) / unit).astype(np.uint8))
+            self.change(sample, draws)
+            image.replace((image.levels() * unit + black).astype(np.float32))
+        image.scale_offset = scale_offset

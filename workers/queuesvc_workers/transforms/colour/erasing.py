@@ -9,21 +9,24 @@ import numpy as np
 from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array
 from queuesvc._order import draws as generator
+from queuesvc._recipes import colour_steps as specs
 from queuesvc_workers.kernels import portable_math
 from queuesvc_workers.transforms import layers
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.sample import Sample
 
 _ATTEMPTS = 10
 
 
 class RandomErasing(Step):
+    args: specs.RandomErasing
     uniforms = 3 + 2 * _ATTEMPTS
 
     def draw(self, uniforms: Array) -> Array:
         """Two numbers that place the box, one that keys its noise, then an area and a ratio for each attempt."""
-        least, most = self.args["scale"]
-        low, high = portable_math.log(np.array(self.args["ratio"]))
+        least, most = self.args.scale
+        low, high = portable_math.log(np.array(self.args.ratio))
         draws = uniforms.copy()
         draws[:, 3::2] = least + (most - least) * uniforms[:, 3::2]
         draws[:, 4::2] = portable_math.exp(low + (high - low) * uniforms[:, 4::2])
@@ -38,8 +41,8 @@ class RandomErasing(Step):
                 return layers.Box(top, left, rows, columns)
         return None
 
-    def apply(self, image: Canvas, draws: Any) -> None:
-        value = self.args["value"]
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        image, value = sample.image, self.args.value
         if value != "random" and len(value) not in (1, image.channels):
             raise BadRecord(f"it has {image.channels} channel(s), but the recipe erases with {len(value)} values")
         if (box := self.box(image.height, image.width, draws)) is None:
@@ -66,7 +69,7 @@ def _noise(key: int, count: int, dtype: np.dtype[Any]) -> Array:
 
 @cache
 def _normals() -> Array:
-    """65,536 evenly likely values of a standard normal: Box and Muller's transform of an even lattice."""
+    """65,536 evenly likely values of a standard normal: Box and Muller's transform of an even grid."""
     index = np.arange(1 << 15)
     radii = np.sqrt(-2 * portable_math.log((index + 0.5) / len(index)))
     cos, _ = portable_math.cos_sin_degrees(index * 0.6180339887498949 % 1 * 90)
