@@ -22,7 +22,7 @@ __all__ = ["Daemons", "serve"]
 _log = logging.getLogger("queuesvc")
 
 _POLL_S, _STOP_S = 0.25, 10.0
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
+_MIN_BACKOFF_S, _MAX_BACKOFF_S = 1.0, 30.0
 
 # Ray ends an actor once nothing refers to it, and a caller may well keep only the addresses.
 _running: set["Daemons"] = set()
@@ -89,10 +89,10 @@ def serve(
         raise ConfigError("Ray is not connected: call ray.init() first")
     nodes = _choose(ray.nodes(), node_ids, node_labels, node_resource)
     token = options.pop("token", None) or os.environ.get(TOKEN_VARIABLE)
-    order = _Order(None if source is None else os.fspath(source), options | {"token": token})
+    settings = _Settings(None if source is None else os.fspath(source), options | {"token": token})
     daemons = Daemons()
     try:
-        _start(ray, daemons, nodes, order, port, num_cpus, timeout_s)
+        _start(ray, daemons, nodes, settings, port, num_cpus, timeout_s)
     except BaseException:
         daemons.close()
         raise
@@ -119,7 +119,7 @@ class _Node:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Settings:
     """What to serve. It travels as an argument: Ray puts a `runtime_env` on command lines and in logs."""
 
     source: str | None
@@ -131,8 +131,8 @@ def _choose(table: Sequence[JsonDict], ids: Any, labels: Any, resource: Any) -> 
     rows = [row for row in table if row["Alive"]]
     if ids is not None:
         ids, live = [ids] if isinstance(ids, str) else list(ids), [row["NodeID"] for row in rows]
-        for each in (each for each in ids if each not in live):
-            raise unknown("live node", each, live, "node_ids")
+        if missing := [each for each in ids if each not in live]:
+            raise unknown("live node", missing[0], live, "node_ids")
         rows = [row for row in rows if row["NodeID"] in ids]
     if labels is not None:
         if not isinstance(labels, Mapping):
@@ -151,34 +151,40 @@ def _choose(table: Sequence[JsonDict], ids: Any, labels: Any, resource: Any) -> 
 
 
 def _start(
-    ray: Any, daemons: Daemons, nodes: list[_Node], order: _Order, port: int, num_cpus: int | None, timeout_s: float
+    ray: Any,
+    daemons: Daemons,
+    nodes: list[_Node],
+    settings: _Settings,
+    port: int,
+    num_cpus: int | None,
+    timeout_s: float,
 ) -> None:
     def on(node: _Node, **more: Any) -> Any:
         pinned = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
         return ray.remote(scheduling_strategy=pinned, **more)
 
-    calls = {on(node, num_cpus=0)(_settle).remote(order, node, port): node for node in nodes}
-    orders = _gather(ray, calls, timeout_s, "it does not answer")
+    calls = {on(node, num_cpus=0)(_settings_for_node).remote(settings, node, port): node for node in nodes}
+    per_node = _results(ray, calls, timeout_s, "it does not answer")
     for node in nodes:
-        cpus = min(orders[node].options["workers"], node.cpus) if num_cpus is None else num_cpus
-        keeper = on(node, num_cpus=cpus, max_restarts=-1, max_task_retries=-1)(_Keeper)
-        daemons.actors.append(keeper.remote(orders[node]))
-        daemons.addresses.append(orders[node].options["bind"])
+        cpus = min(per_node[node].options["workers"], node.cpus) if num_cpus is None else num_cpus
+        actor_class = on(node, num_cpus=cpus, max_restarts=-1, max_task_retries=-1)(_DaemonActor)
+        daemons.actors.append(actor_class.remote(per_node[node]))
+        daemons.addresses.append(per_node[node].options["bind"])
     waiting = dict(zip(nodes, daemons.actors, strict=True))
     while waiting:
-        calls = {actor.outcome.remote(): node for node, actor in waiting.items()}
-        ready = _gather(ray, calls, timeout_s + _POLL_S, "are its CPUs taken? Lower workers or num_cpus")
+        calls = {actor.start_result.remote(): node for node, actor in waiting.items()}
+        ready = _results(ray, calls, timeout_s + _POLL_S, "are its CPUs taken? Lower workers or num_cpus")
         waiting = {node: actor for node, actor in waiting.items() if not ready[node]}
 
 
-def _gather(ray: Any, calls: dict[Any, _Node], timeout_s: float, if_silent: str) -> dict[_Node, Any]:
+def _results(ray: Any, calls: dict[Any, _Node], timeout_s: float, timeout_hint: str) -> dict[_Node, Any]:
     """Each node's result. The first failure is raised, as the error that it was on its node."""
     results, deadline = {}, time.monotonic() + timeout_s
     while calls:
         done, _ = ray.wait(list(calls), timeout=max(deadline - time.monotonic(), 0))
         if not done:
             node = next(iter(calls.values()))
-            raise Unavailable(f"Ray has not placed a daemon on {node} after {timeout_s:.0f} s: {if_silent}")
+            raise Unavailable(f"Ray has not placed a daemon on {node} after {timeout_s:.0f} s: {timeout_hint}")
         node = calls.pop(done[0])
         try:
             results[node] = result = ray.get(done[0])
@@ -189,11 +195,11 @@ def _gather(ray: Any, calls: dict[Any, _Node], timeout_s: float, if_silent: str)
     return results
 
 
-# The rest runs on the nodes. Errors are returned, for Ray would wrap a raised one in its own type and traceback.
+# The rest runs on the nodes. Errors are returned, because Ray would wrap a raised one in its own type and traceback.
 
 
-def _settle(order: _Order, node: _Node, port: int) -> _Order | Error:
-    """The order with this node's address and workers in it.
+def _settings_for_node(settings: _Settings, node: _Node, port: int) -> _Settings | Error:
+    """The settings with this node's address and workers in it.
 
     Ray restarts an actor with the arguments that it first had, so the port must be known before the actor exists.
     """
@@ -202,11 +208,11 @@ def _settle(order: _Order, node: _Node, port: int) -> _Order | Error:
 
     try:
         bind = {"bind": str(Address("tcp", node.host, port or _free_port(node.host)))}
-        config = load_config(order.source, order.options | bind, {"workers": max(node.cpus // 2, 1)})
+        config = load_config(settings.source, settings.options | bind, {"workers": max(node.cpus // 2, 1)})
         check_access(config)
     except Error as error:
         return error
-    return _Order(order.source, order.options | bind | {"workers": config.workers})
+    return _Settings(settings.source, settings.options | bind | {"workers": config.workers})
 
 
 def _free_port(host: str) -> int:
@@ -214,21 +220,21 @@ def _free_port(host: str) -> int:
         return probe.getsockname()[1]
 
 
-class _Keeper:
+class _DaemonActor:
     """The actor. It keeps one private daemon running, and that daemon ends by itself if this process does."""
 
-    def __init__(self, order: _Order) -> None:
-        self._order = order
+    def __init__(self, settings: _Settings) -> None:
+        self._order = settings
         self._daemon: _serve.Daemon | None = None
         self._failure: Error | None = None
         self._tried, self._stopping = threading.Event(), threading.Event()
-        threading.Thread(target=self._keep, name="queuesvc-keeper", daemon=True).start()
+        threading.Thread(target=self._supervise, name="queuesvc-supervisor", daemon=True).start()
 
     def __repr__(self) -> str:
         return f"queuesvc {self._order.options['bind']}"  # Ray puts this before each line that it forwards.
 
-    def outcome(self) -> bool | Error:
-        """Whether the daemon is ready, or why it could not start. Never blocks for long, so that `stop` is heard."""
+    def start_result(self) -> bool | Error:
+        """Whether the daemon is ready, or why it could not start. Never blocks for long, so that `stop` can run."""
         return self._tried.wait(_POLL_S) and (self._failure or True)
 
     def stop(self) -> None:
@@ -236,25 +242,26 @@ class _Keeper:
         if self._daemon is not None:
             self._daemon.close()
 
-    def _keep(self) -> None:
-        pause_s = 0.0
-        while not self._stopping.wait(pause_s):
-            began, news = time.monotonic(), self._run_once()
-            was_steady = time.monotonic() - began > _LONGEST_PAUSE_S
-            pause_s = _FIRST_PAUSE_S if was_steady else min(max(2 * pause_s, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
-            if news and not self._stopping.is_set():
-                _log.warning("%s; starting it again in %g s", news, pause_s)
+    def _supervise(self) -> None:
+        backoff_s = 0.0
+        while not self._stopping.wait(backoff_s):
+            began = time.monotonic()
+            message = self._run_once()
+            was_steady = time.monotonic() - began > _MAX_BACKOFF_S
+            backoff_s = _MIN_BACKOFF_S if was_steady else min(max(2 * backoff_s, _MIN_BACKOFF_S), _MAX_BACKOFF_S)
+            if message and not self._stopping.is_set():
+                _log.warning("%s; starting it again in %g s", message, backoff_s)
 
     def _run_once(self) -> str | None:
         """Run a daemon to its end, and return what is worth logging."""
         try:
             self._daemon, self._failure = _serve.serve(self._order.source, **self._order.options), None
         except (Error, OSError) as error:
-            # A first failure is for `outcome` to tell, or only means that a killed actor's daemon still has the port.
-            news = f"the daemon cannot start: {error}" if self._tried.is_set() else None
+            # `start_result` reports a first failure. After a restart, the old daemon may only still hold the port.
+            message = f"the daemon cannot start: {error}" if self._tried.is_set() else None
             self._failure = error if isinstance(error, Error) else Unavailable(f"the daemon cannot start: {error}")
             self._tried.set()
-            return news
+            return message
         self._tried.set()
         with self._daemon as daemon:
             return None if self._stopping.is_set() else f"the daemon {launch.how_it_ended(daemon.wait())}"

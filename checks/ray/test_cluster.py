@@ -61,7 +61,7 @@ def command_lines():
 
 
 def our_processes():
-    return {process for process, line in command_lines() if "-m queuesvc" in line or "_Keeper" in line}
+    return {process for process, line in command_lines() if "-m queuesvc" in line or "_DaemonActor" in line}
 
 
 def status(address):

@@ -17,14 +17,16 @@ def unknown(kind: str, name: object, choices: Iterable[str], where: str = "") ->
     if near:
         hint = f"did you mean {near[0]!r}?"
     elif known:
-        hint = "choose from " + ", ".join(map(repr, known[:_MAX_LISTED])) + ", ..." * (len(known) > _MAX_LISTED)
+        hint = "choose from " + ", ".join(map(repr, known[:_MAX_LISTED]))
+        if len(known) > _MAX_LISTED:
+            hint += ", ..."
     else:
         hint = "there are none"
     return ConfigError(f"unknown {kind} {name!r}{' in ' + where if where else ''}; {hint}")
 
 
 def printable(text: str, keep: str = "") -> str:
-    """`text` with control characters, other than those in `keep`, escaped: a file's name cannot drive a terminal."""
+    """`text` with control characters, other than those in `keep`, escaped: a file's name cannot control a terminal."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 

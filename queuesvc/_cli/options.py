@@ -54,7 +54,9 @@ def add_client_arguments(parser: argparse.ArgumentParser) -> None:
     """ADDRESS, and how to be admitted there. A token comes from QUEUESVC_TOKEN, never from a flag."""
     parser.add_argument("address", metavar="ADDRESS", nargs="*", help=f"the daemon (default: {DEFAULT_ADDRESS})")
     parser.add_argument("--keys", metavar="DIR", help="the folder of CURVE keys; a token is read from QUEUESVC_TOKEN")
-    parser.add_argument("--timeout-s", metavar="SECONDS", type=float, default=5.0, help="silence to bear (default: 5)")
+    parser.add_argument(
+        "--timeout-s", metavar="SECONDS", type=float, default=5.0, help="inactivity timeout (default: 5)"
+    )
 
 
 def client_from(args: argparse.Namespace) -> Client:

@@ -18,9 +18,9 @@ from queuesvc._preview.grid import draw_grid, png_bytes, title_of
 from queuesvc._preview.steps import position_of_step
 from queuesvc._preview.tiles import fetch_tiles
 
-_USUAL_ROWS, _MAX_ROWS = 32, 2048
-_IN_A_STATE = ("seed", "shuffle", "sampler")
-_AS_GIVEN = ("control", "rank", "world_size", "tail", "epochs", "on_error", "evaluation")
+_DEFAULT_ROWS, _MAX_ROWS = 32, 2048
+_STATE_OPTIONS = ("seed", "shuffle", "sampler")
+_PASSED_OPTIONS = ("control", "rank", "world_size", "tail", "epochs", "on_error", "evaluation")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--step", metavar="N", type=int, default=0, help="batches from there: 0 is the next, and -1 the one before")
     add = parser.add_argument_group("the trainer's stream").add_argument
     add("--dataset", metavar="NAME", help="default: train, or the only one")
-    add("--batch-size", metavar="N", type=int, help=f"default: {_USUAL_ROWS}")
+    add("--batch-size", metavar="N", type=int, help=f"default: {_DEFAULT_ROWS}")
     add("--recipe", metavar="NAME|JSON", help="a name or a list of steps (default: the dataset's)")
     add("--size", metavar="N|HxW", help="default: the dataset's")
     add("--evaluation", action="store_true", help="use the evaluation form of the recipe")
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--on-error", choices=("mask", "substitute"), default="mask", help="default: mask, which shows bad records")
     add = parser.add_argument_group("how to reach a daemon").add_argument
     add("--keys", metavar="DIR", help="the folder of CURVE keys")
-    add("--timeout-s", metavar="SECONDS", type=float, default=10.0, help="silence to bear (default: 10)")
+    add("--timeout-s", metavar="SECONDS", type=float, default=10.0, help="inactivity timeout (default: 10)")
     add_source_arguments(parser)
 
 
@@ -65,18 +65,20 @@ def run(args: argparse.Namespace) -> int:
     with inputs.client_for(args, options) as client:
         dataset = client.describe(args.dataset or state.get("dataset"))
         try:
-            tiles = fetch_tiles(client, dataset, options, lambda stream: _move(stream, args, options, state))
+            tiles = fetch_tiles(client, dataset, options, lambda stream: _seek(stream, args, options, state))
         except OutOfRange as error:
             raise ConfigError(f"there is no such batch: {error}") from None
     title = title_of(dataset.name, tiles) + f", seed {options.get('seed', 0)}"
-    title += f", rank {args.rank} of {args.world_size}" * (args.world_size > 1)
-    title += f", step {args.step} in batches of {args.batch_size} with --tail {args.tail}" * bool(args.step)
+    if args.world_size > 1:
+        title += f", rank {args.rank} of {args.world_size}"
+    if args.step:
+        title += f", step {args.step} in batches of {args.batch_size} with --tail {args.tail}"
     try:
         args.output.write_bytes(png_bytes(draw_grid(tiles, title)))
     except OSError as error:
         raise ConfigError(f"cannot write {str(args.output)!r}: {error.strerror}") from None
     if args.json:
-        print(json.dumps({"dataset": dataset.name, "rows": [tile.facts() for tile in tiles]}))
+        print(json.dumps({"dataset": dataset.name, "rows": [tile.as_json() for tile in tiles]}))
     else:
         print(printable(f"wrote {args.output}: {title}"))
     return 0
@@ -104,15 +106,15 @@ def _stream_options(args: argparse.Namespace, state: JsonDict) -> JsonDict:
         "size": None if args.size is None else inputs.read_size(args.size),
         "indices": args.indices and inputs.read_indices(args.indices),
     }
-    options = {name: state[name] for name in _IN_A_STATE if name in state}
+    options = {name: state[name] for name in _STATE_OPTIONS if name in state}
     options |= {name: value for name, value in given.items() if value is not None}
     group = group_of(check_sampler(options.get("sampler")))
-    rows = max(_USUAL_ROWS // group, 1) * group if args.batch_size is None else args.batch_size
+    rows = max(_DEFAULT_ROWS // group, 1) * group if args.batch_size is None else args.batch_size
     options["batch_size"] = validation.integer("--batch-size", rows, 1, _MAX_ROWS)
-    return options | {name: getattr(args, name) for name in _AS_GIVEN}
+    return options | {name: getattr(args, name) for name in _PASSED_OPTIONS}
 
 
-def _move(stream: Stream, args: argparse.Namespace, options: JsonDict, state: JsonDict) -> None:
+def _seek(stream: Stream, args: argparse.Namespace, options: JsonDict, state: JsonDict) -> None:
     if state:
         stream.load_state_dict(state)
     origin = stream.position if args.position is None else validation.integer("--position", args.position)

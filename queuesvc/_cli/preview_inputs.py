@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from queuesvc._base import system, validation
+from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._cli.options import options_from
@@ -43,7 +44,7 @@ def read_indices(path: Path) -> Array:
         if data.startswith(b"\x93NUMPY"):
             values = np.load(io.BytesIO(data), allow_pickle=False)
         else:
-            text = data.decode(json.detect_encoding(data)).strip().removeprefix("[").removesuffix("]")
+            text = decode_text(data, str(path)).strip().removeprefix("[").removesuffix("]")
             values = [int(word) for word in text.replace(",", " ").split()]
     except (ValueError, EOFError) as error:
         raise ConfigError(f"{str(path)!r} must be a .npy file or a list of integers: {error}") from None
@@ -71,8 +72,9 @@ def client_for(args: argparse.Namespace, stream_options: JsonDict) -> Iterator[C
         raise ConfigError("there is nothing to preview: give a data path, a .toml file or a daemon's address")
     with contextlib.ExitStack() as stack:
         if args.source and _ADDRESS.fullmatch(args.source) and not os.path.exists(args.source):
-            for name in options:
-                raise ConfigError(f"{flag_of(name)} is for a data path; a running daemon has its own configuration")
+            if options:
+                flag = flag_of(next(iter(options)))
+                raise ConfigError(f"{flag} is for a data path; a running daemon has its own configuration")
             address, keys = args.source, args.keys
         else:
             if not isinstance(stream_options.get("recipe"), list):

@@ -15,15 +15,15 @@ from queuesvc._base import validation
 from queuesvc._base.errors import ConfigError, Error, Unavailable
 from queuesvc._base.types import JsonDict
 from queuesvc._cli.options import add_client_arguments
-from queuesvc._cli.status_screen import fitted, render
+from queuesvc._cli.status_screen import fit_to_terminal, render
 from queuesvc._client.client import connect
 from queuesvc._wire.transport import DEFAULT_ADDRESS
 
 _RETRY_S = 0.5
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
-_OWN_SCREEN, _USERS_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
+_ENTER_ALTERNATE_SCREEN, _LEAVE_ALTERNATE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 
-News = tuple[str, JsonDict | Error]
+Update = tuple[str, JsonDict | Error]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +38,12 @@ def run(args: argparse.Namespace) -> int:
     args.interval_s = min(validation.seconds("--interval-s", args.interval_s), threading.TIMEOUT_MAX / 2)
     addresses = list(dict.fromkeys(args.address)) or [DEFAULT_ADDRESS]
     # Each daemon is asked on a thread of its own, so that a silent one does not hold up the others.
-    news: queue.SimpleQueue[News] = queue.SimpleQueue()
+    updates: queue.SimpleQueue[Update] = queue.SimpleQueue()
     for address in addresses:
-        threading.Thread(target=_ask, args=(address, args, news), daemon=True).start()
+        threading.Thread(target=_poll, args=(address, args, updates), daemon=True).start()
     if args.watch:
-        _watch(addresses, args, news)
-    answers = dict(news.get() for _ in addresses)
+        _watch(addresses, args, updates)
+    answers = dict(updates.get() for _ in addresses)
     errors = [answer for answer in answers.values() if isinstance(answer, Error)]
     for error in errors:
         if len(addresses) == 1 or isinstance(error, ConfigError):
@@ -52,33 +52,33 @@ def run(args: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
-def _ask(address: str, args: argparse.Namespace, news: "queue.SimpleQueue[News]") -> None:
+def _poll(address: str, args: argparse.Namespace, updates: "queue.SimpleQueue[Update]") -> None:
     while True:
         try:
             with connect(address, timeout_s=args.timeout_s, keys=args.keys) as client:
                 answer: JsonDict | Error = client.status()
                 while args.watch:
-                    news.put((address, answer))
+                    updates.put((address, answer))
                     time.sleep(args.interval_s)
                     answer = client.status()
         except Error as error:
             answer = error
-        news.put((address, answer))
+        updates.put((address, answer))
         if not args.watch:
             return
         time.sleep(_RETRY_S)
 
 
-def _watch(addresses: list[str], args: argparse.Namespace, news: "queue.SimpleQueue[News]") -> None:
+def _watch(addresses: list[str], args: argparse.Namespace, updates: "queue.SimpleQueue[Update]") -> None:
     """Ends only by an exception, such as the user's interrupt."""
     redraw = sys.stdout.isatty() and not args.json and os.environ.get("TERM") != "dumb"
     latest: dict[str, JsonDict | Error] = dict.fromkeys(addresses, Unavailable("connecting"))
-    with _own_screen() if redraw else contextlib.nullcontext():
+    with _alternate_screen() if redraw else contextlib.nullcontext():
         while True:
             if redraw:
-                lines = fitted(list(map(render, latest, latest.values())), *shutil.get_terminal_size())
+                lines = fit_to_terminal(list(map(render, latest, latest.values())), *shutil.get_terminal_size())
                 print(_HOME + f"{_CLEAR_LINE}\n".join(lines) + _CLEAR_BELOW, end="", flush=True)
-            address, answer = news.get()
+            address, answer = updates.get()
             if isinstance(answer, ConfigError):
                 raise answer
             latest[address] = answer
@@ -87,17 +87,20 @@ def _watch(addresses: list[str], args: argparse.Namespace, news: "queue.SimpleQu
 
 
 @contextlib.contextmanager
-def _own_screen() -> Iterator[None]:
-    print(_OWN_SCREEN, end="")
+def _alternate_screen() -> Iterator[None]:
+    print(_ENTER_ALTERNATE_SCREEN, end="")
     try:
         yield
     finally:
-        print(_USERS_SCREEN, end="", flush=True)
+        print(_LEAVE_ALTERNATE_SCREEN, end="", flush=True)
 
 
 def _print(answers: dict[str, JsonDict | Error], as_json: bool, heading: str = "") -> None:
     if as_json:
-        plain = [{"address": at, "error": str(it)} if isinstance(it, Error) else it for at, it in answers.items()]
+        plain = [
+            {"address": address, "error": str(answer)} if isinstance(answer, Error) else answer
+            for address, answer in answers.items()
+        ]
         text = "\n".join(map(json.dumps, plain))
     else:
         text = "\n\n".join("\n".join(render(address, answer)) for address, answer in answers.items())

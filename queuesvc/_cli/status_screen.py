@@ -29,8 +29,8 @@ def render(address: str, status: JsonDict | Error) -> list[str]:
     return [printable(line) for part in parts if part for line in (*part, "")][:-1]
 
 
-def fitted(screens: Sequence[list[str]], columns: int, rows: int) -> list[str]:
-    """One terminal's worth. Each daemon gets an equal part, and the most telling lines come first in it."""
+def fit_to_terminal(screens: Sequence[list[str]], columns: int, rows: int) -> list[str]:
+    """Each daemon gets an equal part of the terminal, for the first of its lines."""
     room = max(rows // len(screens) - 1, 1)
     lines = []
     for screen in screens:
@@ -93,28 +93,30 @@ def _datasets(datasets: JsonDict) -> list[str]:
     return _table(("dataset", "records", "classes", "recipe"), "<>><", rows)
 
 
-def _table(headings: Sequence[str], sides: str, rows: Sequence[Sequence[str]]) -> list[str]:
+def _table(headings: Sequence[str], alignments: str, rows: Sequence[Sequence[str]]) -> list[str]:
     if not rows:
         return []
     table = [[printable(cell) for cell in row] for row in (headings, *rows[:_MAX_ROWS])]
-    widths = [max(map(_cells, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(_padded, row, sides, widths)).rstrip() for row in table]
-    return lines + [f"and {len(rows) - _MAX_ROWS} more; --json lists all"] * (len(rows) > _MAX_ROWS)
+    widths = [max(map(_display_width, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(_padded, row, alignments, widths)).rstrip() for row in table]
+    if len(rows) > _MAX_ROWS:
+        lines.append(f"and {len(rows) - _MAX_ROWS} more; --json lists all")
+    return lines
 
 
-def _padded(text: str, side: str, width: int) -> str:
-    gap = " " * (width - _cells(text))
-    return text + gap if side == "<" else gap + text
+def _padded(text: str, alignment: str, width: int) -> str:
+    gap = " " * (width - _display_width(text))
+    return text + gap if alignment == "<" else gap + text
 
 
-def _cells(text: str) -> int:
+def _display_width(text: str) -> int:
     """Columns of a terminal."""
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def _clipped(line: str, columns: int) -> str:
     line = line[:columns]
-    while _cells(line) > max(columns, 0):
+    while _display_width(line) > max(columns, 0):
         line = line[:-1]
     return line
 

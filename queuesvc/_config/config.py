@@ -1,6 +1,5 @@
 """The daemon's configuration: a flag beats a variable, which beats the file, which beats the default."""
 
-import codecs
 import dataclasses
 import difflib
 import logging
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from queuesvc._base import system
+from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
@@ -69,13 +69,13 @@ def load_config(source: str | None, given: Mapping[str, Any], defaults: Mapping[
     """
     reset = {name for name in _RESETTABLE if name in given and given[name] is None}
     given = {name: value for name, value in given.items() if value is not None}
-    for name in sorted(given.keys() - OPTIONS.keys() - DATASET_OPTIONS.keys() - {"token"}):
-        raise unknown("option", name, [*OPTIONS, *DATASET_OPTIONS])
+    if misspelt := given.keys() - {*OPTIONS, *DATASET_OPTIONS, "token"}:
+        raise unknown("option", min(misspelt), [*OPTIONS, *DATASET_OPTIONS])
     table = {name: given[name] for name in given.keys() & DATASET_OPTIONS.keys() - OPTIONS.keys()}
     overrides = _from_variables() | _checked(given, "{}", Path.cwd())
     if source is not None and source.lower().endswith(".toml"):
-        for name in table:
-            raise ConfigError(f"{name} belongs in a [datasets.NAME] table of {source!r}")
+        if table:
+            raise ConfigError(f"{min(table)} belongs in a [datasets.NAME] table of {source!r}")
         base, document = Path(source).absolute().parent, _read_toml(source)
         settings = _checked(document, f"{{}} in {source!r}", base) | overrides
         datasets = _datasets(document, source, settings, overrides)
@@ -124,7 +124,7 @@ def _from_variables() -> JsonDict:
             value = OPTIONS[names[variable]].read(variable, text)
             found[names[variable]] = value.absolute() if isinstance(value, Path) else value
         elif variable.startswith("QUEUESVC_") and variable not in (*names, TOKEN_VARIABLE):
-            # Kubernetes adds variables of its own with this prefix, so only a near miss is worth a word.
+            # Kubernetes adds variables of its own with this prefix, so only a near miss gets a warning.
             stems = [known.removeprefix("QUEUESVC_") for known in (*names, TOKEN_VARIABLE)]
             for near in difflib.get_close_matches(variable.removeprefix("QUEUESVC_"), stems, 1, 0.8):
                 log.warning("the variable %s is not an option; did you mean QUEUESVC_%s?", variable, near)
@@ -133,20 +133,15 @@ def _from_variables() -> JsonDict:
 
 def _read_toml(source: str) -> JsonDict:
     try:
-        data = Path(source).read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        document = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        document = tomllib.loads(decode_text(Path(source).read_bytes(), source))
     except OSError as error:
         raise ConfigError(f"cannot read {source!r}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"line {line} of {source!r} is not UTF-8; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{source!r} is not valid TOML: {error}") from None
     if "token" in document:
         raise ConfigError(f"a token does not belong in {source!r}; set {TOKEN_VARIABLE}")
-    for key in sorted(document.keys() - {*OPTIONS, "datasets", "recipes"}):
-        raise unknown("option", key, [*OPTIONS, "datasets", "recipes"], repr(source))
+    if misspelt := document.keys() - {*OPTIONS, "datasets", "recipes"}:
+        raise unknown("option", min(misspelt), [*OPTIONS, "datasets", "recipes"], repr(source))
     return document
 
 
@@ -162,7 +157,8 @@ def _datasets(document: JsonDict, source: str, settings: JsonDict, overrides: Js
     own_keys = (*_RECIPE_KEYS, "classes_from")
     for name, table in _tables(document, "datasets", source).items():
         where = f"[datasets.{name}] of {source!r}"
-        for key in sorted(table.keys() - {*DATASET_OPTIONS, *own_keys}):
+        if misplaced := table.keys() - {*DATASET_OPTIONS, *own_keys}:
+            key = min(misplaced)
             if key in OPTIONS:
                 raise ConfigError(f"{key} in {where} is an option of the daemon; move it above the first table")
             raise unknown("option", key, [*DATASET_OPTIONS, *own_keys], where)

@@ -131,7 +131,7 @@ OPTIONS: dict[str, Option] = {
     **{
         limit.name: Option(
             "SIZE" if limit.name.endswith("bytes") else "N",
-            f"most {_LIMITS[limit.name]} (default: {limit.default})",
+            f"maximum {_LIMITS[limit.name]} (default: {limit.default})",
             _bytes if limit.name.endswith("bytes") else _count,
         )
         for limit in dataclasses.fields(Limits)

@@ -12,13 +12,13 @@ def position_of_step(schedule: Schedule, rows: int, origin: int, step: int) -> i
     width, size = rows * schedule.sharding.stride, schedule.epoch_size
     if schedule.tail == "wrap":
         if step < 0 and origin == schedule.end:  # The last step was cut short.
-            origin = -(-origin // width) * width
+            origin += -origin % width
         position = origin + step * width
     else:
         start = origin // size * size
         before = (origin - start) // width
         left = start + size - origin
-        after = left // width if schedule.tail == "drop" else -(-left // width)
+        after = left // width if schedule.tail == "drop" else (left + width - 1) // width
         if -before <= step < after:
             position = origin + step * width
         else:

@@ -31,27 +31,27 @@ class Tile:
     picture: Image.Image | None
     problem: str | None = None
 
-    def facts(self) -> JsonDict:
+    def as_json(self) -> JsonDict:
         return {name: getattr(self, name) for name in ("position", "index", "key", "label", "caption", "problem")}
 
 
 def fetch_tiles(
-    client: Client, dataset: Description, options: JsonDict, move: Callable[[Stream], None] | None = None
+    client: Client, dataset: Description, options: JsonDict, seek: Callable[[Stream], None] | None = None
 ) -> list[Tile]:
-    """The first batch of a stream with these `options`, once `move` has put it in its place."""
+    """The first batch of a stream with these `options`, once `seek` has set its position."""
     settings: JsonDict = {"on_error": "mask", "max_errors": INT64_MAX, "dynamic_pad": True, "prefetch": 0}
     settings |= options
 
     def take(dtype: str) -> Batch:
         with client.stream(dataset.name, dtype=dtype, **settings) as stream:
-            if move is not None:
-                move(stream)
+            if seek is not None:
+                seek(stream)
             return stream.next_batch()
 
     try:
         batch = take("uint8")
     except ConfigError:
-        # Only its first rows show that a Python step ends in floats. Any other complaint is simply made again.
+        # Only its first rows show that a Python step ends in floats. Any other error is raised again.
         batch = take("float32")
     samples = [_sample(batch, row) for row in range(len(batch.images))]
     black, white = value_range([sample for sample in samples if sample is not None])
@@ -89,7 +89,7 @@ def _plain(label: Array) -> Any:
 def _caption(label: Array, classes: Sequence[str]) -> str:
     if label.ndim or label.dtype.kind == "f":
         values = [f"{value:.4g}" for value in label.reshape(-1)[:_MAX_LABEL_VALUES]]
-        return ", ".join(values) + ", ..." * (label.size > _MAX_LABEL_VALUES)
+        return ", ".join(values) + (", ..." if label.size > _MAX_LABEL_VALUES else "")
     if 0 <= int(label) < len(classes):
         return printable(classes[int(label)])
     return "no label" if label == -1 else f"label {label}"

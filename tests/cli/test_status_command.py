@@ -9,7 +9,7 @@ import pytest
 
 import queuesvc
 from queuesvc._base.text import printable
-from queuesvc._cli.status_screen import fitted, render
+from queuesvc._cli.status_screen import fit_to_terminal, render
 from support import REPO, wait_for
 from support.daemons import COMMAND, cli
 from support.monitoring import BAD_KEY, HOSTILE_DATASET, serve_site
@@ -79,7 +79,7 @@ def test_a_wrong_address_ends_even_a_watch():
 @pytest.mark.parametrize(("columns", "rows", "daemons"), [(80, 24, 1), (40, 10, 3), (200, 60, 2), (1, 1, 4)])
 def test_a_screen_fits_its_terminal(status, columns, rows, daemons):
     crowded = status | {"workers": status["workers"] * 100, "streams": status["streams"] * 100}
-    lines = fitted([render(f"daemon{n}", crowded) for n in range(daemons)], columns, rows)
+    lines = fit_to_terminal([render(f"daemon{n}", crowded) for n in range(daemons)], columns, rows)
     assert len(lines) <= rows
     assert max(map(len, lines)) < columns
     assert sum(line.startswith("daemon") for line in lines) == (daemons if rows > 1 else 0)

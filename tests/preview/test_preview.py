@@ -10,7 +10,7 @@ import queuesvc
 from queuesvc._cli.main import main
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import Sharding
-from queuesvc._preview import lettering
+from queuesvc._preview import captions
 from queuesvc._preview.pixels import picture_of, value_range
 from queuesvc._preview.steps import position_of_step
 from queuesvc._wire.transport import write_keys
@@ -181,19 +181,19 @@ def test_floats_keep_a_usual_scale_and_are_otherwise_stretched(values, levels):
     assert np.array(picture_of(sample, *value_range([sample])))[0, :, 0].tolist() == levels
 
 
-@pytest.mark.parametrize("files", [lettering._FILES, ()], ids=["system fonts", "none"])
+@pytest.mark.parametrize("files", [captions._FILES, ()], ids=["system fonts", "none"])
 @given(text=st.text(st.characters(), max_size=60), keep_end=st.booleans())
 def test_any_name_fits_its_place(files, text, keep_end):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lettering, "_FILES", files)
-        lines = lettering.fit(text, 160, 2, keep_end)
+        patch.setattr(captions, "_FILES", files)
+        lines = captions.fit(text, 160, 2, keep_end)
     assert len(lines.texts) <= 2
     assert all(line.isprintable() and lines.font.getlength(line) < 175 for line in lines.texts)
 
 
 def test_letters_without_a_font_are_spelt_out_and_a_long_key_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(lettering, "_FILES", ())
-    assert lettering.fit("猫.png", 160).texts == ["\\u732b.png"]
-    first, last = lettering.fit("folder/" * 40 + "cat.png", 160, 2, keep_end=True).texts
+    monkeypatch.setattr(captions, "_FILES", ())
+    assert captions.fit("猫.png", 160).texts == ["\\u732b.png"]
+    first, last = captions.fit("folder/" * 40 + "cat.png", 160, 2, keep_end=True).texts
     assert first.startswith("...")
     assert last.endswith("folder/cat.png")

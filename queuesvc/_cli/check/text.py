@@ -58,7 +58,7 @@ def _classes(classes: list[JsonDict]) -> Iterator[str]:
 
 def _sizes(sizes: JsonDict) -> Iterator[str]:
     commonest = [f"{size['height']} x {size['width']} ({size['count']:,})" for size in sizes["commonest"]]
-    yield "  sizes, height x width: " + ", ".join(commonest) + ", ..." * (sizes["distinct"] > len(commonest))
+    yield "  sizes, height x width: " + ", ".join(commonest) + (", ..." if sizes["distinct"] > len(commonest) else "")
     if sizes["distinct"] > 1:
         for side in ("height", "width"):
             yield f"    {side} {sizes[side]['min']} to {sizes[side]['max']} (median {sizes[side]['median']})"
@@ -66,10 +66,10 @@ def _sizes(sizes: JsonDict) -> Iterator[str]:
 
 def _groups(groups: list[list[str]], indent: str) -> Iterator[str]:
     for keys in groups[:_MAX_GROUPS]:
-        yield indent + " = ".join(keys[:_MAX_GROUPS]) + " = ..." * (len(keys) > _MAX_GROUPS)
+        yield indent + " = ".join(keys[:_MAX_GROUPS]) + (" = ..." if len(keys) > _MAX_GROUPS else "")
     if len(groups) > _MAX_GROUPS:
         yield f"{indent}and {len(groups) - _MAX_GROUPS:,} more, which --json lists"
 
 
 def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

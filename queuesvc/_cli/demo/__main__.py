@@ -10,7 +10,7 @@ from queuesvc._base.text import printable
 from queuesvc._cli.demo import trainer
 from queuesvc._cli.demo.console import if_slow
 
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
 
 
 def main(keys: str, *addresses: str) -> int:
@@ -18,15 +18,15 @@ def main(keys: str, *addresses: str) -> int:
     system.keep_freed_memory()
     logging.getLogger("queuesvc").setLevel(logging.ERROR)  # The daemon names each bad file already.
     try:
-        with if_slow(f"for a daemon at {', '.join(addresses)}, for up to {_PATIENCE_S // 60} minutes"):
-            client = connect(addresses, timeout_s=_PATIENCE_S, keys=keys or None)
+        with if_slow(f"for a daemon at {', '.join(addresses)}, for up to {_TIMEOUT_S // 60} minutes"):
+            client = connect(addresses, timeout_s=_TIMEOUT_S, keys=keys or None)
         with client:
             trainer.run(client)
     except Error as error:
         print("queuesvc:", printable(str(error), keep="\n"), file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except BrokenPipeError:
-        os._exit(141)  # An ordinary exit would try to flush, and fail aloud.
+        os._exit(141)  # An ordinary exit would try to flush, and print an error.
     return 0
 
 

@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_others(flag: str, source: str | None, options: JsonDict) -> None:
-    for other in ["SOURCE"] * (source is not None) + list(map(flag_of, options)):
+    if source is not None or options:
+        other = "SOURCE" if source is not None else flag_of(next(iter(options)))
         raise ConfigError(f"{flag} starts no daemon, so it does not go with {other}")
 
 
@@ -72,10 +73,8 @@ def _serve_and_train(source: str | None, options: JsonDict) -> int:
     with if_slow("for the daemon, which indexes the data and, on a first run only, compiles its kernels"):
         daemon = serve(source, bind="tcp://127.0.0.1:0", token=token, http=None, keys=None, **options)
     with daemon:
-        say(
-            "daemon",
-            f"process {daemon.pid} on {daemon.address}, with {config.workers} worker{'s' * (config.workers > 1)}",
-        )
+        workers = "1 worker" if config.workers == 1 else f"{config.workers} workers"
+        say("daemon", f"process {daemon.pid} on {daemon.address}, with {workers}")
         return _train([daemon.address], "", {TOKEN_VARIABLE: token})
 
 

@@ -15,7 +15,7 @@ def say(topic: str, text: str) -> None:
 
 @contextlib.contextmanager
 def if_slow(reason: str) -> Iterator[None]:
-    """Explain a wait once it is long enough to be wondered at."""
+    """Explain a wait that takes more than a few seconds."""
     timer = threading.Timer(_SLOW_S, say, ("waiting", reason))
     timer.start()
     try:

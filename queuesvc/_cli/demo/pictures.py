@@ -14,7 +14,7 @@ from queuesvc._cli.demo.pen import Pen, hsv
 
 _PER_CLASS = {"train": 100, "val": 25}
 _SIDE = 160
-_FINER = 2  # Pillow's polygons have jagged edges, so they are drawn larger and then reduced.
+_SUPERSAMPLING = 2  # Pillow's polygons have jagged edges, so they are drawn larger and then reduced.
 
 
 def draw(folder: Path) -> int:
@@ -40,18 +40,18 @@ def draw(folder: Path) -> int:
 
 def jpeg(name: str) -> bytes:
     """The picture `SPLIT/CLASS/NUMBER.jpg`."""
-    rng, half = Random(name), _SIDE * _FINER / 2
+    rng, half = Random(name), _SIDE * _SUPERSAMPLING / 2
     hue = rng.random()
     sky = Image.new("RGB", (1, 2), hsv(hue, rng.uniform(0.3, 0.5), rng.uniform(0.75, 0.95)))
     sky.putpixel((0, 1), hsv(hue + rng.uniform(-0.2, 0.2), rng.uniform(0.1, 0.3), 1))
-    image = sky.resize((_SIDE * _FINER,) * 2, Image.Resampling.BILINEAR)
+    image = sky.resize((_SIDE * _SUPERSAMPLING,) * 2, Image.Resampling.BILINEAR)
     pen = Pen(ImageDraw.Draw(image), complex(half, half), half, half * 1j)
     _landscape(pen, rng, hue)
     pen = pen.mirrored() if rng.random() < 0.5 else pen
     x, y, turns = rng.uniform(-0.12, 0.12), rng.uniform(-0.12, 0.12), rng.uniform(-0.04, 0.04)
     FIGURES[name.split("/")[1]](pen.moved(x, y, rng.uniform(0.6, 0.8), turns), rng)
     data = io.BytesIO()
-    image.reduce(_FINER).save(data, "JPEG", quality=90)
+    image.reduce(_SUPERSAMPLING).save(data, "JPEG", quality=90)
     return data.getvalue()
 
 

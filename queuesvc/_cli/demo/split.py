@@ -9,7 +9,7 @@ from queuesvc._base.types import Array
 MAX_CLASSES = 20
 MAX_TRAINED, MAX_HELD_OUT = 10_000, 1_000
 _MIN_PER_CLASS = 5
-_ONE_IN = 5
+_HOLD_OUT_ONE_IN = 5
 
 
 class NothingToLearn(Exception):
@@ -34,15 +34,15 @@ def choose(labels: Array, other_labels: Array | None = None) -> Split:
     classes, classes_in_all = _largest_classes(labels)
     rng = np.random.default_rng(0)
     members = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
-    most_trained, most_held_out = MAX_TRAINED // len(classes), MAX_HELD_OUT // len(classes)
+    max_trained, max_held_out = MAX_TRAINED // len(classes), MAX_HELD_OUT // len(classes)
     if other_labels is not None and _are_classes(other_labels) and np.isin(classes, other_labels).all():
-        held_out = [rng.permutation(np.flatnonzero(other_labels == label))[:most_held_out] for label in classes]
+        held_out = [rng.permutation(np.flatnonzero(other_labels == label))[:max_held_out] for label in classes]
         is_separate = True
     else:
-        held_out = [each[: min(len(each) // _ONE_IN, most_held_out)] for each in members]
+        held_out = [each[: min(len(each) // _HOLD_OUT_ONE_IN, max_held_out)] for each in members]
         members = [each[len(held) :] for each, held in zip(members, held_out, strict=True)]
         is_separate = False
-    per_class = min(max(map(len, members)), most_trained)
+    per_class = min(max(map(len, members)), max_trained)
     trained = np.concatenate([np.resize(each, per_class) for each in members])
     return Split(classes, classes_in_all, trained, rng.permutation(np.concatenate(held_out)), is_separate)
 

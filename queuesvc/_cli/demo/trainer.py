@@ -1,5 +1,6 @@
 """The demo's trainer: an ordinary client, which knows the data only through its daemon."""
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ _BATCH_SIZE, _MAX_STEPS, _MAX_EPOCHS, _PEAK_RATE = 32, 500, 100, 0.004
 _MAX_WAIT_S = 10.0  # On huge photographs or slow storage, the demo does less instead of taking longer.
 _HELD_OUT_NAMES = ("val", "valid", "validation", "test")
 
-# No flip, for the pictures may be of digits. `standardize` suits bytes and floats on any scale alike.
+# No flip, because the pictures may be of digits. `standardize` suits bytes and floats on any scale alike.
 _FIRST: JsonDict = {"op": "decode", "min_side": 2 * SIDE}
 _LAST: JsonDict = {"op": "standardize"}
 _TRAINING: list[JsonDict] = [_FIRST, {"op": "random_resized_crop", "size": SIDE, "scale": [0.6, 1]}, _LAST]
@@ -32,11 +33,11 @@ def run(client: Client) -> None:
         size = client.describe(name).size
         say("data", f"{name!r} has {size:,} pictures")
         say("model", f"not trained: {reason}")
-        with _open(client, name, np.arange(0, size, -(-size // MAX_TRAINED))) as stream:
+        with _open(client, name, np.arange(0, size, math.ceil(size / MAX_TRAINED))) as stream:
             _time_loader(stream)
         return
     held_out_name = other if other is not None and split.is_separate else name
-    _introduce(split, name, held_out_name, client.describe(name).size)
+    _print_split(split, name, held_out_name, client.describe(name).size)
     model = Model(len(split.classes))
     with _open(client, name, split.trained) as stream:
         _train(model, stream, split)
@@ -52,7 +53,7 @@ def _datasets(client: Client) -> tuple[str, str | None]:
     return names[0], next((other for other in others if client.describe(other).classes == classes), None)
 
 
-def _introduce(split: Split, name: str, held_out_name: str, size: int) -> None:
+def _print_split(split: Split, name: str, held_out_name: str, size: int) -> None:
     say("data", f"{name!r} has {size:,} pictures in {split.classes_in_all:,} classes")
     if len(split.classes) < split.classes_in_all:
         say("data", f"keeping to the {len(split.classes)} largest classes")
@@ -89,7 +90,7 @@ def _good_rows(batch: Batch, split: Split, bad: set[int]) -> tuple[Array, Array]
     return batch.images[batch.valid], np.searchsorted(split.classes, batch.labels[batch.valid])
 
 
-def _account(good: int, bad: set[int], which: str) -> None:
+def _report_bad(good: int, bad: set[int], which: str) -> None:
     if not good:
         raise SampleError(f"none of the {which} could be used; `queuesvc check SOURCE` gives the reasons")
     if bad:
@@ -109,19 +110,19 @@ def _train(model: Model, stream: Stream, split: Split) -> None:
         if step % (steps // 5) == 0 and losses:
             say("step", f"{step:>{len(str(steps))}} of {steps}: loss {np.mean(losses):.3f}")
             losses.clear()
-    _account(seen, bad, "training pictures")
+    _report_bad(seen, bad, "training pictures")
     elapsed_s = time.perf_counter() - began
     share = f"the NumPy model took {1 - waited_s / elapsed_s:.0%} of the time"
     say("training", f"{seen / elapsed_s:,.0f} images/s ({share})")
 
 
 def _time_loader(stream: Stream) -> None:
-    # The first round only uses up what was fetched ahead, which would flatter the rate.
+    # The first round only uses up what was fetched ahead, which would overstate the rate.
     for duration_s in (0.5, 1.5):
         began, images = time.perf_counter(), 0
         while (elapsed_s := time.perf_counter() - began) < duration_s:
             images += int(stream.next_batch(2 * _BATCH_SIZE).valid.sum())
-    _account(images, set(), "pictures")
+    _report_bad(images, set(), "pictures")
     what = f"random {SIDE} x {SIDE} crops as float32, with no model, and caches that the run has warmed"
     say("loader", f"{images / elapsed_s:,.0f} images/s ({what})")
 
@@ -135,7 +136,7 @@ def _evaluate(model: Model, client: Client, name: str, split: Split) -> None:
             right += int((model.predict(images) == labels).sum())
             counts += np.bincount(labels, minlength=len(counts))
     total = int(counts.sum())
-    _account(total, bad, "held-out pictures")
+    _report_bad(total, bad, "held-out pictures")
     chance = f"chance is {1 / len(counts):.1%}"
     if counts.max() > 1.1 * counts.mean():
         chance += f", and always naming the largest class gives {counts.max() / total:.1%}"

@@ -86,7 +86,7 @@ def _while_active(stats: LoadStats) -> LoadStats:
 def _why_workers_are_full(stats: LoadStats) -> tuple[str, str]:
     storage = storage_wait(stats.read_wait, stats.cpu_wait)
     if storage >= _STORAGE_PART * max(stats.load, _FULL):
-        return "storage", f"workers wait {storage:.0%} of theirs for storage: use faster storage, a cache or shards"
+        return "storage", f"workers wait {storage:.0%} of the time for storage: use faster storage, a cache or shards"
     if stats.cpu_wait >= _SHORT_OF_CORES:
         return _workers_lack_cores(stats)
     if stats.is_stuck:
@@ -116,7 +116,7 @@ def _why_workers_are_idle(stats: LoadStats, waiting: float) -> tuple[str, str]:
 
 
 def _workers_lack_cores(stats: LoadStats) -> tuple[str, str]:
-    return "workers", f"workers wait {stats.cpu_wait:.0%} of theirs for a core: {_ADD_CORES}"
+    return "workers", f"workers wait {stats.cpu_wait:.0%} of the time for a core: {_ADD_CORES}"
 
 
 def _collector_lacks_cores(stats: LoadStats) -> tuple[str, str]:

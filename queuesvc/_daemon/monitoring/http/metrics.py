@@ -14,7 +14,7 @@ from queuesvc._daemon.monitoring.verdict import BOTTLENECKS
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Each row: the metric's name, the path to its value, and its help. A name that ends in _total is a counter.
-_OF_THE_DAEMON = (
+_DAEMON_METRICS = (
     ("uptime_seconds", "uptime_s", "Time since the datasets were indexed."),
     ("samples_computed_total", "samples_computed", "Samples that workers have made."),
     ("samples_sent_total", "samples_sent", "Samples sent to clients."),
@@ -37,22 +37,22 @@ _OF_THE_DAEMON = (
     ("chunks_in_transit", "queues.chunks_in_transit", "Chunks sent and not yet acknowledged."),
     ("collector_load_ratio", "load.collector", "The collector's recent share of one core."),
 )
-_OF_A_WORKER = (
+_WORKER_METRICS = (
     ("worker_ready", "ready", "1 unless the worker is being replaced."),
     ("worker_samples_total", "samples", "Samples that the worker has made."),
     ("worker_busy_seconds_total", "busy_s", "Time spent decoding and augmenting."),
     ("worker_read_wait_seconds_total", "read_wait_s", "Time spent waiting for reads."),
-    ("worker_load_ratio", "load", "The recent share of time with a chunk in hand."),
+    ("worker_load_ratio", "load", "The recent share of time spent holding a chunk."),
     ("worker_storage_wait_ratio", "storage_wait", "The recent share of time spent waiting for storage."),
     ("worker_cpu_wait_ratio", "cpu_wait", "The recent share of time spent waiting for a core."),
 )
-_OF_A_STREAM = (
+_STREAM_METRICS = (
     ("stream_position", "position", "The next position that the daemon expects to send."),
     ("stream_samples_taken_total", "rows_taken", "Samples that the trainer has taken, from all replicas."),
     ("stream_waited_seconds_total", "waited_s", "Time for which the trainer has waited for samples."),
     ("stream_waiting_ratio", "waiting", "The recent share of time for which the trainer has waited."),
 )
-_OF_A_DATASET = (("dataset_records", "size", "Records in the dataset."),)
+_DATASET_METRICS = (("dataset_records", "size", "Records in the dataset."),)
 
 
 def render(status: JsonDict) -> bytes:
@@ -71,10 +71,10 @@ class _Report(Collector):
         # Previews come and go, and each would leave series of its own behind.
         steady = [stream for stream in status["streams"] if stream["waiting"] is not None]
         groups: list[tuple[tuple[tuple[str, str, str], ...], list[str], Mapping[tuple[object, ...], JsonDict]]] = [
-            (_OF_THE_DAEMON, [], {(): status}),
-            (_OF_A_WORKER, ["worker"], {(worker["number"],): worker for worker in status["workers"]}),
-            (_OF_A_STREAM, ["stream", "dataset"], {(stream["id"], stream["dataset"]): stream for stream in steady}),
-            (_OF_A_DATASET, ["dataset"], {(name,): dataset for name, dataset in status["datasets"].items()}),
+            (_DAEMON_METRICS, [], {(): status}),
+            (_WORKER_METRICS, ["worker"], {(worker["number"],): worker for worker in status["workers"]}),
+            (_STREAM_METRICS, ["stream", "dataset"], {(stream["id"], stream["dataset"]): stream for stream in steady}),
+            (_DATASET_METRICS, ["dataset"], {(name,): dataset for name, dataset in status["datasets"].items()}),
         ]
         for rows, labels, owners in groups:
             for name, path, text in rows:

@@ -58,4 +58,4 @@ def _read(query: str) -> tuple[str | None, dict[str, int]]:
 
 def _plain(tile: Tile) -> JsonDict:
     image = tile.picture and "data:image/png;base64," + base64.b64encode(png_bytes(tile.picture)).decode()
-    return tile.facts() | {"key": printable(tile.key), "image": image}
+    return tile.as_json() | {"key": printable(tile.key), "image": image}

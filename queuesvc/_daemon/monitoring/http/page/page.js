@@ -1,6 +1,6 @@
 // Names come from the user's data, so they only ever become text nodes.
-const EVERY_MS = 1000;
-const PATIENCE_MS = 20000;
+const INTERVAL_MS = 1000;
+const TIMEOUT_MS = 20000;
 const TILES = 16;
 
 const byId = (id) => document.getElementById(id);
@@ -45,9 +45,9 @@ function fill(id, rows, ifEmpty = "") {
 }
 
 async function get(path) {
-  // Resolved here, for fetch refuses a relative path on a page whose own address holds a user name.
+  // Resolved here, because fetch refuses a relative path on a page whose own address holds a user name.
   const url = new URL(path, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => {
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
     throw new Error("the daemon does not answer");
   });
   if (!response.ok) throw new Error((await response.text()).trim());
@@ -92,10 +92,10 @@ function showStatus(status) {
   ]));
   byId("faults").hidden = !status.latest_bad_records.length;
   fill("bad", status.latest_bad_records.map((bad) => [bad.dataset, bad.key, bad.reason]));
-  if (JSON.stringify(status.datasets) !== JSON.stringify(datasets)) offer(status.datasets);
+  if (JSON.stringify(status.datasets) !== JSON.stringify(datasets)) showDatasets(status.datasets);
 }
 
-function offer(served) {
+function showDatasets(served) {
   datasets = served;
   const names = Object.keys(served);
   const select = form.elements.dataset;
@@ -119,25 +119,25 @@ async function showPreview() {
   const dataset = datasets[form.elements.dataset.value];
   if (!dataset || !form.reportValidity()) return;
   const query = new URLSearchParams([...new FormData(form), ["count", TILES]]);
-  const turn = ++previews;
+  const request = ++previews;
   byId("png").href = `preview.png?${query}`;
   const about = `${count(dataset.size)} records, ${count(dataset.classes)} classes`;
   byId("recipe").textContent = `${about}: ${visible(dataset.recipe)}`;
   byId("tiles").classList.add("stale");
   const { tiles, error } = await get(`preview.json?${query}`).catch((error) => ({ tiles: [], error }));
-  if (turn !== previews) return;
+  if (request !== previews) return;
   byId("note").textContent = error?.message ?? "";
   byId("tiles").replaceChildren(...tiles.map(tile));
   byId("tiles").classList.remove("stale");
 }
 
-async function follow() {
+async function pollStatus() {
   try {
     if (!document.hidden) showStatus(await get("status.json"));
   } catch (error) {
     showVerdict("lost", "No answer", error.message);
   }
-  setTimeout(follow, EVERY_MS);
+  setTimeout(pollStatus, INTERVAL_MS);
 }
 
 form.addEventListener("submit", (event) => {
@@ -150,4 +150,4 @@ byId("next").addEventListener("click", () => {
   form.elements.position.value = BigInt(form.elements.position.value) + BigInt(TILES);
   showPreview();
 });
-follow();
+pollStatus();

@@ -11,8 +11,8 @@ from queuesvc._base.text import printable
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
-SIZE = 13
-_FILES = (
+FONT_SIZE = 13
+_FONT_FILES = (
     "DejaVuSans.ttf",
     "NotoSans-Regular.ttf",
     "Arial Unicode.ttf",
@@ -24,7 +24,7 @@ _FILES = (
 )
 _IN_NO_FONT = "\U0010ffff"
 _MAX_CHARACTERS = 300
-_CUT = "..."
+_ELLIPSIS = "..."
 
 
 class Lines(NamedTuple):
@@ -32,18 +32,19 @@ class Lines(NamedTuple):
     font: Font
 
 
-def fit(text: str, width: float, most_lines: int = 1, keep_end: bool = False) -> Lines:
-    """Letters that no font has are spelt as escapes, for a row of empty boxes would name nothing."""
+def fit(text: str, width: float, max_lines: int = 1, keep_end: bool = False) -> Lines:
+    """Letters that no font has are spelt as escapes, because a row of empty boxes would name nothing."""
     text = printable(text[-_MAX_CHARACTERS:] if keep_end else text[:_MAX_CHARACTERS])
     font = next((font for font in _fonts() if all(_has(font, c) for c in text)), None)
     font = font or max(_fonts(), key=lambda font: sum(_has(font, c) for c in text))
     letters = [c if _has(font, c) else ascii(c)[1:-1] for c in text]
     lines = _wrap(letters, width, font)
-    if len(lines) > most_lines:
-        # Wrapped from the end that is kept, with room for the mark on every line.
+    if len(lines) > max_lines:
+        # Wrapped from the end that is kept, with room for the ellipsis on every line.
         step = -1 if keep_end else 1
-        kept = _wrap(letters[::step], width - font.getlength(_CUT), font)[:most_lines]
-        lines = [line[::step] for line in [*kept[:-1], [*kept[-1], _CUT]]][::step]
+        kept = _wrap(letters[::step], width - font.getlength(_ELLIPSIS), font)[:max_lines]
+        kept[-1].append(_ELLIPSIS)
+        lines = [line[::step] for line in kept][::step]
     return Lines(["".join(line) for line in lines], font)
 
 
@@ -60,16 +61,16 @@ def _wrap(letters: list[str], width: float, font: Font) -> list[list[str]]:
 
 
 def _fonts() -> Iterator[Font]:
-    """Lazily, for each name that is missing costs a walk through the system's font folders."""
-    return filter(None, map(_font, (*_FILES, None)))
+    """Lazily, because each name that is missing costs a walk through the system's font folders."""
+    return filter(None, map(_font, (*_FONT_FILES, None)))
 
 
 @functools.cache
 def _font(name: str | None) -> Font | None:
     if name is None:
-        return ImageFont.load_default(SIZE)
+        return ImageFont.load_default(FONT_SIZE)
     with contextlib.suppress(OSError, ImportError):
-        return ImageFont.truetype(name, SIZE)
+        return ImageFont.truetype(name, FONT_SIZE)
     return None
 
 
