@@ -181,18 +181,18 @@ def test_floats_keep_a_usual_scale_and_are_otherwise_stretched(values, levels):
     assert np.array(picture_of(sample, *value_range([sample])))[0, :, 0].tolist() == levels
 
 
-@pytest.mark.parametrize("files", [captions._FILES, ()], ids=["system fonts", "none"])
+@pytest.mark.parametrize("files", [captions._FONT_FILES, ()], ids=["system fonts", "none"])
 @given(text=st.text(st.characters(), max_size=60), keep_end=st.booleans())
 def test_any_name_fits_its_place(files, text, keep_end):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(captions, "_FILES", files)
+        patch.setattr(captions, "_FONT_FILES", files)
         lines = captions.fit(text, 160, 2, keep_end)
     assert len(lines.texts) <= 2
     assert all(line.isprintable() and lines.font.getlength(line) < 175 for line in lines.texts)
 
 
 def test_letters_without_a_font_are_spelt_out_and_a_long_key_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(captions, "_FILES", ())
+    monkeypatch.setattr(captions, "_FONT_FILES", ())
     assert captions.fit("猫.png", 160).texts == ["\\u732b.png"]
     first, last = captions.fit("folder/" * 40 + "cat.png", 160, 2, keep_end=True).texts
     assert first.startswith("...")
