@@ -217,6 +217,8 @@ def test_webdataset_members(opened, tmp_path):
         (["7", "007"], [1, 0], ["007", "7"]),
         (["0.5", "2"], [0.5, 2], []),
         (["3", ""], [3, -1], []),
+        (["3", "NA"], [3, -1], []),
+        (["EU", "NA"], [0, 1], ["EU", "NA"]),
     ],
 )
 def test_webdataset_labels(opened, tmp_path, texts, labels, classes):

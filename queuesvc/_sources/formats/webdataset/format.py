@@ -1,5 +1,6 @@
 """Recognises WebDataset shards, and chooses the label from what all of them hold."""
 
+import math
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from queuesvc._base.types import JsonDict
 from queuesvc._formats import streams
 from queuesvc._sources.format import Access, Format, Reader, Table
 from queuesvc._sources.formats import record_files
+from queuesvc._sources.formats.manifest.values import is_missing
 from queuesvc._sources.formats.webdataset.members import JSON_LABELS, JSON_PREFIX, LABEL_MEMBERS, as_number, scan_shard
 from queuesvc._sources.index.columns import Named
 from queuesvc._sources.index.merge import column_names, merge
@@ -49,7 +51,7 @@ class WebDatasetFormat(Format):
             context.warn('folders in a WebDataset shard are not classes; if they should be, set format = "tar"')
         tables = {split: merge(context, found, label) for split, found in splits.items()}
         if isinstance(label, str) and not label.startswith(JSON_PREFIX):
-            _convert_numeric_labels(list(tables.values()))
+            _convert_numeric_labels(context, list(tables.values()))
         return tables
 
     def reader(self, table: Table, access: Access) -> Reader:
@@ -64,10 +66,19 @@ def _job(context: ScanContext, name: str, settings: JsonDict) -> ShardJob:
     return ShardJob(name, context.add_shard(name, inflate if gzipped else None), settings)
 
 
-def _convert_numeric_labels(tables: list[Table]) -> None:
-    """Members are text. Labels become numbers only if all are plainly numbers, so that `007` stays a name."""
+def _convert_numeric_labels(context: ScanContext, tables: list[Table]) -> None:
+    """Members are text. Labels become numbers only if all are plainly numbers or missing, so `007` stays a name."""
     named = [(table, table.labels) for table in tables if isinstance(table.labels, Named)]
-    numbers = {name: as_number(name) for _, labels in named for name in labels.names}
-    if not any(isinstance(number, str) for number in numbers.values()):
-        for table, labels in named:
-            table.labels = np.array([*(numbers[name] for name in labels.names), -1])[labels.codes]
+    names = {name for _, labels in named for name in labels.names}
+    missing = set(filter(is_missing, names)).difference(context.classes or ())
+    numbers = {name: as_number(name) for name in names - missing}
+    if not numbers or any(isinstance(number, str) for number in numbers.values()):
+        return
+    if missing:
+        stand_in = math.nan if any(isinstance(number, float) for number in numbers.values()) else -1
+        numbers |= dict.fromkeys(missing, stand_in)
+        context.warn(f"labels that read {some(sorted(missing))} are missing numbers, and become {stand_in}")
+        context.note_correction("missing numbers among labels are no class names")
+    for table, labels in named:
+        # A record without the member has the code -1, which picks the last value.
+        table.labels = np.array([*(numbers[name] for name in labels.names), -1])[labels.codes]
