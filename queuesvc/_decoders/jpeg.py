@@ -42,7 +42,7 @@ def _stored_pixels(data: bytes, header: JpegHeader, factor: int, channels: int) 
 
 
 def _through_pillow(data: bytes, header: JpegHeader, factor: int) -> Array:
-    """Calls Pillow's codec directly, so that neither its global settings nor its reading of metadata has a say."""
+    """Calls Pillow's codec directly, so that its global settings and its reading of metadata have no effect."""
     from PIL import Image
 
     mode, raw_mode = _MODES[header.components]

@@ -18,7 +18,7 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _KINDS: dict[int, Kind] = {1: "bytes", 2: "float32", 3: "int64"}
 _UNPACKED = {"bytes": _DELIMITED, "float32": _FIXED32, "int64": _VARINT}
 _LONGEST_VARINT = 10
-_FEW_BYTES = 24  # up to here, a Python loop is quicker than setting NumPy going
+_FEW_BYTES = 24  # up to here, a Python loop is quicker than NumPy's overhead
 
 
 class Feature(NamedTuple):

@@ -18,9 +18,10 @@ class Framing:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, least = getattr(self, field.name), int(field.name == "record_bytes")
-            if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-                raise ConfigError(f"{field.name} must be a whole number, at least {least}, not {value!r}")
+            value = getattr(self, field.name)
+            minimum = 1 if field.name == "record_bytes" else 0
+            if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
+                raise ConfigError(f"{field.name} must be a whole number, at least {minimum}, not {value!r}")
             object.__setattr__(self, field.name, operator.index(value))
 
     @property

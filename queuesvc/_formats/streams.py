@@ -45,7 +45,7 @@ def chunks(stream: Readable) -> Iterator[bytes]:
 
 
 class Inflated:
-    """The content of a compressed stream. It inflates only what is asked for, so damage is met where it lies."""
+    """The content of a compressed stream. It inflates only what is asked for, so errors have exact offsets."""
 
     def __init__(self, stream: Readable, compression: Compression, name: str) -> None:
         self._stream = stream

@@ -76,7 +76,7 @@ def _kind_and_length(block: bytes, extended: dict[bytes, bytes], name: str, at: 
     if len(block) < BLOCK_BYTES:
         raise damaged(name, at, f"the file is cut {len(block)} bytes into a member's header")
     if not is_header(block):
-        raise damaged(name, at, "bad checksum of a member's header" + "; is it a tar file?" * (at == 0))
+        raise damaged(name, at, "bad checksum of a member's header" + ("" if at else "; is it a tar file?"))
     kind, length = block[156], _number(block[124:136])
     if b"size" in extended and kind not in (_LONG_NAME, _LONG_LINK, _PAX):
         length = _decimal(extended[b"size"])

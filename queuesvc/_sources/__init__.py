@@ -1,4 +1,8 @@
-"""Datasets, whatever their format. `format.py` says how a format plugs in."""
+"""Datasets, whatever their format.
+
+`registry.py` lists the formats, each of which recognises its own files in `select`; `format.py` says how to add one.
+`opening.py` turns a configuration into handles, `build.py` scans a source, and `index/` stores what the scan found.
+"""
 
 from queuesvc._sources.opening import DATASET_OPTIONS, attach, ignored_files, open_datasets
 from queuesvc._sources.saved import saved_files

@@ -24,6 +24,7 @@ class Handle:
     """Lets any child of the daemon attach to one dataset, exactly as it was when the daemon started."""
 
     plain: JsonDict
+    """What `attach` needs, as values that JSON can hold."""
     fds: tuple[int, ...] = ()
     """Open files that `plain` refers to by number. Children inherit them under the same numbers."""
     warnings: tuple[str, ...] = field(default=(), compare=False)

@@ -1,8 +1,8 @@
-"""The interface behind which a format plugs in. `registry.py` lists the formats.
+"""The interface of a dataset format. To add one, subclass `Format` and list it in `registry.py`.
 
-At the first start the daemon lists the source into a `ScanContext`, has each format `select` its files, and has the
-chosen one `scan` them into a `Table` for each split. Tables are packed into the index, which is kept until the files
-change. Every process then maps the index and asks the format for a `Reader`.
+At the first start the daemon lists the source into a `ScanContext`, asks each format to `select` its files, and has the
+chosen one `scan` them into a `Table` for each split. The tables are packed into the index, which is kept until the
+files change. Every process then maps the index and asks the format for a `Reader`.
 """
 
 import abc
@@ -28,10 +28,10 @@ CONTROL = "control"
 
 @dataclass
 class Table:
-    """The records of one split, in order. `keys`, `lengths`, `labels` and `columns` make the fingerprint."""
+    """The records of one split, in order. All but `places` and `meta` goes into the fingerprint."""
 
     keys: Texts
-    """Valid UTF-8: pass file names through `context.key_of`."""
+    """Valid UTF-8: pass file names through `scan_context.key_of`."""
     lengths: Array
     """Bytes in each record. One longer than `max_image_bytes` is refused before its reader is called."""
     labels: Array | Named | None = None
@@ -43,9 +43,9 @@ class Table:
     places: dict[str, Column] = field(default_factory=dict)
     """Whatever the reader needs, such as shard numbers and offsets: arrays of any length, or texts."""
     meta: JsonDict = field(default_factory=dict)
-    """The same, for a few values that JSON can hold."""
+    """Whatever else the reader needs, as a few values that JSON can hold."""
     meaning: JsonDict = field(default_factory=dict)
-    """Settings that change what the same bytes mean, such as a shape. They join the fingerprint."""
+    """Settings that change what the same bytes mean, such as a shape."""
     fields: "StoredFields | None" = None
     """Columns that stay on disk. If there are any, `columns` holds only `control`."""
 
@@ -70,6 +70,7 @@ class Reader(abc.ABC):
     def stamp(self, index: int) -> Stamp | None: ...
 
     def read_block(self, indices: Array) -> Array | None:
+        """As `Source.read_block`."""
         return None
 
     def files(self) -> Array | None:
@@ -96,7 +97,7 @@ class Format(abc.ABC):
     def scan(self, context: "ScanContext", files: list[str]) -> dict[str, Table]:
         """A table for each split, or one for "train". Raises `ConfigError` or `DataLoss`, naming the file.
 
-        Files that it was not given are counted as ignored, unless it opened them through the survey.
+        Files that it was not given are counted as ignored, unless it opened them through the context.
         """
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""From a dataset's table in the configuration to handles, by way of a saved index if one still holds."""
+"""Opens a dataset's table in the configuration as handles, from a saved index if one is still valid."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from queuesvc._sources.index import index_file
 from queuesvc._sources.index.indexed import IndexedSource
 from queuesvc._sources.index.kept_copy import open_copy
 from queuesvc._sources.index.shards import COPIES
-from queuesvc._sources.registry import FORMATS, LIVE
+from queuesvc._sources.registry import FORMATS, UNINDEXED_SOURCES
 from queuesvc._sources.scan_context import ScanContext, key_of
 from queuesvc._storage import locate
 from queuesvc._storage.cache_folder import CacheFolder
@@ -25,7 +25,7 @@ from queuesvc._version import __version__
 
 DATASET_OPTIONS: Mapping[str, str] = {
     **build.COMMON_OPTIONS,
-    **{key: text for kind in LIVE.values() for key, text in kind.options.items()},
+    **{key: text for kind in UNINDEXED_SOURCES.values() for key, text in kind.options.items()},
     **{key: text for form in reversed(FORMATS) for key, text in form.options.items()},
 }
 """Every key that a dataset's table may have, with a line of help."""
@@ -45,62 +45,68 @@ def open_datasets(
 
     `classes` is a class map to use in place of the source's own. The source's warnings come with the first handle.
     """
-    if live := _live_kind(name, table):
-        return {name or "train": LIVE[live].open(table, base, classes, limits)}
-    with contextlib.closing(_context(table, base, cache, limits, progress)) as context, contextlib.ExitStack() as stack:
+    if kind := _unindexed_kind(name, table):
+        return {name or "train": UNINDEXED_SOURCES[kind].open(table, base, classes, limits)}
+    with (
+        contextlib.closing(_scan_context(table, base, cache, limits, progress)) as context,
+        contextlib.ExitStack() as stack,
+    ):
         saved_as, fds = _find_or_build_index(context, classes, cache)
         for fd in fds.values():
             stack.callback(os.close, fd)
         index = index_file.unpack(fds["index_fd"])
-        picked = _pick(name, table.get("split"), list(index["splits"]), context.location)
+        chosen = _choose_splits(name, table.get("split"), list(index["splits"]), context.location)
         warnings = [printable(warning) for warning in index["warnings"]]
-        kept = _kept_copies(context, cache, {split: index["splits"][split] for split in picked.values()}, warnings)
+        kept = _kept_copies(context, cache, {split: index["splits"][split] for split in chosen.values()}, warnings)
         handles: dict[str, Handle] = {}
-        for dataset, split in picked.items():
-            own = {key: os.dup(fd) for key, fd in fds.items()} | ({"kept_fd": kept[split]} if split in kept else {})
+        for dataset, split in chosen.items():
+            own_fds = {key: os.dup(fd) for key, fd in fds.items()}
+            if split in kept:
+                own_fds["kept_fd"] = kept[split]
             plain = {
                 "format": index["format"],
                 "split": split,
                 "corrections": [printable(reason) for reason in index.get("corrections", ())],
-                "identity": _digest(*_what(context), split),
+                "identity": _digest(*_location_and_options(context), split),
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
             }
-            handles[dataset] = Handle(plain | own, tuple(own.values()), () if handles else tuple(warnings))
+            handles[dataset] = Handle(plain | own_fds, tuple(own_fds.values()), () if handles else tuple(warnings))
         return handles
 
 
 def attach(plain: JsonDict, limits: Limits) -> Source:
     """The dataset of a handle, in a process that has the handle's descriptors."""
-    if plain["format"] in LIVE:
-        return LIVE[plain["format"]].attach(plain, limits)
+    if plain["format"] in UNINDEXED_SOURCES:
+        return UNINDEXED_SOURCES[plain["format"]].attach(plain, limits)
     return IndexedSource(plain, build.format_named(plain["format"]), limits)
 
 
 def ignored_files(table: JsonDict, *, base: Path, cache: CacheFolder, limits: Limits) -> dict[str, str]:
-    """Why each file of a source that gives no record was left out, by name. It takes a fresh look at the files."""
-    if _live_kind(None, table):
+    """Why each file of a source that gives no record was left out, by name. It scans the source again."""
+    if _unindexed_kind(None, table):
         return {}
-    with contextlib.closing(_context(table, base, cache, limits, progress=False)) as context:
+    with contextlib.closing(_scan_context(table, base, cache, limits, progress=False)) as context:
         build.scan(context)
         return {key_of(name): reason for name, reason in sorted(context.ignored.items())}
 
 
-def _live_kind(name: str | None, table: JsonDict) -> str | None:
+def _unindexed_kind(name: str | None, table: JsonDict) -> str | None:
     """Checks the table's keys, and gives the name of its kind of source if that has no files."""
     where = f"the dataset {name!r}" if name else "the dataset"
-    for key in sorted(table.keys() - DATASET_OPTIONS.keys()):
-        raise unknown("option", key, DATASET_OPTIONS, where)
-    kinds = [key for key in ("path", *LIVE) if key in table]
+    if misspelt := table.keys() - DATASET_OPTIONS.keys():
+        raise unknown("option", min(misspelt), DATASET_OPTIONS, where)
+    kinds = [key for key in ("path", *UNINDEXED_SOURCES) if key in table]
     if len(kinds) != 1:
-        raise ConfigError(f"{where} needs exactly one of " + " and ".join(("path", *LIVE)))
-    if kinds == ["path"]:
+        raise ConfigError(f"{where} needs exactly one of " + " and ".join(("path", *UNINDEXED_SOURCES)))
+    (kind,) = kinds
+    if kind == "path":
         return None
-    for key in sorted(table.keys() - LIVE[kinds[0]].options.keys()):
-        raise ConfigError(f"the option {key!r} does not apply to {where}, which is a {kinds[0]} source")
-    return kinds[0]
+    if unused := table.keys() - UNINDEXED_SOURCES[kind].options.keys():
+        raise ConfigError(f"the option {min(unused)!r} does not apply to {where}, which is a {kind} source")
+    return kind
 
 
-def _context(table: JsonDict, base: Path, cache: CacheFolder, limits: Limits, progress: bool) -> ScanContext:
+def _scan_context(table: JsonDict, base: Path, cache: CacheFolder, limits: Limits, progress: bool) -> ScanContext:
     options = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in table.items()}
     for key in ("path", "root"):
         if key in options:
@@ -117,10 +123,10 @@ def _find_or_build_index(
     context: ScanContext, classes: list[str] | None, cache: CacheFolder
 ) -> tuple[str, dict[str, int]]:
     """The index's name in the cache folder, and its descriptors."""
-    name = _digest(__version__, build.READING_VERSION, *_what(context), classes)
+    name = _digest(__version__, build.READING_VERSION, *_location_and_options(context), classes)
     if fds := saved.load(cache, name, context.storage):
         return name, fds
-    old_name = _digest(first_release.VERSION, *_what(context), classes)
+    old_name = _digest(first_release.VERSION, *_location_and_options(context), classes)
     # That release kept no checksum of an unpacked copy, so it is unpacked again, in the room that the old copy frees.
     cache.remove(COPIES, old_name)
     if fds := saved.load(cache, old_name, context.storage, first_release.was_read_right):
@@ -128,7 +134,8 @@ def _find_or_build_index(
     return name, saved.build_and_save(context, classes, cache, name)
 
 
-def _what(context: ScanContext) -> tuple[str, JsonDict]:
+def _location_and_options(context: ScanContext) -> tuple[str, JsonDict]:
+    """All the splits of a source share one index, so `split` is left out."""
     return context.location, {key: value for key, value in context.options.items() if key != "split"}
 
 
@@ -136,7 +143,7 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
 
-def _pick(name: str | None, wanted: object, splits: list[str], where: str) -> dict[str, str]:
+def _choose_splits(name: str | None, wanted: object, splits: list[str], where: str) -> dict[str, str]:
     """The split behind each dataset."""
     if wanted is None and name is None:
         return {split: split for split in sorted(splits, key=lambda split: (split != "train", split))}
@@ -153,10 +160,13 @@ def _kept_copies(context: ScanContext, cache: CacheFolder, splits: JsonDict, war
     room = min(context.options.get("keep_copy", 0), cache.limit_bytes * 9 // 10)
     kept = {}
     for name, split in splits.items():
-        if size := room and min(room, int(split["slots"][-1])):
-            fd = open_copy(cache, _digest(*_what(context), name, split["fingerprint"]), size)
-            if fd is None:
-                warnings.append(f"the cache folder has no room for a copy of {name!r}, so all of it is read remotely")
-            else:
-                kept[name], room = fd, room - size
+        if not room:
+            break
+        size = min(room, int(split["slots"][-1]))
+        fd = open_copy(cache, _digest(*_location_and_options(context), name, split["fingerprint"]), size)
+        if fd is None:
+            warnings.append(f"the cache folder has no room for a copy of {name!r}, so all of it is read remotely")
+        else:
+            kept[name] = fd
+            room -= size
     return kept

@@ -1,4 +1,4 @@
-"""The table of formats."""
+"""The dataset formats. Each one's `select` recognises its files."""
 
 from queuesvc._sources.format import Format, UnindexedSource
 from queuesvc._sources.formats.archive import TarFormat, ZipFormat
@@ -31,7 +31,7 @@ FORMATS: tuple[Format, ...] = (
     ManifestFormat(),
     FolderFormat(),
 )
-"""In the order in which they are tried. Archives and manifests come last, for they often lie beside other data."""
+"""In the order in which they are tried. Archives and manifests come last, because they often lie beside other data."""
 
-LIVE: dict[str, UnindexedSource] = {"python": PythonSources()}
+UNINDEXED_SOURCES: dict[str, UnindexedSource] = {"python": PythonSources()}
 """Sources without files, by the key that chooses them."""

@@ -29,7 +29,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 class _Entry(NamedTuple):
-    """An array that has been seen but not read."""
+    """An array of which only the header has been read."""
 
     file: str
     member: zipfile.ZipInfo | None
@@ -49,15 +49,35 @@ class _Entry(NamedTuple):
         return splits.words(self.name)
 
     @property
-    def family(self) -> tuple[str, ...]:
+    def place(self) -> str:
+        """Its `.npz` file or its folder."""
+        return self.file if self.member else posixpath.dirname(self.file)
+
+    @property
+    def pairing(self) -> tuple[str, ...]:
         """The same for images and their labels, as for `x_train` and `y_train`."""
-        place = self.file if self.member else posixpath.dirname(self.file)
-        return place, *(word for word in self.words if word not in _IMAGE_WORDS | _LABEL_WORDS)
+        return self.place, *(word for word in self.words if word not in _IMAGE_WORDS | _LABEL_WORDS)
+
+    @property
+    def base_name(self) -> str:
+        """Its name without numbers and splits, which is the same for all shards and splits of one array."""
+        return "_".join(word for word in self.words if not word.isdigit() and not splits.split_in(word))
+
+    @property
+    def split(self) -> str | None:
+        return splits.split_in(self.name)
+
+    @property
+    def named_as_images(self) -> bool:
+        return not _IMAGE_WORDS.isdisjoint(self.words)
+
+    @property
+    def named_as_labels(self) -> bool:
+        return not _LABEL_WORDS.isdisjoint(self.words)
 
     def is_called(self, name: str) -> bool:
         """`x` stands for `x_train` and `x_test` too."""
-        rest = [word for word in self.words if not word.isdigit() and not splits.split_in(word)]
-        return name.removesuffix(".npy") in (self.name, "_".join(rest))
+        return name.removesuffix(".npy") in (self.name, self.base_name)
 
 
 class ArraysFormat(rows.RowsFormat):
@@ -79,7 +99,7 @@ class ArraysFormat(rows.RowsFormat):
             if entry not in used:
                 context.ignore(entry.where, "an array that is neither the images nor the labels")
         return {
-            split: rows.table(context, [_part(context, entry, labels[entry], group) for entry in group])
+            split: rows.table(context, [_records(context, entry, labels[entry], group) for entry in group])
             for split, group in _by_split(context, images).items()
         }
 
@@ -107,15 +127,14 @@ def _images(context: ScanContext, entries: list[_Entry]) -> list[_Entry]:
         if found := [entry for entry in entries if entry.is_called(chosen)]:
             return found
         raise unknown("array", chosen, names, repr(context.location))
-    possible = [
-        e for e in entries if (len(e.header.shape) > 1 or e.header.dtype.hasobject) and not _LABEL_WORDS & set(e.words)
-    ]
-    deep = [entry for entry in possible if len(entry.header.shape) > 2]
-    found = [entry for entry in deep or possible if _IMAGE_WORDS & set(entry.words)] or deep or possible
-    # Shards and splits of one array differ only in their numbers and split names.
-    kinds = {tuple(w for w in entry.words if not w.isdigit() and not splits.split_in(w)) for entry in found}
-    places = [(entry.file, splits.split_in(entry.name)) for entry in found]
-    if len(kinds) != 1 or (len(set(places)) < len(places) and not _IMAGE_WORDS & set(found[0].words)):
+    # Arrays of objects stay candidates, so that they are refused with the right reason.
+    possible = [entry for entry in entries if len(entry.header.shape) > 1 or entry.header.dtype.hasobject]
+    possible = [entry for entry in possible if not entry.named_as_labels]
+    possible = [entry for entry in possible if len(entry.header.shape) > 2] or possible
+    found = [entry for entry in possible if entry.named_as_images] or possible
+    is_one_array = len({entry.base_name for entry in found}) == 1
+    share_a_file_and_split = len({(entry.file, entry.split) for entry in found}) < len(found)
+    if not is_one_array or (share_a_file_and_split and not found[0].named_as_images):
         raise record_files.undecided("image", "array", names, [entry.name for entry in found], context.location)
     return found
 
@@ -124,11 +143,16 @@ def _label_files(context: ScanContext, images: list[_Entry], known: list[str]) -
     """Files of labels that lie beside those that the path names."""
     wanted, found = _wanted_labels(context), []
     for name in record_files.beside(context, images[0].file):
-        if name.lower().endswith(".npy") and name not in known:
-            unread = images[0]._replace(file=name)
-            paired = _LABEL_WORDS & set(unread.words) and any(unread.family == entry.family for entry in images)
-            if any(map(unread.is_called, wanted)) if wanted else paired or unread.name.lower() in _LABEL_WORDS:
-                found += _entries(context, name)
+        if not name.lower().endswith(".npy") or name in known:
+            continue
+        candidate = images[0]._replace(file=name)  # only its name is looked at
+        if wanted:
+            holds_labels = any(map(candidate.is_called, wanted))
+        else:
+            is_paired = candidate.named_as_labels and any(candidate.pairing == entry.pairing for entry in images)
+            holds_labels = is_paired or candidate.name.lower() in _LABEL_WORDS
+        if holds_labels:
+            found += _entries(context, name)
     return found
 
 
@@ -138,25 +162,26 @@ def _wanted_labels(context: ScanContext) -> list[str]:
 
 
 def _labels_of(context: ScanContext, image: _Entry, images: list[_Entry], others: list[_Entry]) -> list[_Entry]:
-    alone = sum(entry.family[0] == image.family[0] for entry in images) == 1
-    near = [entry for entry in others if entry.family[0] == image.family[0]]
-    split = splits.split_in(image.name)
+    is_alone = sum(entry.place == image.place for entry in images) == 1
+    near = [entry for entry in others if entry.place == image.place]
 
     def choose(candidates: list[_Entry]) -> list[_Entry]:
-        found = [entry for entry in candidates if entry.family == image.family]
-        found = found or [entry for entry in candidates if set(entry.family) >= set(image.family) and split]
-        found = found or [e for e in candidates if alone and splits.split_in(e.name) in (split, None)]
+        found = [entry for entry in candidates if entry.pairing == image.pairing]
+        if not found and image.split:
+            found = [entry for entry in candidates if set(entry.pairing) >= set(image.pairing)]
+        if not found and is_alone:
+            found = [entry for entry in candidates if entry.split in (image.split, None)]
         if len(found) > 1:
             raise record_files.undecided("label", "array", {e.name for e in near}, [e.name for e in found], image.where)
         return found
 
-    labels = []
-    for name in (wanted := _wanted_labels(context)):
+    wanted, labels = _wanted_labels(context), []
+    for name in wanted:
         if not (found := choose([entry for entry in near if entry.is_called(name)])):
             raise unknown("array", name, {entry.name for entry in near}, f"{context.location!r}, for {image.where!r}")
         labels += found
     if not wanted:
-        labels = choose([entry for entry in near if _LABEL_WORDS & set(entry.words)])
+        labels = choose([entry for entry in near if entry.named_as_labels])
     if not labels and image.name == "arr_0" and [entry.name for entry in near] == ["arr_1"]:
         return near  # np.savez(file, images, labels)
     if not labels:
@@ -165,16 +190,16 @@ def _labels_of(context: ScanContext, image: _Entry, images: list[_Entry], others
 
 
 def _by_split(context: ScanContext, images: list[_Entry]) -> dict[str, list[_Entry]]:
-    paths = {f"{e.file}/{e.name}" if e.member and splits.split_in(e.name) else e.where: e for e in images}
+    paths = {f"{e.file}/{e.name}" if e.member and e.split else e.where: e for e in images}
     return {split: [paths[path] for path in found] for split, found in record_files.by_split(context, paths).items()}
 
 
-def _part(context: ScanContext, images: _Entry, labels: list[_Entry], group: list[_Entry]) -> rows.Part:
+def _records(context: ScanContext, images: _Entry, labels: list[_Entry], group: list[_Entry]) -> rows.FileRecords:
     name = images.where if sum(entry.file == images.file for entry in group) > 1 else images.file
     columns = [_stored(context, entry, "biufSU").view(context.shards) for entry in labels]
     if isinstance(context.options.get("label"), list):
         columns = [_stack(columns, name)]
-    return rows.Part(name, _stored(context, images, "biuf"), columns[0] if columns else None)
+    return rows.FileRecords(name, _stored(context, images, "biuf"), columns[0] if columns else None)
 
 
 def _stack(columns: list[Array], name: str) -> Array:
@@ -184,15 +209,15 @@ def _stack(columns: list[Array], name: str) -> Array:
         raise ConfigError(f"the label arrays of {name!r} must all hold numbers, one row for each image") from None
 
 
-def _stored(context: ScanContext, entry: _Entry, kinds: str) -> rows.Stored:
+def _stored(context: ScanContext, entry: _Entry, kinds: str) -> rows.StoredArray:
     where, header, member = context.root + entry.where, entry.header, entry.member
     if header.dtype.kind not in kinds or not header.dtype.itemsize:
-        pickled = ", and objects are never unpickled" * header.dtype.hasobject
+        pickled = ", and objects are never unpickled" if header.dtype.hasobject else ""
         raise ConfigError(f"{where!r} holds {header.dtype} values{pickled}; save it as a plain array of numbers")
     if member is None:
         shard = context.add_shard(entry.file, mapped=True)
         header.check_size(shard.size, where)
-        return rows.Stored.after(header, shard)
+        return rows.StoredArray.from_header(header, shard)
     header.check_size(member.file_size, where)
 
     def content(file: BinaryIO) -> Iterator[bytes]:
@@ -202,8 +227,8 @@ def _stored(context: ScanContext, entry: _Entry, kinds: str) -> rows.Stored:
     if member.compress_type != zipfile.ZIP_STORED:
         shard = context.add_shard(entry.file, content, mapped=True)
         header.check_size(shard.size, where)
-        return rows.Stored.after(header, shard)
+        return rows.StoredArray.from_header(header, shard)
     shard = context.add_shard(entry.file, mapped=True)
     header.check_size(sum(map(len, content(shard.open()))), where)  # reading it through tests its checksum
     skipped = sum(_LOCAL_HEADER.unpack(shard.read(member.header_offset, _LOCAL_HEADER.size)))
-    return rows.Stored.after(header, shard, member.header_offset + _LOCAL_HEADER.size + skipped)
+    return rows.StoredArray.from_header(header, shard, member.header_offset + _LOCAL_HEADER.size + skipped)

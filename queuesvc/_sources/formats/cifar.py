@@ -41,17 +41,16 @@ class _CifarFormat(rows.RowsFormat):
             raise unknown("label", kind, kinds, repr(context.location))
         layout = Layout(Framing(len(kinds) + _PIXEL_BYTES), _SHAPE, True, _BYTE, len(kinds), kinds.index(kind), _BYTE)
         classes = class_names(context, files[0], self._labels[kind]) if files else []
-        splits: dict[str, list[rows.Part]] = {}
+        splits: dict[str, list[rows.FileRecords]] = {}
         for name in files:
-            part = layout.part(context, name)
-            if classes and part.labels is not None and part.labels.max(initial=0) >= len(classes):
-                row = int(np.argmax(part.labels >= len(classes)))
-                problem = (
-                    f"record {row} has label {part.labels[row]}, but {self._labels[kind]} names {len(classes)} classes"
-                )
+            records = layout.records(context, name)
+            labels = records.labels
+            if classes and labels is not None and labels.max(initial=0) >= len(classes):
+                row = int(np.argmax(labels >= len(classes)))
+                problem = f"record {row} has label {labels[row]}, but {self._labels[kind]} names {len(classes)} classes"
                 raise damaged(context.root + name, layout.framing.offset(row), problem)
-            splits.setdefault(split_in(posixpath.basename(name)) or "train", []).append(part)
-        tables = {split: rows.table(context, parts, (_SHAPE, True)) for split, parts in splits.items()}
+            splits.setdefault(split_in(posixpath.basename(name)) or "train", []).append(records)
+        tables = {split: rows.table(context, records, (_SHAPE, True)) for split, records in splits.items()}
         for table in tables.values():
             table.classes = classes
         return tables
@@ -81,5 +80,5 @@ class Cifar100Format(_CifarFormat):
     _labels: ClassVar = {"coarse": "coarse_label_names.txt", "fine": "fine_label_names.txt"}
 
     def select(self, context: ScanContext) -> list[str]:
-        # Pickles are chosen only to be refused with advice, so that comes after both binary versions had their turn.
+        # The pickled version is selected only to be refused with advice, after both binary versions were tried.
         return super().select(context) or list(filter(_PICKLED.fullmatch, context.files))

@@ -9,7 +9,7 @@ import numpy as np
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
-from queuesvc._decoders.formats import identify
+from queuesvc._decoders.formats import JPEG_SIGNATURE, identify
 from queuesvc._formats.example import Feature
 from queuesvc._sources.formats import pixel_layout
 from queuesvc._sources.formats.pixel_layout import Shape
@@ -17,6 +17,7 @@ from queuesvc._sources.scan_context import ScanContext
 
 Features = Mapping[str, Feature]
 
+_JPEG_END = b"\xff\xd9"
 _PREFIXES = ("", "image/", "image_", "img_")
 _SIDES = (("height", "rows"), ("width", "cols"), ("channels", "depth", "channel", "num_channels"))
 
@@ -28,9 +29,8 @@ def looks_encoded(features: Sequence[Feature]) -> bool:
     """
     strings = [bytes(values[0]) for f in features if f.kind == "bytes" and len(values := f.values()) == 1]
     formats = list(map(_format_of, strings))
-    if "PNG" in formats or any(f == "JPEG" and b"\xff\xd9" in s[-64:] for f, s in zip(formats, strings, strict=True)):
-        return True
-    return formats.count(None) < len(formats) / 2
+    has_whole_jpeg = any(data.startswith(JPEG_SIGNATURE) and _JPEG_END in data[-64:] for data in strings)
+    return "PNG" in formats or has_whole_jpeg or formats.count(None) < len(formats) / 2
 
 
 def _format_of(data: bytes) -> str | None:
@@ -68,7 +68,7 @@ class ImageFeature(NamedTuple):
         try:
             count = len(image.values(first))
             if image.shape is None and not _stated_sides(first, image.planar):
-                return image._replace(shape=pixel_layout.square(context, count, what))
+                return image._replace(shape=pixel_layout.guess_square(context, count, what))
             image.shape_of(first, count)
         except BadRecord as error:
             raise ConfigError(f"cannot read {what} as pixels: {error}; set shape, and dtype for raw bytes") from None
@@ -77,14 +77,14 @@ class ImageFeature(NamedTuple):
     def span(self, features: Features) -> tuple[int, int] | None:
         """Where the image lies in the payload, if it is one run of bytes that needs no parsing."""
         feature = features.get(self.name)
-        if (
-            feature is None
-            or feature.kind != ("bytes" if self.kind == "encoded" else self.kind)
-            or self.kind == "int64"
-        ):
+        if feature is None or feature.kind != self._feature_kind or self.kind == "int64":  # integers are varints
             return None
         spans = list(feature.spans())
         return spans[0] if len(spans) == 1 else None
+
+    @property
+    def _feature_kind(self) -> str:
+        return "bytes" if self.kind == "encoded" else self.kind
 
     @property
     def span_dtype(self) -> str:
@@ -92,7 +92,7 @@ class ImageFeature(NamedTuple):
 
     def values(self, features: Features) -> Array:
         """The image's bytes or numbers, flat. Raises `BadRecord`."""
-        feature, kind = features.get(self.name), "bytes" if self.kind == "encoded" else self.kind
+        feature, kind = features.get(self.name), self._feature_kind
         if feature is None or feature.kind != kind:
             raise BadRecord(f"the record has no {kind} feature {self.name!r}")
         values = feature.values()
@@ -109,8 +109,9 @@ class ImageFeature(NamedTuple):
         sides = self.shape or _stated_sides(features, self.planar)
         if not sides:
             raise BadRecord("the record does not state its height and width")
-        # Four bytes a pixel may as well be one float as four channels, so only gray and RGB go without saying.
-        channels = sides[2] if len(sides) == 3 else 3 if count == 3 * math.prod(sides) else 1
+        # Four bytes a pixel may as well be one float as four channels, so only gray and RGB are guessed.
+        guessed_channels = 3 if count == 3 * math.prod(sides) else 1
+        channels = sides[2] if len(sides) == 3 else guessed_channels
         if min(sides) < 1 or count != sides[0] * sides[1] * channels:
             raise BadRecord(f"{count} values do not fit the shape {list(sides)}")
         return sides[0], sides[1], channels

@@ -27,21 +27,18 @@ class Layout:
     label_offset: int
     label_dtype: np.dtype[Any] | None
 
-    def part(self, context: ScanContext, name: str) -> rows.Part:
+    def records(self, context: ScanContext, name: str) -> rows.FileRecords:
         shard = context.add_shard(name, mapped=True)
-        count, start, hop = (
-            self.framing.exact_count(shard.size, shard.location),
-            self.framing.offset(0),
-            self.framing.hop,
-        )
+        count = self.framing.exact_count(shard.size, shard.location)
+        start, hop = self.framing.offset(0), self.framing.hop
         if not count:
             context.warn(f"{name!r} holds no records")
         sides, strides = (count, math.prod(self.shape)), (hop, self.dtype.itemsize)
-        images = rows.Stored(shard.number, start + self.image_offset, self.dtype.str, sides, strides)
+        images = rows.StoredArray(shard.number, start + self.image_offset, self.dtype.str, sides, strides)
         if self.label_dtype is None:
-            return rows.Part(name, images, None)
-        labels = rows.Stored(shard.number, start + self.label_offset, self.label_dtype.str, (count,), (hop,))
-        return rows.Part(name, images, labels.view(context.shards))
+            return rows.FileRecords(name, images, None)
+        labels = rows.StoredArray(shard.number, start + self.label_offset, self.label_dtype.str, (count,), (hop,))
+        return rows.FileRecords(name, images, labels.view(context.shards))
 
 
 class FixedLengthFormat(rows.RowsFormat):
@@ -69,7 +66,7 @@ class FixedLengthFormat(rows.RowsFormat):
     def scan(self, context: ScanContext, files: list[str]) -> dict[str, Table]:
         layout = _layout(context)
         return {
-            split: rows.table(context, [layout.part(context, name) for name in names], (layout.shape, layout.planar))
+            split: rows.table(context, [layout.records(context, name) for name in names], (layout.shape, layout.planar))
             for split, names in by_split(context, files).items()
             if names
         }
@@ -92,10 +89,11 @@ def _layout(context: ScanContext) -> Layout:
             f"a label cannot have {label_bytes} bytes (the pixels take {image_bytes}); "
             f"check shape, dtype and record_bytes, or set label_bytes to one of {_LABEL_BYTES}"
         )
-    around = (context.option(key, int) or 0 for key in ("header_bytes", "footer_bytes", "hop_bytes"))
-    framing = Framing(label_bytes + image_bytes if record_bytes is None else record_bytes, *around)
+    spacing = {key: context.option(key, int) or 0 for key in ("header_bytes", "footer_bytes", "hop_bytes")}
+    framing = Framing(label_bytes + image_bytes if record_bytes is None else record_bytes, **spacing)
     image_offset, label_offset = _offsets(context, framing.record_bytes, image_bytes, label_bytes)
-    label_dtype = np.dtype(f"{order}{'u' if label_bytes < 4 else 'i'}{label_bytes}") if label_bytes else None
+    sign = "u" if label_bytes < 4 else "i"
+    label_dtype = np.dtype(f"{order}{sign}{label_bytes}") if label_bytes else None
     planar = bool(pixel_layout.planar_option(context))
     return Layout(framing, shape, planar, dtype, image_offset, label_offset, label_dtype)
 

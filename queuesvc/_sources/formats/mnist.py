@@ -37,10 +37,13 @@ class MnistFormat(rows.RowsFormat):
         splits: dict[str, list[str]] = {}
         for name in files:
             splits.setdefault(split_of_file(name) or "train", []).append(name)
-        return {split: rows.table(context, [_part(context, _one(context, names))]) for split, names in splits.items()}
+        return {
+            split: rows.table(context, [_records(context, _without_duplicates(context, names))])
+            for split, names in splits.items()
+        }
 
 
-def _one(context: ScanContext, names: list[str]) -> str:
+def _without_duplicates(context: ScanContext, names: list[str]) -> str:
     """Downloads often hold a file twice: gzipped and not, or again in a folder of its own."""
     best = min(names, key=lambda name: (name.count("/"), name.lower().endswith(".gz")))
     for name in names:
@@ -55,27 +58,30 @@ def _one(context: ScanContext, names: list[str]) -> str:
     return best
 
 
-def _part(context: ScanContext, name: str) -> rows.Part:
+def _records(context: ScanContext, name: str) -> rows.FileRecords:
     images = _array(context, name)
     if len(images.shape) < 2:
         raise damaged(context.root + name, 0, "wrong magic number: it is that of a file of labels, not of images")
     stem = _stem(name, "images")
-    near = [other for other in beside(context, name) if stem is not None and _stem(other, "labels") == stem]
-    found = near or [other for other in context.files if stem is not None and _stem(other, "labels") == stem]
+
+    def holds_its_labels(other: str) -> bool:
+        return stem is not None and _stem(other, "labels") == stem
+
+    found = list(filter(holds_its_labels, beside(context, name))) or list(filter(holds_its_labels, context.files))
     if not found:
         context.warn(f"there is no file of labels for {name!r}, so its labels are -1")
-        return rows.Part(name, images, None)
-    chosen = _one(context, found)
+        return rows.FileRecords(name, images, None)
+    chosen = _without_duplicates(context, found)
     labels = _array(context, chosen)
     if len(labels.shape) > 2:
         raise damaged(context.root + chosen, 0, "wrong magic number: it is that of a file of images, not of labels")
     if labels.shape[0] != images.shape[0]:
         problem = f"it has {labels.shape[0]} labels, but {name!r} has {images.shape[0]} images"
         raise damaged(context.root + chosen, 4, problem)
-    return rows.Part(name, images, labels.view(context.shards))
+    return rows.FileRecords(name, images, labels.view(context.shards))
 
 
-def _array(context: ScanContext, name: str) -> rows.Stored:
+def _array(context: ScanContext, name: str) -> rows.StoredArray:
     def inflate(file: BinaryIO) -> Iterator[bytes]:
         """Stops as soon as there is more than the header promises."""
         left = idx.read_header(Inflated(file, "GZIP", name), name).end
@@ -90,4 +96,4 @@ def _array(context: ScanContext, name: str) -> rows.Stored:
     shard = context.add_shard(name, inflate if gzipped else None, mapped=True)
     header = idx.read_header(shard.open(), shard.location)
     header.check_size(shard.size, shard.location)
-    return rows.Stored.after(header, shard)
+    return rows.StoredArray.from_header(header, shard)

@@ -51,7 +51,7 @@ def dtype_option(context: ScanContext) -> np.dtype[Any]:
     return np.dtype(name).newbyteorder("<")
 
 
-def square(context: ScanContext, count: int, what: str) -> Shape:
+def guess_square(context: ScanContext, count: int, what: str) -> Shape:
     """The square gray or RGB picture of `count` values. No count fits both."""
     for channels in (1, 3):
         side = math.isqrt(count // channels)
@@ -80,6 +80,6 @@ def arrange(values: Array, shape: Shape, planar: bool, as_bytes: bool) -> Array:
     return values.reshape(len(values), height, width, channels)
 
 
-def within(limits: Limits, shape: Shape, as_bytes: bool) -> bool:
+def within_limits(limits: Limits, shape: Shape, as_bytes: bool) -> bool:
     nbytes = math.prod(shape) * (1 if as_bytes else 4)
     return shape[0] * shape[1] <= limits.max_image_pixels and nbytes <= limits.max_image_bytes

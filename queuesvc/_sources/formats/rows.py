@@ -22,7 +22,7 @@ from queuesvc._sources.scan_context import ScanContext, key_of
 _CHANNELS = (1, 3, 4)
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array inside a shard."""
 
     shard: int
@@ -32,7 +32,7 @@ class Stored(NamedTuple):
     strides: tuple[int, ...] | None = None
 
     @classmethod
-    def after(cls, header: ArrayHeader, shard: Shard, start: int = 0) -> "Stored":
+    def from_header(cls, header: ArrayHeader, shard: Shard, start: int = 0) -> "StoredArray":
         strides = None
         if header.fortran_order:
             strides = tuple(header.dtype.itemsize * math.prod(header.shape[:axis]) for axis in range(len(header.shape)))
@@ -46,26 +46,23 @@ class Stored(NamedTuple):
         return np.ndarray(self.shape, self.dtype, content, self.offset, self.strides)
 
 
-class Part(NamedTuple):
+class FileRecords(NamedTuple):
     """The records of one file."""
 
     name: str
-    images: Stored
+    images: StoredArray
     labels: Array | None
 
 
-def shape_and_order(context: ScanContext, part: Part) -> tuple[Shape, bool]:
+def _detect_layout(context: ScanContext, file: FileRecords) -> tuple[Shape, bool]:
     """The shape of a record of this array, and whether its channels come first."""
-    sides, planar, given = (
-        part.images.shape[1:],
-        pixel_layout.planar_option(context),
-        pixel_layout.shape_option(context),
-    )
-    what = f"a row of {part.name!r}"
+    sides = file.images.shape[1:]
+    planar, given = pixel_layout.planar_option(context), pixel_layout.shape_option(context)
+    what = f"a row of {file.name!r}"
     if not 1 <= len(sides) <= 3 or not all(sides):
-        raise ConfigError(f"{part.name!r} has shape {part.images.shape}; images are (N, H, W), NHWC, NCHW or flat rows")
+        raise ConfigError(f"{file.name!r} has shape {file.images.shape}; images are (N, H, W), NHWC, NCHW or flat rows")
     if len(sides) == 1:
-        shape = given or pixel_layout.square(context, sides[0], what)
+        shape = given or pixel_layout.guess_square(context, sides[0], what)
     elif len(sides) == 2:
         shape, planar = (sides[0], sides[1], 1), False
         if sides[1] == 3 and given is None:
@@ -73,7 +70,7 @@ def shape_and_order(context: ScanContext, part: Part) -> tuple[Shape, bool]:
     else:
         if planar is None and (sides[0] in _CHANNELS) == (sides[2] in _CHANNELS):
             raise ConfigError(
-                f"cannot tell which axis of {part.name!r}, {part.images.shape}, holds the channels; "
+                f"cannot tell which axis of {file.name!r}, {file.images.shape}, holds the channels; "
                 'set layout to "NHWC" or "NCHW"'
             )
         planar = sides[0] in _CHANNELS if planar is None else planar
@@ -83,35 +80,35 @@ def shape_and_order(context: ScanContext, part: Part) -> tuple[Shape, bool]:
     return shape, bool(planar)
 
 
-def table(context: ScanContext, parts: Sequence[Part], form: tuple[Shape, bool] | None = None) -> Table:
-    """`form` is as from `shape_and_order`, which is asked if it is not given."""
-    first = parts[0]
-    for part in parts:
-        if (part.images.shape[1:], part.images.dtype) != (first.images.shape[1:], first.images.dtype):
-            found = (f"{p.name!r} holds {np.dtype(p.images.dtype).name} {p.images.shape}" for p in (first, part))
+def table(context: ScanContext, files: Sequence[FileRecords], layout: tuple[Shape, bool] | None = None) -> Table:
+    """`layout` is the shape of a record and whether its channels come first. By default it is detected."""
+    first = files[0]
+    for file in files:
+        if (file.images.shape[1:], file.images.dtype) != (first.images.shape[1:], first.images.dtype):
+            found = (f"{p.name!r} holds {np.dtype(p.images.dtype).name} {p.images.shape}" for p in (first, file))
             raise ConfigError(" but ".join(found) + "; the rows of one dataset must be alike")
-    shape, planar = form or shape_and_order(context, first)
-    counts = [part.images.shape[0] for part in parts]
-    prefixes = [key_of(part.name) for part in parts]
-    as_bytes = all(pixel_layout.fits_bytes(part.images.view(context.shards)) for part in parts)
+    shape, planar = layout or _detect_layout(context, first)
+    counts = [file.images.shape[0] for file in files]
+    prefixes = [key_of(file.name) for file in files]
+    as_bytes = all(pixel_layout.fits_bytes(file.images.view(context.shards)) for file in files)
     return Table(
         keys=Texts.of(
             f"{prefix}:{row}" for prefix, count in zip(prefixes, counts, strict=True) for row in range(count)
         ),
         lengths=np.full(sum(counts), math.prod(shape) * np.dtype(first.images.dtype).itemsize),
-        labels=_labels(parts),
-        meta={"arrays": [part.images for part in parts]},
+        labels=_labels(files),
+        meta={"arrays": [file.images for file in files]},
         meaning={"shape": shape, "planar": planar, "dtype": first.images.dtype, "as_bytes": as_bytes},
     )
 
 
-def _labels(parts: Sequence[Part]) -> Array | Named | None:
-    labelled = [part for part in parts if part.labels is not None]
+def _labels(files: Sequence[FileRecords]) -> Array | Named | None:
+    labelled = [file for file in files if file.labels is not None]
     if not labelled:
         return None
-    columns = [_label_column(part, labelled[0].name) for part in parts]
+    columns = [_label_column(file, labelled[0].name) for file in files]
     if len({(column.shape[1:], column.dtype.kind in "SU") for column in columns}) > 1:
-        raise ConfigError(f"the labels of {[part.name for part in parts]} are not all of one kind")
+        raise ConfigError(f"the labels of {[file.name for file in files]} are not all of one kind")
     labels = np.concatenate(columns)
     if labels.dtype.kind in "SU":
         return Named.of(
@@ -121,16 +118,16 @@ def _labels(parts: Sequence[Part]) -> Array | Named | None:
     return labels
 
 
-def _label_column(part: Part, labelled: str) -> Array:
-    labels, count = part.labels, part.images.shape[0]
+def _label_column(file: FileRecords, labelled: str) -> Array:
+    labels, count = file.labels, file.images.shape[0]
     if labels is None:
-        raise ConfigError(f"{labelled!r} has labels but {part.name!r} has none")
+        raise ConfigError(f"{labelled!r} has labels but {file.name!r} has none")
     if labels.shape[:1] != (count,):
-        raise ConfigError(f"{part.name!r} has {count} images, but its labels have shape {labels.shape}")
+        raise ConfigError(f"{file.name!r} has {count} images, but its labels have shape {labels.shape}")
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if labels.ndim > (1 if labels.dtype.kind in "SU" else 2):
         raise ConfigError(
-            f"the labels of {part.name!r} have shape {labels.shape}; each must be a name, a number or a vector"
+            f"the labels of {file.name!r} have shape {labels.shape}; each must be a name, a number or a vector"
         )
     return labels
 
@@ -143,16 +140,17 @@ class RowsFormat(Format):
 class _RowsReader(Reader):
     def __init__(self, table: Table, access: Access) -> None:
         self._shards = access.shards
-        self._arrays = [Stored(*array) for array in table.meta["arrays"]]
+        self._arrays = [StoredArray(*array) for array in table.meta["arrays"]]
         self._starts = [0, *itertools.accumulate(array.shape[0] for array in self._arrays)]
-        self._form = table.meaning["shape"], table.meaning["planar"], table.meaning["as_bytes"]
-        self._allowed = pixel_layout.within(access.limits, table.meaning["shape"], table.meaning["as_bytes"])
+        self._layout = table.meaning["shape"], table.meaning["planar"], table.meaning["as_bytes"]
+        shape, _, as_bytes = self._layout
+        self._within_limits = pixel_layout.within_limits(access.limits, shape, as_bytes)
 
     def read(self, index: int) -> Record:
-        part = bisect.bisect_right(self._starts, index) - 1
-        array = self._arrays[part]
-        row = array.view(self._shards)[index - self._starts[part]].copy()
-        return Record(pixel_layout.arrange(row[None], *self._form)[0], self._shards[array.shard].stamp)
+        file = bisect.bisect_right(self._starts, index) - 1
+        array = self._arrays[file]
+        row = array.view(self._shards)[index - self._starts[file]].copy()
+        return Record(pixel_layout.arrange(row[None], *self._layout)[0], self._shards[array.shard].stamp)
 
     def stamp(self, index: int) -> Stamp:
         return self._shards[self._arrays[bisect.bisect_right(self._starts, index) - 1].shard].check()
@@ -161,14 +159,14 @@ class _RowsReader(Reader):
         return np.repeat([array.shard for array in self._arrays], np.diff(self._starts))
 
     def read_block(self, indices: Array) -> Array | None:
-        if not self._allowed:
+        if not self._within_limits:
             return None  # each record is then refused by name
         first = self._arrays[0]
         if len(self._arrays) == 1:
-            return pixel_layout.arrange(first.view(self._shards)[indices], *self._form)
-        parts = np.searchsorted(self._starts, indices, "right") - 1
+            return pixel_layout.arrange(first.view(self._shards)[indices], *self._layout)
+        files = np.searchsorted(self._starts, indices, "right") - 1
         block = np.empty((len(indices), *first.shape[1:]), first.dtype)
-        for part in np.flatnonzero(np.bincount(parts)).tolist():
-            rows = np.flatnonzero(parts == part)
-            block[rows] = self._arrays[part].view(self._shards)[indices[rows] - self._starts[part]]
-        return pixel_layout.arrange(block, *self._form)
+        for file in np.flatnonzero(np.bincount(files)).tolist():
+            rows = np.flatnonzero(files == file)
+            block[rows] = self._arrays[file].view(self._shards)[indices[rows] - self._starts[file]]
+        return pixel_layout.arrange(block, *self._layout)

@@ -95,7 +95,7 @@ def _parsing(name: str, offset: int) -> Iterator[None]:
 
 
 def _first_records(context: ScanContext, files: list[str]) -> Iterator[Features]:
-    def everything() -> Iterator[Features]:
+    def all_records() -> Iterator[Features]:
         for shard in map(context.open, files):
             stream = streams.inflate(shard.open(), _compression(shard), shard.location)
             for offset, payload in tfrecord.records(stream, shard.location, context.limits.max_image_bytes):
@@ -105,7 +105,7 @@ def _first_records(context: ScanContext, files: list[str]) -> Iterator[Features]
                         feature.values()
                 yield features
 
-    return itertools.islice(everything(), _RECORDS_SAMPLED)
+    return itertools.islice(all_records(), _RECORDS_SAMPLED)
 
 
 def _of_one_dataset(context: ScanContext, files: list[str]) -> list[str]:
@@ -114,11 +114,11 @@ def _of_one_dataset(context: ScanContext, files: list[str]) -> list[str]:
     image = context.option("image", str)
     chosen = next((names for names in features.values() if image in names), None)
     chosen = chosen or next(filter(None, features.values()), set())
-    apart = [name for name, names in features.items() if names and names.isdisjoint(chosen)]
-    for name in apart:
+    unrelated = [name for name, names in features.items() if names and names.isdisjoint(chosen)]
+    for name in unrelated:
         context.ignore(name, "records of another dataset")
-    if apart:
-        context.warn(f"files with wholly other features are left out: {some(apart)}; a path of their own serves them")
+    if unrelated:
+        context.warn(f"files with other features are left out: {some(unrelated)}; a path of their own serves them")
     return [name for name in files if name not in context.ignored]
 
 
@@ -199,10 +199,10 @@ class _ExampleReader(SpanReader):
         self._image = ImageFeature(*table.meaning["image"])
         self._shape: Shape = table.meta["shape"]
         self._as_bytes: bool = table.meaning["as_bytes"]
-        self._gathers = (
+        self._can_read_blocks = (
             self._shape is not None
             and table.meta["all_alike"]
-            and pixel_layout.within(access.limits, self._shape, self._as_bytes)
+            and pixel_layout.within_limits(access.limits, self._shape, self._as_bytes)
             and len(access.shards) <= _MAX_MAPPED
             and all(shard.copy or not is_remote(shard.location) for shard in access.shards)
         )
@@ -226,7 +226,7 @@ class _ExampleReader(SpanReader):
         return Record(pixel_layout.arrange(values[None], shape, self._image.planar, self._as_bytes)[0], shard.stamp)
 
     def read_block(self, indices: Array) -> Array | None:
-        if not self._gathers:
+        if not self._can_read_blocks:
             return None
         dtype = np.dtype(self._image.span_dtype)
         block = np.empty((len(indices), math.prod(self._shape) * dtype.itemsize), np.uint8)

@@ -22,7 +22,7 @@ from queuesvc._sources.index.shards import Changed, Shard
 from queuesvc._storage import Storage, is_remote
 from queuesvc._storage.base import too_large
 
-_MAX_NAMED = 10
+_MAX_REWRITTEN_LOGGED = 10
 
 log = logging.getLogger("queuesvc")
 
@@ -45,9 +45,9 @@ class IndexedSource:
         self.controls = self.column(CONTROL) if CONTROL in table.columns else None
         self._finder: Array = split["finder"]
         self._lengths = table.lengths.data
-        self._most_bytes = limits.max_image_bytes
-        self._anchor: str = table.meta.get("anchor") or index["anchor"]
-        self._saved: str | None = plain["saved"]
+        self._max_bytes = limits.max_image_bytes
+        self._root: str = table.meta.get("anchor") or index["anchor"]
+        self._saved_path: str | None = plain["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
         self._rewritten: set[int] = set()
         storage = self._storage = Storage()
@@ -62,7 +62,7 @@ class IndexedSource:
             self._reader = self._kept = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
     def prepare(self) -> None:
-        """Nothing is slow here."""
+        """An indexed source needs no preparing."""
 
     def files(self) -> Array | None:
         return self._reader.files()
@@ -88,12 +88,12 @@ class IndexedSource:
             raise unknown("column", name, names)
         if stored is None or found in columns:
             return columns[found]
-        with self._repairing():
+        with self._rebuilding_if_damaged():
             return stored.column(found)
 
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
         if self._table.fields:
-            with self._repairing():
+            with self._rebuilding_if_damaged():
                 return self._table.fields.take(indices)
         return {
             name: column.take(indices) if isinstance(column, Texts) else column[indices]
@@ -102,12 +102,12 @@ class IndexedSource:
         }
 
     @contextlib.contextmanager
-    def _repairing(self) -> Iterator[None]:
+    def _rebuilding_if_damaged(self) -> Iterator[None]:
         """The next start checks the indexes of the shards only if it finds no saved index."""
         try:
             yield
         except DamagedIndex:
-            self._forget_saved()
+            self._delete_saved_index()
             raise
 
     def is_remote(self, index: int) -> bool:
@@ -117,54 +117,54 @@ class IndexedSource:
 
     def read(self, index: int) -> Record:
         length = self._lengths[index]
-        if length > self._most_bytes and not self._whole_files:
-            raise too_large(length, self._most_bytes)
+        if length > self._max_bytes and not self._whole_files:
+            raise too_large(length, self._max_bytes)
         try:
             record = self._reader.read(index)
         except BadRecord as error:
-            self._examine(error)
+            self._diagnose(error)
             raise
         if self._whole_files and record.stamp and record.stamp[0] != length:
-            self._note_rewritten(index, record.stamp[0])
+            self._log_rewritten(index, record.stamp[0])
         return record
 
     def stamp(self, index: int) -> Stamp | None:
         try:
             return self._reader.stamp(index)
         except BadRecord as error:
-            self._examine(error)
+            self._diagnose(error)
             raise
 
     def read_block(self, indices: Array) -> Array | None:
         try:
             return self._reader.read_block(indices)
         except BadRecord as error:
-            self._examine(error)
+            self._diagnose(error)
             raise
 
-    def _examine(self, error: BadRecord) -> None:
-        """A record is not to blame if the whole dataset is gone, as when its disk is unmounted."""
+    def _diagnose(self, error: BadRecord) -> None:
+        """A changed shard outdates the index. If the whole dataset is gone, storage has failed and not the record."""
         if isinstance(error, Changed):
-            self._forget_saved()
-        elif not self._storage.at(self._anchor).present(self._anchor):
-            raise StorageError(f"{self._anchor!r} is gone, empty or unreadable; is its storage mounted?") from None
+            self._delete_saved_index()
+        elif not self._storage.at(self._root).present(self._root):
+            raise StorageError(f"{self._root!r} is gone, empty or unreadable; is its storage mounted?") from None
 
-    def _note_rewritten(self, index: int, length: int) -> None:
-        self._forget_saved()
-        if index not in self._rewritten and len(self._rewritten) < _MAX_NAMED:
+    def _log_rewritten(self, index: int, length: int) -> None:
+        self._delete_saved_index()
+        if index not in self._rewritten and len(self._rewritten) < _MAX_REWRITTEN_LOGGED:
             self._rewritten.add(index)
             log.warning(
                 "%r in %r has changed since it was indexed, and now has %d bytes. Its new content is served; "
                 "the next start indexes again and gives the dataset a new fingerprint%s",
                 self._table.keys[index],
-                self._anchor,
+                self._root,
                 length,
-                ". Further changed files are not named" if len(self._rewritten) == _MAX_NAMED else "",
+                ". Further changed files are not named" if len(self._rewritten) == _MAX_REWRITTEN_LOGGED else "",
             )
 
-    def _forget_saved(self) -> None:
+    def _delete_saved_index(self) -> None:
         """A write in place leaves its folder's times alone, so the next start would not notice it otherwise."""
-        saved, self._saved = self._saved, None
+        saved, self._saved_path = self._saved_path, None
         if saved:
             with contextlib.suppress(OSError):
                 os.unlink(saved)
