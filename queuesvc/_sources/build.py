@@ -8,7 +8,7 @@ import numpy as np
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
-from queuesvc._sources import labels
+from queuesvc._sources import first_release, labels
 from queuesvc._sources.class_list import read_classes
 from queuesvc._sources.format import CONTROL, Format, Table
 from queuesvc._sources.index.columns import Texts
@@ -115,6 +115,8 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     if context.options.get("label") != [] and context.options.get("class_folders") != "none":
         for split, table in tables.items():
             labels.warn_of_uniform_labels(split, table, _label_advice(form, split), context.warn)
+    if any(first_release.ignored_some_of(table.keys) for table in tables.values()):
+        context.note_correction("it ignored AVIF, JPEG 2000, MPO and HEIC files")
     if counts := context.ignored_counts():
         listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
         context.warn(f"files ignored: {listed}; `queuesvc check` lists them")

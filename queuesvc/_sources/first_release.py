@@ -5,6 +5,7 @@ those layouts. Any other source is indexed again, and keeps its fingerprint if i
 """
 
 import posixpath
+import re
 
 import numpy as np
 
@@ -18,6 +19,12 @@ VERSION = "0.1.0"
 
 _HARMLESS_WARNING = "every label is -1"
 _RECORD_FILES = ("mnist", "cifar10", "cifar100", "arrays", "fixed_length", "tfrecord", "parquet", "webdataset")
+_IGNORED_IMAGES = re.compile(rb"\.(avif|jp[2cfx]|j2[ck]|mpo|hei[cf]|hif)", re.IGNORECASE)
+
+
+def ignored_some_of(images: Texts) -> bool:
+    """Whether these file names include formats that the release did not list as images."""
+    return bool(_IGNORED_IMAGES.search(images.data.data))
 
 
 def was_read_right(index: JsonDict) -> bool:

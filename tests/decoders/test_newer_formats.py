@@ -52,6 +52,11 @@ def test_every_container_serves_them(opener, root, container):
         assert_array_equal(decode(source.read(index).data), expected)
 
 
+def test_a_state_of_release_0_1_0_can_be_told_why_it_does_not_fit(opener, root):
+    write(root / "1.avif", b"")
+    assert "ignored AVIF" in opener.handles(root)["train"].plain["corrections"][0]
+
+
 def test_avif_is_turned_upright_unless_exif_is_off():
     data = saved(PICTURE, "AVIF", exif=exif(6), speed=10, max_threads=1)
     assert_array_equal(decode(data), np.rot90(decode(data, DecodeOptions(exif=False)), -1))

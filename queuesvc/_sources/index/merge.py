@@ -72,7 +72,7 @@ class _Merger:
             elif kind.max_count and name not in label_names:
                 types[name] = kind
                 if kind.is_array and not kind.is_regular:
-                    self._context.note_correction("a missing number in a field is NaN")
+                    self._context.note_correction(f"it took the numbers in {name!r} for text, as some are missing")
         small = all(kind.is_array for kind in types.values()) and (
             sum(np.dtype(kind.dtype).itemsize * kind.max_count for kind in types.values()) <= _MAX_MEMORY_FIELD_BYTES
         )

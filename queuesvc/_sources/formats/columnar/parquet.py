@@ -36,7 +36,7 @@ class ParquetFormat(ColumnarFormat):
         data = [name for name in files if not _is_scratch(name)] or files
         for name in sorted(set(files).difference(data)):
             context.ignore(name, "unfinished or private, as a leading _ says")
-            context.note_correction("Parquet files under names that start with _ are no data")
+            context.note_correction("it served Parquet files under names that start with _")
         splits = record_files.by_split(context, data)
         for names in splits.values():
             folders = sorted(set(map(_folder_without_partitions, names)))
@@ -46,7 +46,7 @@ class ParquetFormat(ColumnarFormat):
                 )
         partitions = _typed_partitions(data)
         if any(partitions.values()):
-            context.note_correction("key=value folders of Parquet files are columns")
+            context.note_correction("it did not take key=value folders for columns")
         own_settings = {
             # img2dataset keeps a row for each download that failed.
             name: {"partition": partitions[name], "skip_empty": _stem(name) + "_stats.json" in context.files}
@@ -54,7 +54,7 @@ class ParquetFormat(ColumnarFormat):
         }
         tables = self.tables(context, splits, own_settings)
         if "a download that failed" in context.ignored.values():
-            context.note_correction("img2dataset's failed downloads are no records")
+            context.note_correction("it took img2dataset's failed downloads for records")
         return tables
 
 

@@ -43,7 +43,7 @@ class WebDatasetFormat(Format):
                 raise unknown("member", settings["image"], members, repr(context.location))
             raise ConfigError(f"{context.location!r} holds no images, only such members as {some(sorted(members))}")
         if any(note["has_dotted_stems"] for note in notes):
-            context.note_correction("the stems of tar members keep their dots")
+            context.note_correction("it cut the stems of tar members at their first dot")
         names = sorted(column_names(shards))
         usual = [name for name in names if name in LABEL_MEMBERS] or JSON_LABELS
         label = record_files.label_name(context, "member", names, usual, context.location)
@@ -78,7 +78,7 @@ def _convert_numeric_labels(context: ScanContext, tables: list[Table]) -> None:
         stand_in = math.nan if any(isinstance(number, float) for number in numbers.values()) else -1
         numbers |= dict.fromkeys(missing, stand_in)
         context.warn(f"labels that read {some(sorted(missing))} are missing numbers, and become {stand_in}")
-        context.note_correction("missing numbers among labels are no class names")
+        context.note_correction("it took labels such as NA for class names, and the numbers beside them too")
     for table, labels in named:
         # A record without the member has the code -1, which picks the last value.
         table.labels = np.array([*(numbers[name] for name in labels.names), -1])[labels.codes]
