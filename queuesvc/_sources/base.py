@@ -80,9 +80,6 @@ class Source(Protocol):
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
         """The other columns, for these records."""
 
-    def is_remote(self, index: int) -> bool:
-        """Whether reading the record waits for object storage alone, and never for a local file or copy."""
-
     def read(self, index: int) -> Record:
         """Raises `BadRecord` if the record is missing, damaged or too large, and `StorageError` if storage fails."""
 

@@ -15,11 +15,10 @@ from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import CONTROL, Access, Format, Table
 from queuesvc._sources.index import index_file, key_finder
 from queuesvc._sources.index.columns import Column, Texts
-from queuesvc._sources.index.files import location_of
 from queuesvc._sources.index.kept_copy import CopyingReader
 from queuesvc._sources.index.shard_index import DamagedIndex
 from queuesvc._sources.index.shards import Changed, Shard
-from queuesvc._storage import Storage, is_remote
+from queuesvc._storage import Storage
 from queuesvc._storage.base import too_large
 
 _MAX_REWRITTEN_LOGGED = 10
@@ -55,11 +54,9 @@ class IndexedSource:
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
-        self._all_shards_remote = all(is_remote(shard.location) and not shard.copy for shard in shards)
         self._reader = form.reader(table, Access(shards, storage, limits))
-        self._kept: CopyingReader | None = None
         if "kept_fd" in plain:
-            self._reader = self._kept = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
+            self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
     def prepare(self) -> None:
         """An indexed source needs no preparing."""
@@ -109,11 +106,6 @@ class IndexedSource:
         except DamagedIndex:
             self._delete_saved_index()
             raise
-
-    def is_remote(self, index: int) -> bool:
-        if self._kept and self._kept.has_slot(index):
-            return False
-        return is_remote(location_of(self._table, index)) if self._whole_files else self._all_shards_remote
 
     def read(self, index: int) -> Record:
         length = self._lengths[index]

@@ -50,13 +50,10 @@ class CopyingReader(Reader):
         self._remote, self._fd, self._starts = remote, fd, starts.data
         self._size = os.fstat(fd).st_size
 
-    def has_slot(self, index: int) -> bool:
-        return self._starts[index + 1] <= self._size
-
     def read(self, index: int) -> Record:
-        if not self.has_slot(index):
-            return self._remote.read(index)
         start, end = self._starts[index], self._starts[index + 1]
+        if end > self._size:
+            return self._remote.read(index)
         kept = self._kept(start, end)
         if kept and kept.stamp == self._remote.stamp(index):
             return kept

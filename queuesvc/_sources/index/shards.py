@@ -26,7 +26,7 @@ Unpack = Callable[[BinaryIO], Iterable[bytes]]
 """Turns a file into the bytes that are kept in its place."""
 
 COPIES = "inflated"
-MAX_UNASKED_BYTES = 256 * 2**20
+MAX_BYTES_IN_DEFAULT_FOLDER = 256 * 2**20
 """How much of one source a cache folder takes if the user did not name it."""
 _DISK_SCRATCH = "/var/tmp"
 _PIECE_BYTES = 2**20
@@ -167,7 +167,7 @@ class Copies:
         return self.fd, start, self._size - start
 
     def _write(self, piece: memoryview) -> None:
-        if self._draft is not None and not self._cache.named and self._size + len(piece) > MAX_UNASKED_BYTES:
+        if self._draft is not None and not self._cache.named and self._size + len(piece) > MAX_BYTES_IN_DEFAULT_FOLDER:
             self._leave_cache()
         while piece:
             try:

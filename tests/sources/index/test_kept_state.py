@@ -41,7 +41,7 @@ def test_only_the_first_rewritten_files_are_named(opener, root, caplog):
     ("named", "most", "kept"), [(True, 50_000, True), (False, 10**6, True), (False, 50_000, False)]
 )
 def test_unnamed_folder_takes_only_small_unpacked_sources(opener, root, tmp_path, monkeypatch, named, most, kept):
-    monkeypatch.setattr(shards, "MAX_UNASKED_BYTES", most)
+    monkeypatch.setattr(shards, "MAX_BYTES_IN_DEFAULT_FOLDER", most)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     opener.cache = CacheFolder(opener.cache.path, 10**9, named)
     make_files(root, *NAMES)
