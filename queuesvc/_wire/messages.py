@@ -1,6 +1,6 @@
 """What clients and daemons say to each other. `docs/protocol.md` is the full account."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from queuesvc._base import errors
@@ -204,8 +204,10 @@ class WireSamples:
     def of(cls, samples: Samples) -> "WireSamples":
         others = dict(samples.parts)
         image = cast(Arrays | None, others.pop(IMAGE, None))
-        keys = (image.values, image.scale, image.offset, image.shapes) if image else (None, None, None, None)
-        return cls(samples.indices, samples.labels, *keys, samples.faults, samples.fields, others or None)
+        wire = cls(samples.indices, samples.labels, None, faults=samples.faults, fields=samples.fields)
+        if image is not None:
+            wire = replace(wire, pixels=image.values, scale=image.scale, offset=image.offset, shapes=image.shapes)
+        return replace(wire, parts=others) if others else wire
 
     def unpacked(self) -> Samples:
         parts = dict(self.parts or {})
