@@ -233,7 +233,7 @@ def _class_of(sampler: JsonDict | None) -> type[Order]:
 
 def tables_key(sampler: JsonDict | None) -> Hashable:
     """Equal for samplers whose tables are equal, on the same members."""
-    return _class_of(sampler).build_tables, sampler and sampler.get("column")
+    return _class_of(sampler).build_tables, (sampler or {}).get("column")
 
 
 def build_tables(records: Records, sampler: JsonDict | None, indices: Array | None) -> Tables:

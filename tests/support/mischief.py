@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 
 def crash(image, rng, on):
@@ -40,6 +41,19 @@ class Noisy:
 
     def __getitem__(self, index):
         return np.random.rand(4, 4, 3).astype(np.float32), index % 2
+
+
+class FromFiles:
+    """Lists nothing when it is built, and opens a file for each item."""
+
+    def __init__(self, folder):
+        self._folder = folder
+
+    def __len__(self):
+        return 21
+
+    def __getitem__(self, index):
+        return np.asarray(Image.open(f"{self._folder}/class{index // 7:03}/{index:05}.png")), index // 7
 
 
 if (refusal := os.environ.get("REFUSE_IF")) and Path(refusal).exists():

@@ -95,6 +95,7 @@ class ChunkStore:
         self.slots = Slots(capacity)
         self.kept_bytes = 0
         self._spilled = 0
+        self._now = 0.0
         self._shards: dict[RankShard, list[Chunk]] = {}
         self._kept: dict[Chunk, float] = {}
 
@@ -143,14 +144,14 @@ class ChunkStore:
         if self._kept.pop(chunk, None) is not None:
             self.kept_bytes -= chunk.size
 
-    def unpin(self, chunk: Chunk, now: float, keep_within: int = 0) -> None:
+    def unpin(self, chunk: Chunk, keep_within: int = 0) -> None:
         """Let go of a chunk. The last to do so has it kept, if all that is kept then stays within `keep_within`."""
         chunk.pins -= 1
         if chunk.pins:
             return
         listed = self.at_or_after(chunk.shard, chunk.start) is chunk
         if listed and chunk.result is not None and chunk.size and self.kept_bytes + chunk.size <= keep_within:
-            self._kept[chunk] = now
+            self._kept[chunk] = self._now
             self.kept_bytes += chunk.size
         else:
             self._free(chunk)
@@ -162,7 +163,8 @@ class ChunkStore:
             if not self._shards[chunk.shard]:
                 del self._shards[chunk.shard]
 
-    def expire(self, now: float) -> None:
+    def time_passed(self, now: float) -> None:
+        self._now = now
         for chunk in [chunk for chunk, since in self._kept.items() if now - since > KEEP_S]:
             self._evict(chunk)
 

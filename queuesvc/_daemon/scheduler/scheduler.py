@@ -24,14 +24,12 @@ from queuesvc._daemon.scheduler import restart
 from queuesvc._daemon.scheduler.actions import Action, Assign, Fail, Send
 from queuesvc._daemon.scheduler.block_queue import BlockQueue
 from queuesvc._daemon.scheduler.chunks import Chunk, ChunkStore, Job, RankShard
+from queuesvc._daemon.scheduler.reservations import Reservations
 from queuesvc._daemon.scheduler.sizing import CHUNK_S, chunk_rows, credit_is_due, has_credit, slot_size
-from queuesvc._daemon.scheduler.stream_state import Request, Reservation, StreamState
+from queuesvc._daemon.scheduler.stream_state import Request, StreamState
 from queuesvc._daemon.scheduler.workers import Workers
 from queuesvc._order.sharding import Sharding, Span
 
-STORAGE_RETRY_S = 2.5
-"""For how long storage must fail to give a stream's next row before the stream gets `Unavailable`."""
-_RETRY_PAUSE_S = 0.2
 _HALF_LIFE_S = 2.0  # Of a stream's recent worker time.
 _BLOCKS_PER_STREAM = 4
 _UNREAPED_PER_WORKER = 2
@@ -65,13 +63,12 @@ def internal_error(cause: Exception) -> Error:
 
 class Scheduler:
     def __init__(self, memory_bytes: int, keep_bytes: int = 0) -> None:
-        """`keep_bytes` of finished rows are kept for streams that have not opened yet."""
         self.store = ChunkStore(memory_bytes)
         self.blocks = BlockQueue(capacity=64)
         self.workers = Workers()
         self.samples_computed = 0
-        self._keep_bytes = min(keep_bytes, memory_bytes // 4)
         self._streams: dict[Job, list[StreamState]] = {}
+        self._reservations = Reservations(self.store, self._streams, min(keep_bytes, memory_bytes // 4))
         self._active: dict[StreamState, None] = {}
         """The streams with unfinished requests, as an ordered set."""
         self._failed: dict[StreamState, Error] = {}
@@ -110,7 +107,7 @@ class Scheduler:
         self._active[stream] = None
 
     def rows_cancelled(self, stream: StreamState, numbers: set[int]) -> None:
-        self._rewind(stream)
+        self._reservations.rewind(stream)
         stream.requests = deque(request for request in stream.requests if request.number not in numbers)
         if not stream.requests:
             self._active.pop(stream, None)
@@ -120,7 +117,7 @@ class Scheduler:
             stream.held_bytes -= stream.unacknowledged.popleft()
 
     def frames_released(self, chunk: Chunk) -> None:
-        self._unpin(chunk)
+        self._reservations.unpin(chunk)
 
     # Events from workers. Each answers its chunks in the order in which it got them.
 
@@ -137,25 +134,25 @@ class Scheduler:
         chunk.result, chunk.stamp, chunk.busy = done.result, done.stamp, False
         self.samples_computed += done.rows
         if is_cut_short:
-            for stream in self._waiting_for(chunk):
-                self._trim(stream, chunk)
+            for stream in self._reservations.waiting_for(chunk):
+                self._reservations.trim(stream, chunk)
         self._release_or_recheck(chunk)
 
     def chunk_checked(self, worker: int, unchanged: bool) -> None:
         chunk = self.workers[worker].popleft()
         chunk.busy = False
         if not unchanged:
-            self._withdraw(chunk)
+            self._reservations.withdraw(chunk)
         self._release_or_recheck(chunk)
 
     def chunk_cancelled(self, worker: int) -> None:
-        self._discard(self.workers[worker].popleft())
+        self._reservations.discard(self.workers[worker].popleft())
 
     def chunk_failed(self, worker: int, error: Error) -> None:
         """The worker could not even begin."""
         chunk = self.workers[worker].popleft()
-        self.fail(self._waiting_for(chunk), error)
-        self._discard(chunk)
+        self.fail(self._reservations.waiting_for(chunk), error)
+        self._reservations.discard(chunk)
 
     def chunk_unreadable(self, worker: int, reason: str) -> None:
         """Storage failed on the chunk's first record."""
@@ -171,20 +168,23 @@ class Scheduler:
             if was_on_it and (ending.waited_for_storage or ending.unreaped_pid is not None):
                 self._storage_failed(chunk, f"storage does not answer: {reason}")
             elif chunk.result is not None:
-                self._discard(chunk)
+                self._reservations.discard(chunk)
             elif not was_on_it or not restart.count_failure(chunk.failures, ending):
                 self._requeued.appendleft(chunk)
             elif ending.record != restart.NO_RECORD:
                 chunk.workload.known_bad[ending.record] = restart.why_bad(ending)
                 self._requeued.appendleft(chunk)
             else:
-                self.fail(self._waiting_for(chunk), Unavailable(f"workers crashed repeatedly on this stream: {reason}"))
-                self._discard(chunk)
+                self.fail(
+                    self._reservations.waiting_for(chunk),
+                    Unavailable(f"workers crashed repeatedly on this stream: {reason}"),
+                )
+                self._reservations.discard(chunk)
 
     def worker_reaped(self, pid: int) -> None:
         """A worker that was lost with an `unreaped_pid` has gone at last."""
         if chunk := self._unreaped.pop(pid, None):
-            self._unpin(chunk)
+            self._reservations.unpin(chunk)
 
     # Other events, and questions.
 
@@ -193,7 +193,7 @@ class Scheduler:
         self._now = now
         for stream in itertools.chain(*self._streams.values()):
             stream.recent_worker_s *= decay
-        self.store.expire(now)
+        self.store.time_passed(now)
         self.blocks.discard_all_but(set(self._streams))
         waiting = {stream.job.workload for stream in self._active if stream.unplanned()}
         self._actions += self.workers.time_passed(now, waiting | {chunk.workload for chunk in self._requeued})
@@ -250,7 +250,7 @@ class Scheduler:
                 return
             if not has_credit(stream, chunk.size, self.store, len(self.workers)):
                 return
-            self._reserve(stream, request, chunk)
+            self._reservations.reserve(stream, request, chunk)
             if chunk.read_at < stream.since and not chunk.busy:
                 self.store.pin(chunk)
                 self._release_or_recheck(chunk)
@@ -261,7 +261,7 @@ class Scheduler:
             if not chunk.is_wanted:
                 self._requeued.remove(chunk)
                 chunk.busy = False
-                self._unpin(chunk)
+                self._reservations.unpin(chunk)
             elif (worker := self.workers.choose(workers, chunk.shard.job)) is not None:
                 self._requeued.remove(chunk)
                 self._assign(worker, chunk)
@@ -295,7 +295,7 @@ class Scheduler:
         if (chunk := self._new_chunk(request.shard, span)) is None:
             # Memory is short. Those behind may pass only when no worker is about to free some.
             return _Outcome.NO_ROOM if any(self.workers[other] for other in workers) else _Outcome.NOT_READY
-        self._reserve(stream, request, chunk)
+        self._reservations.reserve(stream, request, chunk)
         self._assign(worker, chunk)
         stream.recent_worker_s += chunk.span.count * (chunk.workload.row_s or CHUNK_S)
         return _Outcome.ASSIGNED
@@ -303,9 +303,10 @@ class Scheduler:
     def _is_refused(self, stream: StreamState) -> bool:
         """Unreaped workers keep their memory, so a workload may leave only so many behind."""
         stuck = sum(chunk.workload is stream.job.workload for chunk in self._unreaped.values())
-        if stuck < _UNREAPED_PER_WORKER * max(len(self.workers), 1):
+        if stuck < _UNREAPED_PER_WORKER * self.workers.peak:
             return False
-        self.fail([stream], Unavailable(f"storage does not answer: {stuck} killed workers are still waiting for it"))
+        if not stream.pause_for_storage(self._now):
+            self.fail([stream], Unavailable(f"storage does not answer: {stuck} killed workers still wait for it"))
         return True
 
     def _next_span(self, stream: StreamState, request: Request) -> Span | None:
@@ -356,78 +357,25 @@ class Scheduler:
         if not stream.requests:
             del self._active[stream]
 
-    # Reservations and pins.
-
-    def _reserve(self, stream: StreamState, request: Request, chunk: Chunk) -> None:
-        start, stop, cost = request.planned, min(request.stop, chunk.stop), chunk.size + chunk.spilled
-        self.store.pin(chunk)
-        stream.reservations.append(Reservation(request, chunk, start, stop, cost))
-        stream.held_bytes += cost
-        request.planned = stop
-
-    def _waiting_for(self, chunk: Chunk) -> list[StreamState]:
-        return [stream for stream in self._streams.get(chunk.shard.job, ()) if stream.place_of(chunk) is not None]
-
-    def _rewind(self, stream: StreamState, keep: int = 0) -> None:
-        """Undo all but the stream's first `keep` reservations. Those rows are then planned afresh."""
-        while len(stream.reservations) > keep:
-            reservation = stream.reservations.pop()
-            stream.held_bytes -= reservation.cost
-            reservation.request.planned = reservation.start
-            self._unpin(reservation.chunk)
+    # Steps that several events share.
 
     def _drop_requests(self, stream: StreamState) -> None:
         self.rows_cancelled(stream, {request.number for request in stream.requests})
 
-    def _trim(self, stream: StreamState, chunk: Chunk) -> None:
-        """Undo the stream's reservations from the first row that `chunk` turned out not to hold."""
-        for place, reservation in enumerate(stream.reservations):
-            if reservation.chunk is chunk and reservation.stop > chunk.stop:
-                self._rewind(stream, keep=place)
-                if reservation.start < chunk.stop:
-                    self._reserve(stream, reservation.request, chunk)
-                return
-
     def _storage_failed(self, chunk: Chunk, reason: str) -> None:
-        """Its streams try again after a pause. Only a failure on a stream's very next row counts towards giving up."""
-        for stream in self._waiting_for(chunk):
-            place = stream.place_of(chunk)
-            self._rewind(stream, keep=place or 0)
-            stream.retry_at = self._now + _RETRY_PAUSE_S
-            if place == 0 and stream.failing_since is None:
-                stream.failing_since = self._now
-            elif place == 0 and self._now - (stream.failing_since or 0.0) >= STORAGE_RETRY_S:
+        """Its streams try again after a pause, or end."""
+        for stream in self._reservations.waiting_for(chunk):
+            self._reservations.rewind(stream, keep=stream.place_of(chunk) or 0)
+            if not stream.pause_for_storage(self._now):
                 self.fail([stream], Unavailable(reason))
-        self._discard(chunk)
+        self._reservations.discard(chunk)
 
     def _release_or_recheck(self, chunk: Chunk) -> None:
         """Drop a worker's pin, unless a stream that opened after the files were read needs them checked first."""
-        if any(chunk.read_at < stream.since for stream in self._waiting_for(chunk)):
+        if any(chunk.read_at < stream.since for stream in self._reservations.waiting_for(chunk)):
             if chunk.stamp is not None:
                 chunk.busy = True
                 self._requeued.append(chunk)
                 return
-            self._withdraw(chunk, opened_after=chunk.read_at)
-        self._unpin(chunk)
-
-    def _withdraw(self, chunk: Chunk, opened_after: int = -1) -> None:
-        """Offer a chunk to no further stream, and take it from those that opened after the given time."""
-        self.store.withdraw(chunk)
-        for stream in self._waiting_for(chunk):
-            if stream.since > opened_after:
-                self._rewind(stream)
-
-    def _discard(self, chunk: Chunk) -> None:
-        """Drop a chunk that a worker held and did not finish."""
-        chunk.busy = False
-        self._withdraw(chunk)
-        self._unpin(chunk)
-
-    def _unpin(self, chunk: Chunk) -> None:
-        keep_within = 0
-        if chunk.pins == 1:
-            if any(stream.expects(chunk) for stream in self._streams.get(chunk.shard.job, ())):
-                keep_within = self.store.slots.capacity // 2
-            elif chunk.stamp is not None and not chunk.shard.private:
-                keep_within = self._keep_bytes
-        self.store.unpin(chunk, self._now, keep_within)
+            self._reservations.withdraw(chunk, opened_after=chunk.read_at)
+        self._reservations.unpin(chunk)

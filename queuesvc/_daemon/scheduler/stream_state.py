@@ -7,6 +7,10 @@ from typing import NamedTuple
 from queuesvc._daemon.scheduler.chunks import Chunk, Job, RankShard
 from queuesvc._order.sharding import Sharding, Span
 
+STORAGE_RETRY_S = 2.5
+"""For how long storage must fail to give a stream's next row before the stream gets `Unavailable`."""
+_RETRY_PAUSE_S = 0.2
+
 
 @dataclass(eq=False)
 class Request:
@@ -69,6 +73,15 @@ class StreamState:
 
     def unplanned(self) -> Request | None:
         return next((request for request in self.requests if request.planned < request.stop), None)
+
+    def pause_for_storage(self, now: float) -> bool:
+        """Note that the first row without a reservation cannot be read. False once it is time to give up."""
+        self.retry_at = now + _RETRY_PAUSE_S
+        if self.reservations:
+            return True  # The rows before it are delivered first.
+        if self.failing_since is None:
+            self.failing_since = now
+        return now - self.failing_since < STORAGE_RETRY_S
 
     def may_reserve(self, now: float) -> bool:
         """While storage fails, a stream tries one chunk at a time, with pauses, and leaves the workers to others."""

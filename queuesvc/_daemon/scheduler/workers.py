@@ -27,11 +27,14 @@ class Workers(dict[int, deque[Chunk]]):
         super().__init__()
         self.spares: set[int] = set()
         self.spares_wanted = 0
+        self.peak = 0
+        """The most that were ever ready at once."""
         self._slow: set[int] = set()
         self._last_slow_at = 0.0
 
     def add(self, worker: int, is_spare: bool) -> None:
         self[worker] = deque()
+        self.peak = max(self.peak, len(self))
         if is_spare:
             self.spares.add(worker)
 

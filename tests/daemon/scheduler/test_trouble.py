@@ -6,7 +6,8 @@ from queuesvc import Unavailable
 from queuesvc._daemon.scheduler import scheduler as scheduler_module
 from queuesvc._daemon.scheduler.actions import Assign, Cancel, Fail, Kill, Send
 from queuesvc._daemon.scheduler.restart import Exit
-from queuesvc._daemon.scheduler.scheduler import STORAGE_RETRY_S, Done
+from queuesvc._daemon.scheduler.scheduler import Done
+from queuesvc._daemon.scheduler.stream_state import STORAGE_RETRY_S
 from queuesvc._daemon.scheduler.workers import KEEP_SPARES_S
 from support.scheduling import ROW, advance, finish, new_job, new_scheduler, open_stream, run
 
@@ -86,9 +87,10 @@ def test_slot_of_an_unreaped_worker_is_kept_and_their_number_is_bounded(schedule
         hang(scheduler, unreaped_pid=pid)
         scheduler.stream_closed(stream)
     refused, other = open_stream(scheduler, job, 10), open_stream(scheduler, new_job(2), 10)
-    (failed,) = of_type(Fail, advance(scheduler))
-    assert (failed.stream, type(failed.error)) == (refused, Unavailable)
     run(scheduler, 2)
+    scheduler.time_passed(STORAGE_RETRY_S)
+    (failed,) = advance(scheduler)
+    assert (failed.stream, type(failed.error)) == (refused, Unavailable)
     scheduler.time_passed(100)
     assert (other.rows_sent, scheduler.store.used_bytes) == (10, 20 * ROW)
     scheduler.worker_reaped(101)
