@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._sources.annotations.base import Annotations
 
 Stamp = tuple[int, int]
 """The length and the modification time, in nanoseconds, of the file that holds a record."""
@@ -65,6 +66,12 @@ class Source(Protocol):
 
     def prepare(self) -> None:
         """Do whatever slow work must come before the first `read`. Only workers call it."""
+
+    def annotations(self) -> Annotations | None:
+        """None if it has none. The first call on a host reads them, which is slow and may raise `ConfigError`.
+
+        The daemon has that done before it opens a stream with targets, so a worker's call only maps them.
+        """
 
     def files(self) -> Array | None:
         """A number for each record, equal for records of one file. None where each has a file to itself."""

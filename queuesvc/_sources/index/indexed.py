@@ -11,6 +11,7 @@ from queuesvc._base.errors import BadRecord, ConfigError, StorageError
 from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._sources.annotations.base import Annotations
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import CONTROL, Access, Format, Table
 from queuesvc._sources.index import index_file, key_finder
@@ -60,6 +61,9 @@ class IndexedSource:
 
     def prepare(self) -> None:
         """An indexed source needs no preparing."""
+
+    def annotations(self) -> Annotations | None:
+        return None
 
     def files(self) -> Array | None:
         return self._reader.files()

@@ -18,6 +18,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.system import shared_file
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._sources.annotations.base import Annotations
 from queuesvc._sources.base import Handle, Record, Source
 from queuesvc._sources.python import items
 from queuesvc._sources.python.probe import probe
@@ -142,6 +143,9 @@ class PythonSource:
         if isinstance(record.label, int) and 0 <= record.label < len(self._renumber):
             return record._replace(label=self._renumber[record.label])
         return record
+
+    def annotations(self) -> Annotations | None:
+        return None
 
     def files(self) -> None:
         return None
