@@ -114,10 +114,10 @@ def buffer_output() -> None:
     Nothing changes in a program that has put its own object in `sys.stderr`.
     """
     global _output
-    if _output is None and sys.stderr is sys.__stderr__ is not None:
+    if _output is None and sys.stderr is sys.__stderr__ and sys.__stderr__ is not None:
         _output = BufferedOutput(_STDERR)
         pipe = open(_output.fd, "wb", closefd=False)  # noqa: SIM115
-        sys.stdout = sys.stderr = _Stream(pipe, sys.stderr.encoding, "backslashreplace", line_buffering=True)
+        sys.stdout = sys.stderr = _Stream(pipe, sys.__stderr__.encoding, "backslashreplace", line_buffering=True)
         atexit.register(_output.flush)
 
 

@@ -64,7 +64,8 @@ class FloodGuard:
             elif self._heap_when_empty is None:
                 self._heap_when_empty = system.heap_bytes()
             else:
-                self._check(system.heap_bytes() - self._heap_when_empty)
+                with contextlib.suppress(OSError):  # No descriptor is free for the moment.
+                    self._check(system.heap_bytes() - self._heap_when_empty)
             cost_s = time.thread_time() - began_s
 
     def _check(self, growth: int) -> None:

@@ -6,6 +6,7 @@ import hmac
 import os
 import socket
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from queuesvc._wire.transport import TOKEN_VARIABLE, Address
 INSIDE_ADDRESS = "inproc://queuesvc-daemon"
 """Where threads of the daemon's own process connect. The token is asked of them too, but no keys."""
 
-_REQUESTS_PER_TURN = 256  # Requests read before the workers get a turn.
+_TURN_S = 0.01  # How long requests are read before the workers get a turn.
 _SPARE_BYTES = 1 << 20  # A request just over the limit gets a message. ZeroMQ disconnects for one far over it.
 _LAST = int(zmq.DONTWAIT)
 _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
@@ -89,7 +90,8 @@ class Listener:
 
     def requests(self) -> Iterator[tuple[bytes, Any]]:
         """Admitted, well-formed requests with their peers. The others are answered here."""
-        for _ in range(_REQUESTS_PER_TURN):
+        deadline = time.monotonic() + _TURN_S
+        while time.monotonic() < deadline:
             if (received := transport.receive(self.socket)) is None:
                 self._flood_guard.queue_emptied()
                 return

@@ -33,6 +33,8 @@ _THREADS = 8  # Previews can take four of them.
 class _OneResponse(Task):
     """Every response, also waitress's own to a malformed request, has our headers and ends its connection."""
 
+    response_headers: list[tuple[str, str]]
+
     def build_response_header(self) -> bytes:
         self.version = "1.1"
         self.request.headers["CONNECTION"] = "close"
