@@ -102,7 +102,7 @@ def read_header(frames: Frames, max_bytes: int | None = None) -> dict[str, Any]:
     try:
         header = msgpack.unpackb(frames[0])
     except (ValueError, TypeError, msgpack.UnpackException) as error:
-        raise ProtocolError(f"the header is not msgpack: {error!r:.200}") from None
+        raise ProtocolError(f"the header is not msgpack: {type(error).__name__}: {error!s:.200}") from None
     if not isinstance(header, dict) or "version" not in header:
         raise ProtocolError("the header is not a map with a version")
     # A failure keeps its form in every version, so that it can say which one the peer speaks.
