@@ -46,8 +46,8 @@ class Step(ABC):
         """Change the sample. `draws` is its row of `draw`, as a list. Raises `BadRecord` if it cannot be changed."""
 
 
-class BlockwiseStep(Step):
-    """A step that needs only what `Canvas` and `Block` share. For a block, each draw is an array of all its rows."""
+class StackableStep(Step):
+    """A step that needs only what `Canvas` and `Stack` share. For a stack, each draw is an array of all its rows."""
 
     @abstractmethod
     def apply(self, sample: Sample[Image], draws: Any) -> None: ...

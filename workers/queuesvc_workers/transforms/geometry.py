@@ -11,7 +11,7 @@ from queuesvc._order.draws import below
 from queuesvc._recipes import geometry_steps as specs
 from queuesvc._recipes import value_steps
 from queuesvc_workers.kernels import portable_math, resize, rotate
-from queuesvc_workers.transforms.base import BlockwiseStep, Step
+from queuesvc_workers.transforms.base import StackableStep, Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.interfaces import Image, Warp
 from queuesvc_workers.transforms.sample import Sample
@@ -23,7 +23,7 @@ def _below(uniform: Any, limit: int) -> Any:
     return int(uniform * limit) if isinstance(uniform, float) else below(uniform, limit)
 
 
-class Flip(BlockwiseStep):
+class Flip(StackableStep):
     args: specs.Flip
 
     def apply(self, sample: Sample[Image], draws: Any) -> None:
@@ -33,7 +33,7 @@ class Flip(BlockwiseStep):
             sample.flip_vertically()
 
 
-class Pad(BlockwiseStep):
+class Pad(StackableStep):
     args: specs.Pad
 
     def apply(self, sample: Sample[Image], draws: Any) -> None:
@@ -41,7 +41,7 @@ class Pad(BlockwiseStep):
             sample.pad(self.args.padding, self.args.padding_mode, self.args.fill)
 
 
-class CropOrPad(BlockwiseStep):
+class CropOrPad(StackableStep):
     """TensorFlow's central crop: of an odd margin, the extra pixel is cut from the bottom or the right."""
 
     args: specs.CropOrPad
@@ -66,7 +66,7 @@ class CenterCrop(CropOrPad):
         return round(margin / 2)
 
 
-class RandomCrop(BlockwiseStep):
+class RandomCrop(StackableStep):
     args: specs.RandomCrop
     uniforms = 2
 
@@ -163,7 +163,7 @@ def _expanded(height: int, width: int, cos: float, sin: float) -> tuple[int, int
     )
 
 
-class Flatten(BlockwiseStep):
+class Flatten(StackableStep):
     args: value_steps.Flatten
 
     def apply(self, sample: Sample[Image], draws: Any) -> None:

@@ -8,18 +8,18 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array
 from queuesvc._recipes import value_steps as specs
 from queuesvc_workers.kernels import moments
-from queuesvc_workers.transforms.base import BlockwiseStep
+from queuesvc_workers.transforms.base import StackableStep
 from queuesvc_workers.transforms.interfaces import Image
 from queuesvc_workers.transforms.sample import Sample
 from queuesvc_workers.transforms.scale_offset import ScaleOffset
 
 
-class _Measuring(BlockwiseStep):
+class _Measuring(StackableStep):
     def prepare(self) -> None:
         moments.prepare()
 
 
-class Normalize(BlockwiseStep):
+class Normalize(StackableStep):
     args: specs.Normalize
 
     def __init__(self, args: specs.Normalize) -> None:
@@ -35,7 +35,7 @@ class Normalize(BlockwiseStep):
         image.scale_offset = image.scale_offset.then(self._scale_offset)
 
 
-class Brightness(BlockwiseStep):
+class Brightness(StackableStep):
     args: specs.Brightness
     uniforms = 1
 

@@ -30,7 +30,7 @@ class Croppable(ABC):
 
     @abstractmethod
     def crop(self, top: Any, left: Any, height: int, width: int) -> None:
-        """Keep a box that lies inside. `top` and `left` are integers or, for a block, may be arrays of them."""
+        """Keep a box that lies inside. `top` and `left` are integers or, for a stack, may be arrays of them."""
 
     @abstractmethod
     def mirror(self) -> None: ...
@@ -54,7 +54,7 @@ class Geometry(Croppable):
 
 
 class Image(Croppable):
-    """The image part: a `Canvas`, which is one image, or a `Block`, which is many of one shape."""
+    """The image part: a `Canvas`, which is one image, or a `Stack`, which is many of one shape."""
 
     channels: int
     limits: Limits

@@ -1,4 +1,4 @@
-"""Runs a resolved recipe: on one picture at a time, or on a whole block of small arrays."""
+"""Runs a resolved recipe: on one picture at a time, or on a whole stack of small arrays."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from queuesvc._recipes import Recipe
 from queuesvc._sample.parts import Part, SampleParts
 from queuesvc._sample.targets import part_types
 from queuesvc_workers.kernels import gather
-from queuesvc_workers.transforms import blockwise, build
+from queuesvc_workers.transforms import build, stacked
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
@@ -80,7 +80,7 @@ class Pipeline:
 
     def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         """All rows at once, with the values that `run` gives. None means that they must go through `run`."""
-        if not all(IMPLEMENTATIONS[name].blockwise for name in targets):
+        if not all(IMPLEMENTATIONS[name].stackable for name in targets):
             return None
         if images.ndim != 4 or not images.size or images.dtype not in (np.uint8, np.float32):
             return None
@@ -89,8 +89,8 @@ class Pipeline:
         if self.decode.channels not in (None, images.shape[3]):
             return None
         new_targets = partial(make_targets, targets, Origin(*images.shape[1:3]), self.decode)
-        made = blockwise.run(self.steps, plan.active, plan.draws, images, new_targets, out, self._limits)
-        return made and blockwise.finish(*made, part_types(targets), out, self.can_end_uint8)
+        made = stacked.run(self.steps, plan.active, plan.draws, images, new_targets, out, self._limits)
+        return made and stacked.finish(*made, part_types(targets), out, self.can_end_uint8)
 
 
 def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:

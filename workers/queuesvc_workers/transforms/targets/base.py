@@ -12,7 +12,7 @@ from queuesvc._sample.parts import SampleParts
 from queuesvc_workers.transforms.interfaces import Geometry, Warp
 
 Matrix = Sequence[Sequence[Any]]
-"""Three rows of three, to multiply the column (x, y, 1). In a block, an entry may be an array of all its rows."""
+"""Three rows of three, to multiply the column (x, y, 1). In a stack, an entry may be an array of all its rows."""
 
 UNKNOWN: Matrix = ((math.nan,) * 3,) * 3
 """A change that no matrix describes."""
@@ -34,8 +34,8 @@ class Target(Geometry):
     One that holds coordinates needs only `move`. One that holds pixels, or must know of a flip, overrides the others.
     """
 
-    blockwise = False
-    """Whether one object can stand for all rows of a block. The arrays of `finish` must then broadcast over them."""
+    stackable = False
+    """Whether one object can stand for all rows of a stack. The arrays of `finish` must then broadcast over them."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

@@ -8,7 +8,7 @@ from queuesvc_workers.transforms.targets.base import Matrix, Target, affine, com
 
 
 class Transform(Target):
-    blockwise = True
+    stackable = True
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)

@@ -1,4 +1,4 @@
-"""Many small images of one shape on their way through the same steps: `Canvas`, a whole block at a time.
+"""Many small images of one shape on their way through the same steps: `Canvas`, a whole stack at a time.
 
 Crops, pads and flips only edit two tables, which say where each row and column comes from, and each image's window
 on them. One kernel call then copies all the windows.
@@ -17,7 +17,7 @@ from queuesvc_workers.transforms.interfaces import Image
 from queuesvc_workers.transforms.scale_offset import UNCHANGED
 
 
-class Block(Image):
+class Stack(Image):
     _rows: Array
     _columns: Array
     _top: Array | int
@@ -85,7 +85,7 @@ class Block(Image):
         return pixels
 
     def _check_memory(self, value_bytes: int) -> None:
-        """A block may take no more memory than one image may."""
+        """A stack may take no more memory than one image may."""
         layers.check_size(self.height, self.width, len(self._which) * self.channels * value_bytes, self.limits)
 
     def _start_from(self, images: Array, which: Array, own: bool) -> None:
@@ -94,4 +94,4 @@ class Block(Image):
         self._rows, self._columns = np.arange(self.height), np.arange(self.width)
         self._top, self._left, self._fill = 0, 0, (0,)
         self._unmoved = True  # The windows show whole images, as they are.
-        self._own = own  # They are unmoved, and the array is one that this block has written.
+        self._own = own  # They are unmoved, and the array is one that this stack has written.

@@ -1,4 +1,4 @@
-"""Runs a recipe of crops, pads, flips and scaling steps on a whole block, with no Python for each row.
+"""Runs a recipe of crops, pads, flips and scaling steps on a whole stack, with no Python for each row.
 
 Rows to which the same steps apply form a group, and each group goes through those steps as one sample.
 """
@@ -15,16 +15,16 @@ from queuesvc._recipes.spec import Effect
 from queuesvc._sample.parts import IMAGE, Arrays, Part
 from queuesvc._sample.targets import PartType
 from queuesvc_workers.transforms import layers
-from queuesvc_workers.transforms.base import BlockwiseStep, Step
-from queuesvc_workers.transforms.block import Block
+from queuesvc_workers.transforms.base import StackableStep, Step
 from queuesvc_workers.transforms.sample import Sample
 from queuesvc_workers.transforms.scale_offset import UNCHANGED
+from queuesvc_workers.transforms.stack import Stack
 from queuesvc_workers.transforms.targets.base import Target
 
 _ROWS_PER_GROUP = 3  # A group costs about as much as this many rows taken one by one.
 _ALWAYS_ALLOWED_GROUPS = 4
 
-Group = tuple[Array, Sample[Block]]
+Group = tuple[Array, Sample[Stack]]
 """Some rows, and the sample that stands for them."""
 
 
@@ -41,27 +41,27 @@ def run(
 
     None if the rows differ in shape or type, if one is bad, or if taking them one by one is quicker.
     """
-    blockwise = {number: step for number, step in enumerate(steps) if isinstance(step, BlockwiseStep)}
-    if any(applies.any() for number, applies in enumerate(active) if number not in blockwise):
+    stackable = {number: step for number, step in enumerate(steps) if isinstance(step, StackableStep)}
+    if any(applies.any() for number, applies in enumerate(active) if number not in stackable):
         return None
     pixels, groups = None, []
     try:
         for rows in _group_rows(active):
-            block = Block(images, rows, limits)
-            sample = Sample(block, make_targets())
-            work = [(blockwise[n], draws[n].take(rows, axis=0).T) for n in np.flatnonzero(active[:, rows[0]]).tolist()]
+            stack = Stack(images, rows, limits)
+            sample = Sample(stack, make_targets())
+            work = [(stackable[n], draws[n].take(rows, axis=0).T) for n in np.flatnonzero(active[:, rows[0]]).tolist()]
             # The pixels go to their place once nothing can move them, so that statistics need no copy of their own.
             moving = max((n + 1 for n, (step, _) in enumerate(work) if step.args.effect != Effect.SCALES), default=0)
             for step, drawn in work[:moving]:
                 step.apply(sample, drawn)
-            shape = (len(images), block.height, block.width, block.channels)
+            shape = (len(images), stack.height, stack.width, stack.channels)
             if pixels is None:
-                # A block may take no more memory than one image may, even as floats.
-                layers.check_size(block.height, block.width, len(images) * block.channels * 4, limits)
-                pixels = layers.allocate(shape, block.dtype, out)
-            if (pixels.shape, pixels.dtype) != (shape, block.dtype):
+                # A stack may take no more memory than one image may, even as floats.
+                layers.check_size(stack.height, stack.width, len(images) * stack.channels * 4, limits)
+                pixels = layers.allocate(shape, stack.dtype, out)
+            if (pixels.shape, pixels.dtype) != (shape, stack.dtype):
                 return None
-            block.write(pixels, rows)
+            stack.write(pixels, rows)
             for step, drawn in work[moving:]:
                 step.apply(sample, drawn)
             groups.append((rows, sample))
