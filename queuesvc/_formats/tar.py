@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 from queuesvc._formats.streams import chunks, damaged
 
 BLOCK_BYTES = 512
+_ZEROS = bytes(BLOCK_BYTES)
 _FILES, _HARD_LINK, _FOLDER = b"0\x007", ord("1"), ord("5")
 _WITHOUT_CONTENT = b"123456"
 _LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL = b"LKxg"
@@ -34,7 +35,9 @@ def is_header(block: bytes) -> bool:
         return False
     # Adler-32's low half is one more than the sum of the bytes, exactly so for up to 256 of them.
     total = (zlib.adler32(block[:256]) & 0xFFFF) + (zlib.adler32(block[256:512]) & 0xFFFF) - 2
-    return _number(block[148:156]) == total - sum(block[148:156]) + 8 * ord(" ")
+    stated = block[148:156]
+    checksum = total - sum(stated) + 8 * ord(" ")
+    return stated == b"%06o\0 " % checksum or _number(stated) == checksum
 
 
 def members(file: BinaryIO, name: str) -> Iterator[Member]:
@@ -44,7 +47,7 @@ def members(file: BinaryIO, name: str) -> Iterator[Member]:
     while at < file_bytes:
         file.seek(at)
         block = file.read(BLOCK_BYTES)
-        if not block.strip(b"\0"):
+        if _ZEROS.startswith(block):
             at, ended = _past_zeros(file, at, file_bytes), True
             continue
         kind, length = _kind_and_length(block, extended, name, at)
@@ -89,8 +92,10 @@ def _member(block: bytes, extended: dict[bytes, bytes], start: int, length: int)
     kind, path = block[156], _text(block[:100])
     if block[257:263] == b"ustar\0" and block[345]:
         path = _text(block[345:500]) + b"/" + path
+    if not extended and kind != _HARD_LINK:
+        return Member(os.fsdecode(path), start, length, kind in _FILES, None)
     link = os.fsdecode(extended.get(b"linkpath") or _text(block[157:257])) if kind == _HARD_LINK else None
-    sparse = bool(extended) and any(key.startswith(b"GNU.sparse.") for key in extended)
+    sparse = any(key.startswith(b"GNU.sparse.") for key in extended)
     return Member(os.fsdecode(extended.get(b"path") or path), start, length, kind in _FILES and not sparse, link)
 
 
@@ -124,5 +129,5 @@ def _decimal(digits: bytes) -> int | None:
 def _number(field: bytes) -> int | None:
     if field[0] == 0x80:  # GNU's form for sizes of 8 GiB and more
         return int.from_bytes(field[1:])
-    digits = _text(field).strip()
+    digits = field.partition(b"\0")[0].strip()
     return None if digits.strip(b"01234567") else int(digits or b"0", 8)

@@ -8,6 +8,7 @@ import array
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from queuesvc._sources.index.columns import Column, Texts, TextsBuilder
 
 MAX_TEXT_BYTES = 16384
 MAX_FIELD_VALUES = 256
+ROWS_AT_ONCE = 256
+"""How many records' cells exist as Python objects at one time."""
 TEXT = "text"
 
 _NUMBER_KINDS = ("", "int64", "float32", "float64")
@@ -37,15 +40,15 @@ class Cells(NamedTuple):
 
     def by_record(self) -> Iterator[Any]:
         """For each record: None, its one value, or the list of its values."""
-        if isinstance(self.values, Texts):
-            values = map(self.values.__getitem__, range(len(self.values)))
-        else:
-            values = iter(self.values.data)  # type: ignore[assignment]
-        for count in self.counts.data:
-            if count == 1:
-                yield next(values)
-            else:
-                yield list(itertools.islice(values, count)) or None
+        values = itertools.chain.from_iterable(self._chunks())
+        if (self.counts == 1).all():
+            return values
+        return (next(values) if count == 1 else list(itertools.islice(values, count)) or None for count in self.counts)
+
+    def _chunks(self) -> Iterator[list[Any]]:
+        for start in range(0, len(self.values), ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + ROWS_AT_ONCE, len(self.values)))
+            yield self.values.take(rows) if isinstance(self.values, Texts) else self.values[rows].tolist()
 
 
 class ColumnType(NamedTuple):
@@ -133,19 +136,34 @@ class CellsBuilder:
         self._has_doubles = False
         self._has_empty_lists = False
 
-    def put(self, row: int, value: object) -> None:
-        """`value` is text, a number, a list or array of either, or None. Rows come in order."""
-        if self._fault or value is None:
+    def extend(self, row: int, cells: list[Any]) -> None:
+        """The cells of the records from `row` on. Each is text, a number, a list or array of either, or None."""
+        self._counts.extend([0] * (row - len(self._counts)))
+        types = set(map(type, cells))
+        if self._fault or types == {NoneType}:
             return
-        if row > len(self._counts):
-            self._counts.extend([0] * (row - len(self._counts)))
-        if isinstance(value, np.ndarray):
-            self._put_list(value.ravel().tolist(), value.dtype == np.float32)
-        elif isinstance(value, list):
-            self._put_list(value, False)
+        if len(types) == 1 and self._extend_alike(cells, types.pop()):
+            self._counts.extend([1] * len(cells))
+            return
+        for cell in cells:
+            if cell is None:
+                self._counts.append(0)
+            elif isinstance(cell, np.ndarray):
+                self._put_list(cell.ravel().tolist(), cell.dtype == np.float32)
+            else:
+                self._put_list(cell if isinstance(cell, list) else [cell], False)
+            if self._fault:
+                return
+
+    def _extend_alike(self, values: list[Any], kind: type) -> bool:
+        """Takes the usual kinds of column all at once, which is several times faster. False for any other."""
+        if kind is str and max(map(len, values)) <= MAX_TEXT_BYTES and "".join(values).isascii():
+            self._texts.extend(values)
+        elif (kind is int and max(map(abs, values)) <= _MAX_EXACT_FLOAT) or (kind is float and self._has_doubles):
+            self._numbers.extend(values)
         else:
-            self._counts.append(1)
-            self._put_value(value, False)
+            return False
+        return True
 
     def _put_list(self, values: list[Any], is_float32: bool) -> None:
         self._counts.append(len(values))

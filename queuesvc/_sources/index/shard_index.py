@@ -6,6 +6,7 @@ record's fields take one read.
 """
 
 import array
+import itertools
 import json
 import os
 import struct
@@ -18,7 +19,7 @@ import numpy as np
 
 from queuesvc._base.errors import StorageError
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._sources.index.cells import TEXT, Cells, CellsBuilder, ColumnType
+from queuesvc._sources.index.cells import ROWS_AT_ONCE, TEXT, Cells, CellsBuilder, ColumnType
 from queuesvc._sources.index.columns import Texts, TextsBuilder
 from queuesvc._storage.local import read_at
 
@@ -46,21 +47,28 @@ class ShardIndexBuilder:
         self._keys = TextsBuilder()
         self._places = array.array("q")
         self._columns: dict[str, CellsBuilder] = {}
+        self._pending: list[Mapping[str, object]] = []
         self._warnings: dict[str, None] = {}
         self._ignored: dict[str, str] = {}
 
     def add(self, key: str, place: Sequence[int], values: Mapping[str, object]) -> None:
         """One record. `key` follows the shard's name; `place` is its offset, its length and any more numbers."""
-        row = len(self._keys)
-        for name, value in values.items():
+        self._keys.append(key)
+        self._places.extend(place)
+        self._pending.append(values)
+        if len(self._pending) == ROWS_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        first_row = len(self._keys) - len(self._pending)
+        for name in dict.fromkeys(itertools.chain.from_iterable(self._pending)):
             if name not in self._columns:
                 if len(self._columns) >= MAX_COLUMNS and name not in self.labels:
                     self.warn(TOO_MANY_COLUMNS)
                     continue
                 self._columns[name] = CellsBuilder(name in self.labels)
-            self._columns[name].put(row, value)
-        self._keys.append(key)
-        self._places.extend(place)
+            self._columns[name].extend(first_row, [values.get(name) for values in self._pending])
+        self._pending.clear()
 
     def warn(self, message: str) -> None:
         self._warnings[message] = None
@@ -70,6 +78,7 @@ class ShardIndexBuilder:
 
     def encode(self) -> list[Array]:
         """The stored form, as consecutive arrays of bytes. This uses the builder up."""
+        self._flush()
         size = len(self._keys)
         keys = self._keys.finish()
         arrays = {"keys": keys.data, "key_offsets": keys.offsets}
@@ -87,9 +96,10 @@ class ShardIndexBuilder:
             else:
                 arrays[f"values:{name}"] = cells.values
         rows, row_offsets = bytearray(), np.zeros(size, np.int64)
+        packer = msgpack.Packer()
         for row, cells_of_row in enumerate(zip(*(cells.by_record() for cells in columns.values()), strict=True)):
             row_offsets[row] = len(rows)
-            rows += _framed(msgpack.packb(cells_of_row))
+            rows += _framed(packer.pack(cells_of_row))
         arrays["rows"], arrays["row_offsets"] = np.frombuffer(rows, np.uint8), row_offsets
         header = {
             "size": size,

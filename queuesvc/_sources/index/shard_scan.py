@@ -1,7 +1,4 @@
-"""Indexes each shard by itself: from the store if it was indexed before, and otherwise in parallel processes.
-
-Run as a program, this module is such a process. It scans the shards that it is sent until its socket closes.
-"""
+"""Indexes each shard by itself: from the store if it was indexed before, and otherwise in parallel processes."""
 
 import contextlib
 import hashlib
@@ -30,7 +27,7 @@ from queuesvc._wire.codec import Codec
 
 MIN_PARALLEL_BYTES = 64 * 2**20
 """Less than this is scanned in about the time that processes take to start."""
-_MODULE = "queuesvc._sources.index.shard_scan"
+_MODULE = "queuesvc._sources.index.scan_program"
 _PIECE_BYTES = 1 << 18
 
 
@@ -182,13 +179,9 @@ def _answer(request: _Request, channel: Channel, storage: Storage) -> None:
     channel.send(_Piece(np.empty(0, np.uint8)))
 
 
-def _main() -> None:
+def serve_scans() -> None:
     die_with_parent()
     channel, storage = parent_channel(_REPLIES, _REQUESTS), Storage()
     with contextlib.suppress(EOFError):
         while True:
             _answer(channel.receive_only(), channel, storage)
-
-
-if __name__ == "__main__":
-    _main()

@@ -1,6 +1,8 @@
 """Scans one shard: groups its members into records, and reads the values of the small ones."""
 
+import codecs
 import contextlib
+import functools
 import io
 import json
 import posixpath
@@ -42,6 +44,7 @@ class Member(NamedTuple):
     """Its name up to the first dot of the last part."""
     extension: str
     """All that follows that dot."""
+    is_image: bool
     entry: tar.Member
 
 
@@ -63,6 +66,7 @@ class _ShardScan:
         image, label = job.settings["image"], job.settings["label"]
         self._image_choices = [] if image is None else [choice.lstrip(".").lower() for choice in image.split(";")]
         self._chosen_labels = [label] if isinstance(label, str) else label or []
+        self._chosen = (*self._image_choices, *self._chosen_labels)
         self._numeric = (*_NUMERIC_MEMBERS, *(label if isinstance(label, list) else ()))
         self._builder = ShardIndexBuilder(self._chosen_labels or (*LABEL_MEMBERS, *JSON_LABELS))
         self._contents: dict[int, bytes] = {}
@@ -81,10 +85,11 @@ class _ShardScan:
                 if pending and member.start != pending[0].start:
                     self._add_records(pending)
                     pending = []
-                if member.start in self._stems or ("." in member.extension and is_image(member.entry.name)):
+                if member.start in self._stems or ("." in member.extension and member.is_image):
                     raise _NotInOrder
             pending.append(member)
-            self._read_content(file, member.entry)
+            if not member.is_image:
+                self._read_content(file, member.entry)
         self._add_records(pending)
         self._builder.notes = {
             "has_images": self._images > 0,
@@ -96,13 +101,12 @@ class _ShardScan:
 
     def _read_content(self, file: BinaryIO, member: tar.Member) -> None:
         is_structured = member.name.lower().endswith(("json", "npy"))
-        if member.length <= (_MAX_MEMBER_BYTES if is_structured else MAX_TEXT_BYTES) and not is_image(member.name):
+        if member.length <= (_MAX_MEMBER_BYTES if is_structured else MAX_TEXT_BYTES):
             file.seek(member.offset)
             self._contents[member.offset] = file.read(member.length)
 
     def _add_records(self, members: list[Member]) -> None:
-        chosen = (*self._image_choices, *self._chosen_labels)
-        for stem, record in group_members(members, self._shard.location, chosen).items():
+        for stem, record in group_members(members, self._shard.location, self._chosen).items():
             self._stems.add(stem)
             self._extensions.update(record)
             self._add_record(stem, record)
@@ -137,7 +141,7 @@ class _ShardScan:
         if extension.endswith("npy"):
             return {extension: _array(content)}
         try:
-            text = content.decode("utf-8-sig").strip()
+            text = content.removeprefix(codecs.BOM_UTF8).decode().strip()
         except UnicodeDecodeError:
             return {extension: _BINARY}
         if extension != "json":
@@ -149,11 +153,12 @@ class _ShardScan:
             parsed = None
         if not isinstance(parsed, dict):
             return {extension: parsed}
-        values = {}
-        for name, value in parsed.items():
-            valid_name = name if name.isascii() else name.encode(errors="backslashreplace").decode()
-            values[JSON_PREFIX + valid_name] = json.dumps(value) if isinstance(value, dict) else value
-        return values
+        return {_json_column(key): json.dumps(value) if type(value) is dict else value for key, value in parsed.items()}
+
+
+@functools.lru_cache(maxsize=1024)
+def _json_column(key: str) -> str:
+    return JSON_PREFIX + key.encode(errors="backslashreplace").decode()
 
 
 def regular_members(
@@ -168,16 +173,24 @@ def regular_members(
             earlier[entry.name] = entry
         elif entry.hard_link:
             raise _NotInOrder
-        *folders, last = parts = [part for part in entry.name.split("/") if part not in ("", ".")] or ["."]
+        folder, slash, last = entry.name.rpartition("/")
+        folder, is_hidden = _tidy_folder(folder + slash)
         start, _, extension = last.partition(".")
-        if any(map(hidden, parts)):
+        if is_hidden or not last or hidden(last):
             ignore(entry, "hidden")
         elif not entry.is_file:
             ignore(entry, "not a regular file")
         elif not extension:
             ignore(entry, "not an image")
         else:
-            yield Member("/".join((*folders, start)), extension, entry)
+            yield Member(folder + start, extension, is_image(last), entry)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tidy_folder(folder: str) -> tuple[str, bool]:
+    """A member's folder without `./` and doubled slashes, and whether it is hidden."""
+    parts = [part for part in folder.split("/") if part not in ("", ".")]
+    return "".join(part + "/" for part in parts), any(map(hidden, parts))
 
 
 def group_members(members: list[Member], location: str, chosen: Collection[str] = ()) -> dict[str, Members]:
@@ -189,7 +202,7 @@ def group_members(members: list[Member], location: str, chosen: Collection[str] 
             groups.setdefault(member.start, []).append(member.extension)
         long_stems = stems.long_stems(groups, chosen, LABEL_MEMBERS)
     records: dict[str, Members] = {}
-    for stem, extension, member in members:
+    for stem, extension, _, member in members:
         if middles := long_stems.get(stem):
             middle, extension = stems.split_extension(extension, middles)
             stem = f"{stem}.{middle}" if middle else stem
