@@ -64,7 +64,8 @@ def _disturb(chaos: Chaos, trainers: dict[str, Program], seconds: float) -> Usag
         watched = {f"trainer {kind}": psutil.Process(trainer.pid) for kind, trainer in trainers.items()}
         for name, process in (watched | {"daemon": chaos.daemon}).items() if one_daemon else ():
             usage[name, "MB"].append(process.memory_info().rss / 1e6)
-            usage[name, "descriptors"].append(process.num_fds())
+            # Spare workers come and go, and the daemon has a socket and a mapping for each child.
+            usage[name, "descriptors"].append(process.num_fds() - 2 * len(process.children()))
             usage[name, "threads"].append(process.num_threads())
         chaos.disturb(may_kill_daemon=not one_daemon)
         time.sleep(_FAULT_EVERY_S)

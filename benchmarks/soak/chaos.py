@@ -55,6 +55,8 @@ class Chaos:
         # A stall takes as long as all the other faults together, so it comes a third as often.
         weights = {"storage stalls": 3}
         name = min(faults, key=lambda name: self.faults[name] * weights.get(name, 1) + self._rng.uniform(0, 0.99))
+        if may_kill_daemon and not self.faults["daemons killed"]:
+            name = "daemons killed"  # Or one stall could use up the time for it in a short run.
         self.faults[name] += bool(faults[name]())
 
     def children(self) -> list[psutil.Process]:

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from queuesvc._base.errors import ConfigError, StorageError
-from queuesvc._storage.local import roots_kept_open
+from queuesvc._storage.local import LocalFiles, roots_kept_open
 from support.sources import make_files
 
 
@@ -46,3 +46,16 @@ def test_root_that_is_unmounted_or_replaced_is_noticed(opener, root, tmp_path):
         (make_files(tmp_path / "new", "a/") / "a/1.jpg").write_bytes(b"other")
         (tmp_path / "new").replace(root)
         assert source.stamp(0)[0] == len(b"other") != before[0]
+
+
+def test_root_that_comes_back_just_after_a_read_has_failed_makes_no_record_bad(opener, root, tmp_path, monkeypatch):
+    source = opener(make_files(root, "a/1.jpg"))
+    before, present = source.read(0), LocalFiles.present
+
+    def mount_and_look(self, location):
+        (tmp_path / "away").rename(root)
+        return present(self, location)
+
+    root.rename(tmp_path / "away")
+    monkeypatch.setattr(LocalFiles, "present", mount_and_look)
+    assert source.read(0) == before

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from queuesvc._sources.index.kept_copy import CopyingReader
 from queuesvc._sources.index.shard_index import DamagedIndex
 from queuesvc._sources.index.shards import Changed, Shard
 from queuesvc._storage import Storage
-from queuesvc._storage.base import too_large
+from queuesvc._storage.base import Missing, too_large
 
 _MAX_REWRITTEN_LOGGED = 10
 
 log = logging.getLogger("queuesvc")
+
+Result = TypeVar("Result")
 
 
 class IndexedSource:
@@ -115,28 +118,26 @@ class IndexedSource:
         length = self._lengths[index]
         if length > self._max_bytes and not self._whole_files:
             raise too_large(length, self._max_bytes)
-        try:
-            record = self._reader.read(index)
-        except BadRecord as error:
-            self._diagnose(error)
-            raise
+        record = self._diagnosed(self._reader.read, index)
         if self._whole_files and record.stamp and record.stamp[0] != length:
             self._log_rewritten(index, record.stamp[0])
         return record
 
     def stamp(self, index: int) -> Stamp | None:
-        try:
-            return self._reader.stamp(index)
-        except BadRecord as error:
-            self._diagnose(error)
-            raise
+        return self._diagnosed(self._reader.stamp, index)
 
     def read_block(self, indices: Array) -> Array | None:
+        return self._diagnosed(self._reader.read_block, indices)
+
+    def _diagnosed(self, read: Callable[[Any], Result], records: int | Array, is_retry: bool = False) -> Result:
         try:
-            return self._reader.read_block(indices)
+            return read(records)
         except BadRecord as error:
             self._diagnose(error)
-            raise
+            if is_retry or not isinstance(error, Missing):
+                raise
+        # The root is there, but it may have been mounted again just after the read.
+        return self._diagnosed(read, records, is_retry=True)
 
     def _diagnose(self, error: BadRecord) -> None:
         """A changed shard outdates the index. If the whole dataset is gone, storage has failed and not the record."""
