@@ -6,10 +6,12 @@ import os
 import shutil
 import signal
 import tempfile
+from collections.abc import Mapping
 from typing import Any, Self
 
 from queuesvc._base import launch
 from queuesvc._base.errors import ConfigError, DataLoss, Error, InvalidArgument, NotFound, Unavailable
+from queuesvc._base.types import JsonDict
 from queuesvc._wire.channel import Channel, start_child
 from queuesvc._wire.startup import FROM_DAEMON, TO_DAEMON, Start, Started
 
@@ -23,8 +25,14 @@ class Daemon:
     address: str
     """What to give `connect`."""
 
-    def __init__(self, source: str | None, options: dict[str, Any], folder: str | None = None) -> None:
+    def __init__(self, source: str | JsonDict | None, options: dict[str, Any], folder: str | None = None) -> None:
         """`folder` is a new one from `private_folder`, which the daemon removes when it ends."""
+        self._snapshots: list[object] = []
+        """Workers that are started later load the program's objects too, so these must last."""
+        self._token = options.get("token")
+        options = self._sent(options)
+        if isinstance(source, dict) and isinstance(tables := source.get("datasets"), Mapping):
+            source = source | {"datasets": {name: self._sent(table) for name, table in tables.items()}}
         try:
             settings = json.loads(json.dumps({"source": source, "options": options}, default=_as_json))
         except (TypeError, ValueError) as error:
@@ -72,6 +80,16 @@ class Daemon:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _sent(self, table: Any) -> Any:
+        """A dataset's table in which `python` names a factory, where it may have been an object."""
+        if not isinstance(table, Mapping) or isinstance(table.get("python"), str | None):
+            return table
+        from queuesvc._pickling.snapshot import Snapshot
+
+        objects = {"dataset": table["python"], "args": table.get("args") or {}}
+        self._snapshots.append(snapshot := Snapshot([objects], "give serve a function that builds the dataset"))
+        return dict(table) | {"python": "queuesvc._sources.python.sent:load", "args": {"address": snapshot.address}}
+
     def _start(self, channel: Channel, settings: dict[str, Any]) -> str:
         with channel.connection:
             channel.send(Start(json.dumps(settings)))  # Not on the command line, which would show the token.
@@ -83,19 +101,29 @@ class Daemon:
         return answer.address
 
 
-def serve(source: str | os.PathLike[str] | None = None, **options: Any) -> Daemon:
-    """Start a daemon on a data path or a TOML file, and return once it is ready.
+def serve(source: Any = None, **options: Any) -> Daemon:
+    """Start a daemon, and return once it is ready.
+
+    `source` is a data path, a TOML file, a dict in that file's form, a dataset object, or a function that makes one.
+    An object is served as it is now: later changes to it have no effect.
 
     The options are those of `queuesvc serve`, and `token`. Unless `bind` is set, it listens on a socket file that
     only this user can reach. None for `bind`, `http` or `keys` sets aside what the file or a variable says of it.
     The daemon stops at the end of a `with` block, on `close()`, or when this process ends.
     """
-    if source is not None and not isinstance(source, str | os.PathLike):
+    if source is None or isinstance(source, str | os.PathLike):
+        return Daemon(source and os.fspath(source), options)
+    if isinstance(source, Mapping):
+        return Daemon(dict(source), options)
+    is_dataset = hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, bytes)
+    if not (is_dataset or callable(source)):
         raise ConfigError(
-            f"source must be a path, not {type(source).__name__}; "
-            'for a Python dataset, name its factory: serve(python="module:factory")'
+            f"source must be a path, a dict, an object with __len__ and __getitem__, or a function that gives one, "
+            f"not {type(source).__name__}"
         )
-    return Daemon(None if source is None else os.fspath(source), options)
+    if options.get("python") is not None:
+        raise ConfigError("give either a dataset object or python=, not both")
+    return Daemon(None, options | {"python": source})
 
 
 def private_folder() -> str:
@@ -103,4 +131,6 @@ def private_folder() -> str:
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

@@ -4,10 +4,11 @@ import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+_T = TypeVar("_T")
 _ALBUMENTATIONS = "albumentations.core.composition"
 
 
@@ -62,9 +63,14 @@ def seed_globals(value: int) -> None:
         _seed_albumentations(value)
 
 
-def seeded_libraries() -> tuple[bool, ...]:
-    """If this changes during a call, the call imported a library too late for its seed, and must be made again."""
-    return "torch" in sys.modules, _ALBUMENTATIONS in sys.modules
+def call_seeded(seed: int, function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call after `seed_globals`. A call that imports one of the libraries, too late for its seed, is made again."""
+    while True:
+        had = "torch" in sys.modules, _ALBUMENTATIONS in sys.modules
+        seed_globals(seed)
+        result = function(*arguments)
+        if had == ("torch" in sys.modules, _ALBUMENTATIONS in sys.modules):
+            return result
 
 
 @contextlib.contextmanager

@@ -23,17 +23,23 @@ from queuesvc._client.batch_reader import BatchReader
 from queuesvc._client.collation import Collator
 from queuesvc._client.connection import Credentials
 from queuesvc._client.input_queue import InputQueue
+from queuesvc._client.items import ItemCollator
 from queuesvc._client.network import Network
 from queuesvc._client.stream import Stream
 from queuesvc._order.samplers import check_sampler, group_of
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import MAX_POSITION, Sharding
 from queuesvc._sample.targets import check_targets
+from queuesvc._serve import Daemon
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import DEFAULT_ADDRESS, Address, read_key, read_token
 
 RecipeArgument = str | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 SizeArgument = int | Sequence[int] | None
+
+_WHOLE_ITEMS: list[JsonDict] = []
+"""The recipe with which `Client.items` calls `Client.stream`. Any other empty list means `raw`."""
+_ABOUT_IMAGES = {"recipe", "size", "targets", "control", "dtype", "layout", "dynamic_pad", "evaluation"}
 
 
 @dataclass(frozen=True)
@@ -52,20 +58,22 @@ class Description:
 
 
 def connect(
-    address: str | Sequence[str] = DEFAULT_ADDRESS,
+    address: str | Daemon | Sequence[str | Daemon] = DEFAULT_ADDRESS,
     *,
     timeout_s: float = 60,
     token: str | None = None,
     keys: str | os.PathLike[str] | None = None,
 ) -> "Client":
-    """Connect to a daemon, to a list of replicas, or to every address of a host name.
+    """Connect to a daemon by its address or its `Daemon`, to a list of replicas, or to every address of a host name.
 
     `timeout_s` is an inactivity timeout: any waiting call, this one too, raises `Unavailable` when no daemon has sent
     anything for that long. `token` defaults to `QUEUESVC_TOKEN`. `keys` is a folder from `queuesvc keygen`, of which a
     client needs `server.key` and `client.key_secret`.
     """
     texts = address if isinstance(address, list | tuple) else [address]
-    addresses = [Address.parse(text) for text in texts]
+    addresses = [Address.parse(text.address if isinstance(text, Daemon) else text) for text in texts]
+    if token is None and isinstance(address, Daemon):
+        token = address._token
     if not addresses:
         raise ConfigError("connect needs at least one address")
     for each in addresses:
@@ -156,7 +164,7 @@ class Client:
         rank, world_size = rank_of(rank, world_size)
         if validation.choice("tail", tail, TAILS) == "short" and world_size > 1:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
-        collator = Collator.checked(dtype, layout, dynamic_pad)
+        collator: Any = ItemCollator() if recipe is _WHOLE_ITEMS else Collator.checked(dtype, layout, dynamic_pad)
         sampler = check_sampler(sampler)
         sharding = Sharding(world_size, group_of(sampler))
         request = self._open_request(
@@ -173,6 +181,7 @@ class Client:
             sampler=sampler,
             indices=None if indices is None else self._subset(indices),
             stride=world_size,
+            items=recipe is _WHOLE_ITEMS or None,
         )
         reader = BatchReader(self._network, request, collator, prefetch, max_errors)
         try:
@@ -181,6 +190,16 @@ class Client:
         except BaseException:
             reader.close()
             raise
+
+    def items(self, dataset: str | None = None, *, batch_size: int, **options: Any) -> Stream:
+        """A stream whose batches are lists of a Python source's items, with their types and shapes.
+
+        Takes the options of `stream` that do not concern images. Each list also has a `Batch`'s `indices`,
+        `positions` and `valid`.
+        """
+        if refused := options.keys() & _ABOUT_IMAGES:
+            raise ConfigError(f"items come as the dataset makes them, so items does not take {min(refused)}")
+        return self.stream(dataset, batch_size=batch_size, recipe=_WHOLE_ITEMS, **options)
 
     def evaluate(self, dataset: str | None = None, *, batch_size: int, **options: Any) -> "Evaluation":
         """Each record once, in order, under the evaluation form of the recipe, as often as it is iterated.

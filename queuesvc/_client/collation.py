@@ -10,6 +10,8 @@ from queuesvc._base import validation
 from queuesvc._base.types import Array
 from queuesvc._client.batch import Batch
 from queuesvc._client.image_collation import ImageCollator, floats_only
+from queuesvc._client.item_fields import item_fields
+from queuesvc._sample.items import ITEM_FIELDS
 from queuesvc._sample.parts import IMAGE, Arrays
 from queuesvc._sample.samples import Samples
 from queuesvc._sample.targets import PartType, part_types
@@ -63,9 +65,7 @@ class Collator:
             indices=indices,
             positions=positions,
             valid=valid,
-            fields={
-                name: _column([chunk.fields[name] for chunk in chunks]) for one in chunks[:1] for name in one.fields
-            },
+            fields=_fields(chunks),
             sizes=images.sizes,
             scale=images.scale,
             offset=images.offset,
@@ -104,6 +104,13 @@ def _joined(arrays: list[Array], dtype_if_none: type) -> Array:
         # A Python source's labels have no known shape in a chunk whose every row is bad.
         arrays = [a if a.ndim == widest.ndim else np.repeat(a[:, None], widest.shape[1], 1) for a in arrays]
     return np.concatenate(arrays, dtype=widest.dtype)
+
+
+def _fields(chunks: Sequence[Samples]) -> dict[str, Array]:
+    fields = {name: _column([chunk.fields[name] for chunk in chunks]) for one in chunks[:1] for name in one.fields}
+    if any(ITEM_FIELDS in chunk.parts for chunk in chunks):
+        fields |= item_fields(rows_of(chunks, ITEM_FIELDS))
+    return fields
 
 
 def _column(pieces: list[Any]) -> Array:

@@ -14,6 +14,7 @@ from queuesvc._client import state
 from queuesvc._client.batch import Batch
 from queuesvc._client.batch_reader import BatchReader, Collate
 from queuesvc._client.collation import Collator
+from queuesvc._client.items import Items
 from queuesvc._order.schedule import BatchPlan, Schedule
 from queuesvc._order.sharding import MAX_POSITION
 from queuesvc._sample.samples import MASKED_LABEL, Samples
@@ -108,7 +109,7 @@ class Stream:
 
         A trainer that prefetches further names the last batch that it has really used as `after`.
         """
-        if after is not None and not isinstance(after, Batch):
+        if after is not None and not isinstance(after, Batch | Items):
             raise ConfigError(f"after must be a batch of this stream, not {type(after).__name__}")
         return copy.deepcopy(self._identity) | {"position": self._position if after is None else after.next_position}
 

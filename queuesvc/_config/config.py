@@ -62,10 +62,13 @@ class Config:
     token: str | None = field(default=None, repr=False)
 
 
-def load_config(source: str | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a data path or a TOML file. `given` holds flags or keywords, of the daemon and of a bare path.
+def load_config(
+    source: str | JsonDict | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> Config:
+    """`source` is a data path, or a TOML file or its content.
 
-    None counts as not given, except for `bind`, `http` and `keys`: it puts those back to their defaults.
+    `given` holds flags or keywords, of the daemon and of a bare path. None counts as not given, except for `bind`,
+    `http` and `keys`: it puts those back to their defaults.
     """
     reset = {name for name in _RESETTABLE if name in given and given[name] is None}
     given = {name: value for name, value in given.items() if value is not None}
@@ -73,10 +76,14 @@ def load_config(source: str | None, given: Mapping[str, Any], defaults: Mapping[
         raise unknown("option", min(misspelt), [*OPTIONS, *DATASET_OPTIONS])
     table = {name: given[name] for name in given.keys() & DATASET_OPTIONS.keys() - OPTIONS.keys()}
     overrides = _from_variables() | _checked(given, "{}", Path.cwd())
-    if source is not None and source.lower().endswith(".toml"):
+    if isinstance(source, dict) or (source is not None and source.lower().endswith(".toml")):
+        if isinstance(source, dict):
+            base, document, source = Path.cwd(), source, "the dict given to serve"
+        else:
+            base, document = Path(source).absolute().parent, _read_toml(source)
+        _check_keys(document, source)
         if table:
             raise ConfigError(f"{min(table)} belongs in a [datasets.NAME] table of {source!r}")
-        base, document = Path(source).absolute().parent, _read_toml(source)
         settings = _checked(document, f"{{}} in {source!r}", base) | overrides
         datasets = _datasets(document, source, settings, overrides)
     elif source is None and not table:
@@ -138,11 +145,14 @@ def _read_toml(source: str) -> JsonDict:
         raise ConfigError(f"cannot read {source!r}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{source!r} is not valid TOML: {error}") from None
+    return document
+
+
+def _check_keys(document: JsonDict, source: str) -> None:
     if "token" in document:
         raise ConfigError(f"a token does not belong in {source!r}; set {TOKEN_VARIABLE}")
     if misspelt := document.keys() - {*OPTIONS, "datasets", "recipes"}:
         raise unknown("option", min(misspelt), [*OPTIONS, "datasets", "recipes"], repr(source))
-    return document
 
 
 def _tables(document: JsonDict, key: str, source: str | None) -> dict[str, JsonDict]:

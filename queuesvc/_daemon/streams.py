@@ -54,6 +54,11 @@ class Streams:
         recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation).with_targets(
             request.targets
         )
+        if request.items and not dataset.source.runs_user_code:
+            raise ConfigError(
+                f"dataset {dataset.name!r} is not a Python source, so it has no items and takes no collate_fn; "
+                "use an ordinary stream, with dynamic_pad=True if its samples differ in size"
+            )
         sampler = check_sampler(request.sampler)
         order = make_order(dataset.source, request.seed, request.shuffle, sampler, tables.map(self._tables_fd))
         sharding = Sharding(
@@ -75,6 +80,7 @@ class Streams:
                 tables,
                 on_error,
                 recipe.targets,
+                bool(request.items),
             )
         )
         if recipe.shape and job.workload.row_bytes is None:
@@ -143,7 +149,7 @@ class Streams:
         return job
 
     def _workload(self, define: Define) -> Workload:
-        key = json.dumps([define.dataset, define.steps, define.targets], sort_keys=True)
+        key = json.dumps([define.dataset, define.steps, define.targets, define.items], sort_keys=True)
         workload = self._workloads[key] = self._workloads.pop(key, Workload())
         if len(self._workloads) > _REMEMBERED_WORKLOADS:
             del self._workloads[next(iter(self._workloads))]

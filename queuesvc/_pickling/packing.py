@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from queuesvc._base.types import Array
+from queuesvc._sample.items import bytes_of, dtype_name
 
 _ALIGNMENT = 64
 
@@ -124,13 +125,3 @@ def is_plain_tensor(value: Any) -> bool:
         return False
     special = value.requires_grad or value.is_quantized or value.is_nested or value.is_conj() or value.is_neg()
     return not (special or vars(value)) and math.prod(value.shape) > 0
-
-
-def bytes_of(tensor: Any) -> Array:
-    """Also of types that NumPy lacks, such as bfloat16."""
-    flat = tensor.contiguous().as_strided([tensor.numel()], [1])
-    return flat.view(sys.modules["torch"].uint8).numpy()
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")

@@ -21,9 +21,10 @@ import numpy as np
 from queuesvc._base.types import Array
 from queuesvc._pickling.blame import cannot_send
 from queuesvc._pickling.importable import is_importable
-from queuesvc._pickling.packing import Packer, Unpacker, dtype_name, is_plain_tensor
+from queuesvc._pickling.packing import Packer, Unpacker, is_plain_tensor
 from queuesvc._pickling.settings import Settings
 from queuesvc._pickling.shared_file import FileAddress, SharedFile
+from queuesvc._sample.items import dtype_name
 
 _WORTH_SHARING_BYTES = 32 << 20
 _COMPARED_BYTES = 1 << 20
@@ -33,6 +34,10 @@ _shared_by_us: "weakref.WeakSet[Any]" = weakref.WeakSet()
 class SnapshotAddress(NamedTuple):
     pickles: FileAddress
     arrays: FileAddress
+
+    @classmethod
+    def from_json(cls, files: list[list[Any]]) -> "SnapshotAddress":
+        return cls(*(FileAddress(*each) for each in files))
 
 
 class Snapshot:

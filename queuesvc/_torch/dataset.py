@@ -1,44 +1,10 @@
-"""What a loader knows of its daemon and its dataset."""
+"""What a loader knows of its dataset."""
 
 import functools
-import os
-from collections.abc import Sequence
 from typing import Any
 
-from queuesvc._base.errors import ConfigError
-from queuesvc._base.types import Array, JsonDict
-from queuesvc._client.client import Client, connect
-
-
-class ClientHandle:
-    """The user's client, or one made from an address, which is made again in each process that it is taken to."""
-
-    def __init__(self, target: Client | str | Sequence[str]) -> None:
-        if not isinstance(target, Client | str | list | tuple):
-            raise ConfigError(
-                f"a Loader takes a client or an address first, not {type(target).__name__}; "
-                'to keep a Dataset of your own, serve it: queuesvc.serve(python="module:factory")'
-            )
-        self._target = target
-        self._own: Client | None = None
-        self._pid = os.getpid()
-
-    @property
-    def client(self) -> Client:
-        if isinstance(self._target, Client):
-            return self._target
-        if self._own is None or self._pid != os.getpid():
-            self._own, self._pid = connect(self._target), os.getpid()
-        return self._own
-
-    def close(self) -> None:
-        if self._own is not None:
-            self._own.close()
-
-    def __getstate__(self) -> JsonDict:
-        if isinstance(self._target, Client):
-            raise ConfigError("a Loader that was given a client cannot be copied or pickled; give it the address")
-        return vars(self) | {"_own": None}
+from queuesvc._base.types import Array
+from queuesvc._torch.target import ClientHandle
 
 
 class Dataset:

@@ -18,20 +18,16 @@ Rebuild = Callable[..., Any]
 class _Marked(int):
     rebuild: Rebuild
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
 
 def marked(num_workers: int, rebuild: Rebuild) -> int:
+    """Call it whenever `num_workers` is read, which Accelerate does just before it builds a loader."""
     _wrap_accelerate()
     number = _Marked(num_workers)
     number.rebuild = rebuild
     return number
-
-
-class Rebuildable:
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """`Accelerator.prepare` asks this first, which covers an Accelerate that was imported after the loader."""
-        _wrap_accelerate()
-        return False
 
 
 def _wrap_accelerate() -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import torch
@@ -10,17 +10,19 @@ import torch
 from queuesvc._base import validation
 from queuesvc._base.errors import Cancelled, ConfigError, Error
 from queuesvc._base.types import JsonDict
-from queuesvc._client.client import Client, rank_of
+from queuesvc._client.client import rank_of
 from queuesvc._order.schedule import ceil_div
+from queuesvc._torch import frameworks
 from queuesvc._torch.batch import Batch
-from queuesvc._torch.dataset import ClientHandle, Dataset
+from queuesvc._torch.dataset import Dataset
 from queuesvc._torch.progress import Progress, Start
 from queuesvc._torch.reader import Reader, Settings
+from queuesvc._torch.target import ClientHandle, Target, is_path
 from queuesvc._torch.transfer import checked_device
+from queuesvc._torch.translation.loader_transform import LoaderTransform
 
 _IGNORED_ARGUMENTS = ("num_workers", "persistent_workers", "prefetch_factor")
 _REFUSED_ARGUMENTS = {
-    "collate_fn": "apply it to each batch in the loop, or pass dynamic_pad=True for samples that differ in size",
     "generator": "pass seed",
     "worker_init_fn": "the daemon seeds every sample by itself",
     "batch_sampler": "pass batch_size, and sampler={'kind': ...} or indices",
@@ -30,9 +32,11 @@ _REFUSED_ARGUMENTS = {
 class Loader:
     """Gives one epoch of `(images, labels)` tensors for each iteration. Use it from one thread at a time.
 
-    `client` is a client, or an address as `connect` takes it. The options are those of `Client.stream`, but `layout`
-    defaults to NCHW, `rank` to "auto", and `shuffle` to False with `evaluation=True`. With a `device`, batches arrive
-    there, having crossed as uint8 where the recipe allows.
+    `client` is a client, what `connect` takes, or a data path or TOML file, on which the loader starts a private daemon
+    with `num_workers`. The options are those of `Client.stream`, but `layout` defaults to NCHW, `rank` to "auto", and
+    `shuffle` to False with `evaluation=True`. With a `device`, batches arrive there, having crossed as uint8 where the
+    recipe allows. A torchvision `transform` takes the place of the recipe. With a `collate_fn`, batches are what it
+    makes of a Python source's items.
     """
 
     batch_sampler = None
@@ -40,7 +44,7 @@ class Loader:
 
     def __init__(
         self,
-        client: Client | str | Sequence[str],
+        client: Target,
         dataset: str | None = None,
         *,
         batch_size: int,
@@ -49,20 +53,37 @@ class Loader:
         drop_last: bool = False,
         rank: int | str = "auto",
         world_size: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         **stream_options: Any,
     ) -> None:
         options = _stream_options(
             stream_options | {"batch_size": batch_size}, validation.boolean("drop_last", drop_last)
         )
         device = None if device is None else checked_device(device)
-        self._settings = Settings(dataset, options, device, validation.boolean("pin_memory", pin_memory))
+        pin_memory = validation.boolean("pin_memory", pin_memory)
+        if collate_fn is not None:
+            if transform is not None:
+                raise ConfigError(
+                    "a collate_fn gets the items as the dataset makes them; give the dataset the transform"
+                )
+            if "layout" not in stream_options:
+                del options["layout"]
+        self._transform = None if transform is None else LoaderTransform(transform, options, is_path(client))
+        daemon_options = {"workers": stream_options.get("num_workers") or None}
         self._rank, self._world_size = rank, world_size
-        self._handle = ClientHandle(client)
+        self._handle = ClientHandle(
+            client, daemon_options | (self._transform.daemon_options if self._transform else {})
+        )
         self._current_reader: Reader | None = None
         self._opened_for: tuple[int, int, int] | None = None
         """The process id, rank and world size of the current reader."""
         self._closed = False
         try:
+            if self._transform is not None:
+                options = self._transform.stream_options(self._handle.client, dataset, options)
+            rest = self._transform.rest if self._transform else None
+            self._settings = Settings(dataset, options, device, pin_memory, collate_fn, rest)
             stream = self._reader().stream
             self.dataset = Dataset(self._handle, dataset, options.get("indices"))
         except BaseException:
@@ -74,6 +95,11 @@ class Loader:
     @property
     def batch_size(self) -> int:
         return int(self._settings.options["batch_size"])
+
+    @property
+    def num_workers(self) -> int:
+        """0: the workers are the daemon's."""
+        return frameworks.marked(0, lambda dataset, batch_sampler, **_: _RestOfEpoch(self, batch_sampler.skip_batches))
 
     @property
     def drop_last(self) -> bool:
@@ -92,6 +118,19 @@ class Loader:
     def waited_s(self) -> float:
         """Seconds that the trainer has spent waiting for the daemon."""
         return self._current_reader.waited_s if self._current_reader else 0.0
+
+    @property
+    def native_steps(self) -> list[JsonDict]:
+        """The built-in steps that stand in for `transform`, in the form of a recipe."""
+        return self._transform.steps[1:] if self._transform else []
+
+    def explain(self) -> str:
+        """What runs where, and why."""
+        if self._transform is not None:
+            return self._transform.explain()
+        if self._settings.collate_fn is not None:
+            return "The daemon's workers make the items, and collate_fn runs in this process."
+        return "The daemon's workers run the recipe. There is no transform to translate."
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -155,6 +194,24 @@ class Loader:
             self._current_reader = Reader(self._handle.client, self._settings, rank, world_size)
             self._opened_for = key
         return self._current_reader
+
+
+class _RestOfEpoch:
+    """What Accelerate's `skip_first_batches` returns for a `Loader`, as when Hugging Face's `Trainer` resumes."""
+
+    def __init__(self, loader: Loader, skipped: int) -> None:
+        self._loader, self._skipped = loader, skipped
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __len__(self) -> int:
+        return max(len(self._loader) - self._skipped, 0)
+
+    def __iter__(self) -> "EpochIterator":
+        loader = self._loader
+        loader._progress.skip(self._skipped * loader.batch_size * loader._ranks()[1])
+        return iter(loader)
 
 
 class Sampler:

@@ -40,6 +40,11 @@ class Progress:
         else:
             self._choose(Start(epoch, first))
 
+    def skip(self, positions: int) -> None:
+        """Make the next loop start this far into its epoch."""
+        epoch = self.begin().epoch
+        self._choose(Start(epoch, epoch * self.epoch_size + min(positions, self.epoch_size), resumed=True))
+
     def begin(self) -> Start:
         """The start of a new loop, which counts its calls of `next` off `calls_left`."""
         if self._start.calls_left <= 0:

@@ -3,18 +3,23 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from queuesvc._base.errors import ConfigError, Error, OutOfRange, SampleError
+from queuesvc._base.seeding import call_seeded, globals_preserved
 from queuesvc._base.types import JsonDict
 from queuesvc._client.batch import Batch as ArrayBatch
 from queuesvc._client.client import Client
 from queuesvc._client.collation import Collator
 from queuesvc._client.stream import Stream
+from queuesvc._order import draws
 from queuesvc._torch.batch import Batch, from_arrays
 from queuesvc._torch.transfer import Finish, Transfer
+from queuesvc._torch.translation.rest import RestOfTransform
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Settings:
     """Those of `Client.stream`."""
     device: torch.device | None
     pin_memory: bool
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    """With one, the stream is of whole items."""
+    rest: RestOfTransform | None = None
 
 
 class Read(NamedTuple):
@@ -40,13 +48,21 @@ class Reader:
     def __init__(self, client: Client, settings: Settings, rank: int, world_size: int) -> None:
         options: JsonDict = settings.options | {"rank": rank, "world_size": world_size}
         self._settings = settings
-        self._open = functools.partial(client.stream, settings.dataset, **options)
+        if settings.rest:
+            options |= {
+                "dtype": "float32" if settings.rest.form.is_float else "uint8",
+                "layout": "NHWC",
+                "dynamic_pad": True,
+            }
+        self._open = functools.partial(
+            client.items if settings.collate_fn else client.stream, settings.dataset, **options
+        )
         self._transfer: Transfer | None = None
         self._ahead: Read | None = None
         self._finish: Finish | None = None
         self._earlier_waits_s = 0.0
         self.stream = self._open_as_uint8() or self._open()
-        self._world_size = world_size
+        self._rank, self._world_size = rank, world_size
 
     @property
     def waited_s(self) -> float:
@@ -75,6 +91,8 @@ class Reader:
     def _open_as_uint8(self) -> Stream | None:
         """A stream of uint8 for the device to finish, where that is possible."""
         options = self._settings.options
+        if self._settings.collate_fn or self._settings.rest:
+            return None
         wanted = Collator.checked(options.get("dtype", "float32"), options["layout"], False)
         if self._settings.device is None or wanted.dtype.kind == "u":
             return None
@@ -99,7 +117,27 @@ class Reader:
         except Error as error:
             return Read(position, position, error)
         next_position = self._skip(arrays.next_position, epoch_end)
+        if self._settings.collate_fn:
+            return Read(position, next_position, functools.partial(self._collated, arrays, position))
+        if rest := self._settings.rest:
+            options = self._settings.options
+            wanted = Collator.checked(options.get("dtype", "float32"), options["layout"], False)
+            arrays = rest.apply_to_batch(arrays, options.get("seed", 0), wanted.dtype, wanted.channels_first)
         return Read(position, next_position, self._send(from_arrays(arrays, next_position)))
+
+    def _collated(self, items: Any, position: int) -> Any:
+        """Masked bad records are left out. A `collate_fn` that draws, as MixUp does, is seeded for the position."""
+        settings = self._settings
+        assert settings.collate_fn is not None
+        seed = draws.key(settings.options.get("seed", 0), f"collate/{self._rank}", position)
+        kept = [
+            item for item, valid, place in zip(items, items.valid, items.positions, strict=True) if valid or place < 0
+        ]
+        with globals_preserved():
+            batch = call_seeded(seed, settings.collate_fn, kept)
+        if settings.device is not None:
+            return tree_map_only(torch.Tensor, lambda tensor: tensor.to(settings.device), batch)
+        return pin_memory(batch) if settings.pin_memory and torch.cuda.is_available() else batch
 
     def _arrays(self, position: int) -> ArrayBatch:
         if self.stream.position != position:

@@ -75,6 +75,7 @@ class Define:
     tables: SharedTables
     on_error: str
     targets: list[str] = field(default_factory=list)
+    items: bool = False
 
 
 @dataclass(frozen=True)

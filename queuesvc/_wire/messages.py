@@ -16,7 +16,7 @@ MAX_KEYS = 20_000
 MAX_HEADER_BYTES = 4 << 20
 MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
-FEATURES = ["recipe_table", *(f"target:{name}" for name in TARGETS)]
+FEATURES = ["recipe_table", "items", *(f"target:{name}" for name in TARGETS)]
 """What this daemon can do that the first release could not. That one ignores the keys that ask for them."""
 
 # From a client. `id` is the client's own number for a request, and comes back in the reply.
@@ -77,10 +77,13 @@ class Open:
     start: int = 0
     targets: list[str] | None = field(default=None, metadata=ADDED)
     """None stands for the recipe's own."""
+    items: bool | None = field(default=None, metadata=ADDED)
+    """Whether each row is a Python source's whole item, in place of an image."""
 
     def features(self) -> list[str]:
         """Those of `FEATURES` that a daemon needs to serve this stream."""
         needed = ["recipe_table"] if isinstance(self.recipe, dict) else []
+        needed += ["items"] if self.items else []
         return needed + [f"target:{name}" for name in self.targets or ()]
 
 

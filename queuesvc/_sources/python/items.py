@@ -5,7 +5,6 @@ Only child processes call this. The daemon's own process never imports the user'
 
 import contextlib
 import pkgutil
-import random
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from queuesvc._base.errors import BadRecord, ConfigError
+from queuesvc._base.seeding import globals_preserved, seed_globals
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.base import Record
 from queuesvc._sources.label_names import label_names
@@ -24,17 +24,19 @@ _DECODING_MODULES = ("PIL.ImageFile", "torchvision.io.image")
 _INT32 = np.iinfo(np.int32)
 
 
+class NotAnImage(ConfigError):
+    """The item is not an image with a label, so it can only be served whole."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}. client.items takes items of any form")
+
+
 @contextlib.contextmanager
 def constant_seeds() -> Iterator[None]:
     """Seed the global generators, so that something like `random_split` does the same in every process."""
-    with contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(0)
-        np.random.seed(0)
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(0)
+    with globals_preserved():
+        seed_globals(0)
+        np.random.seed(0)  # as the first release did, so that a dataset keeps its records
         yield
 
 
@@ -46,9 +48,7 @@ def build(spec: JsonDict) -> Any:
         if spec["torch"]:
             import torch  # noqa: F401
         with constant_seeds():
-            target = pkgutil.resolve_name(spec["call"])
-            ready = _is_dataset(target) and not spec["args"]
-            dataset = target if ready else target(**spec["args"])
+            dataset = built(pkgutil.resolve_name(spec["call"]), spec["args"])
     except (Exception, SystemExit):
         raise ConfigError(f"python = {spec['call']!r} failed:\n{traceback.format_exc().rstrip()}") from None
     if not _is_dataset(dataset):
@@ -56,18 +56,37 @@ def build(spec: JsonDict) -> Any:
     return dataset
 
 
+def built(target: Any, args: JsonDict) -> Any:
+    """`target` is a dataset, or what makes one."""
+    return target if _is_dataset(target) and not args else target(**args)
+
+
 def _is_dataset(thing: object) -> bool:
     return hasattr(type(thing), "__len__") and hasattr(type(thing), "__getitem__")
 
 
-def read(dataset: Any, index: int, spec: JsonDict) -> Record:
+@contextlib.contextmanager
+def bad_files_named() -> Iterator[None]:
+    """Around `dataset[index]` and the use of its item, since Pillow decodes a file only when its pixels are read."""
     try:
-        image, label = _parts(dataset[index], spec)
-        return Record(_image(image), None, _label(label))
+        yield
     except Exception as error:
         if _is_bad_file(error):
             raise BadRecord(f"{type(error).__name__}: {error}") from None
         raise
+
+
+def record_of(item: Any, spec: JsonDict) -> tuple[Record, dict[str, Any]]:
+    """The item's image and label, and its other values by key or by place."""
+    others = (
+        dict(item) if isinstance(item, Mapping) else dict(enumerate(item if isinstance(item, tuple | list) else [item]))
+    )
+    image_key, label_key = _keys(item, others, spec)
+    image, label = others.pop(image_key), None if label_key is None else others.pop(label_key)
+    names = getattr(item, "_fields", None)
+    return Record(_image(image), None, _label(label)), {
+        names[key] if names else str(key): others[key] for key in others
+    }
 
 
 def _is_bad_file(error: Exception) -> bool:
@@ -82,18 +101,22 @@ def _is_bad_file(error: Exception) -> bool:
     return any(module in _DECODING_MODULES or module.endswith("ImagePlugin") for module in modules)
 
 
-def _parts(item: Any, spec: JsonDict) -> tuple[Any, Any]:
-    if isinstance(item, Mapping):
-        image = spec["image"] or next((key for key in _IMAGE_KEYS if key in item), None)
-        label = spec["label"] or next((key for key in _LABEL_KEYS if key in item), None)
-        if image not in item or (label is not None and label not in item):
-            raise ConfigError(f"the items of {spec['call']} have the keys {list(item)}; set `image` and `label`")
-        return item[image], None if label is None else item[label]
-    if not isinstance(item, tuple | list):
-        return item, None
-    if not item:
-        raise ConfigError(f"an item of {spec['call']} is empty; it must be (image, label)")
-    return item[0], item[1] if len(item) > 1 else None
+def _keys(item: Any, values: dict[Any, Any], spec: JsonDict) -> tuple[Any, Any]:
+    """Which of the values are the image and the label. The label's key is None if there is none."""
+    if not isinstance(item, Mapping):
+        if not values:
+            raise NotAnImage(f"an item of {spec['call']} is empty; it must be (image, label)")
+        return 0, 1 if 1 in values and _may_be_label(values[1]) else None
+    image = spec["image"] or next((key for key in _IMAGE_KEYS if key in item), None)
+    label = spec["label"] or next((key for key in _LABEL_KEYS if key in item and _may_be_label(item[key])), None)
+    if image not in item or (label is not None and label not in item):
+        raise NotAnImage(f"the items of {spec['call']} have the keys {list(item)}; set `image` and `label`")
+    return image, label
+
+
+def _may_be_label(value: Any) -> bool:
+    """False for what is plainly another kind of target: a dict of boxes, a mask or a table."""
+    return not (isinstance(value, Mapping) or hasattr(value, "getbands") or getattr(value, "ndim", 0) > 1)
 
 
 def _image(image: Any) -> bytes | Array:
@@ -109,7 +132,7 @@ def _image(image: Any) -> bytes | Array:
     elif hasattr(image, "__array__"):
         pixels = np.asarray(image)
     else:
-        raise ConfigError(f"an item's image must be an array, a tensor, a Pillow image or bytes, not {type(image)}")
+        raise NotAnImage(f"an item's image must be an array, a tensor, a Pillow image or bytes, not {type(image)}")
     return pixels[..., None] if pixels.ndim == 2 else pixels
 
 
@@ -142,4 +165,4 @@ def _label(label: Any) -> int | float | Array:
             return float(values)
         if values.ndim == 1 and values.dtype.kind in "biuf":
             return values.astype(np.float32)
-    raise ConfigError(f"an item's label must be a 32-bit integer, a float or a vector of numbers, not {label!r:.80}")
+    raise NotAnImage(f"an item's label must be a 32-bit integer, a float or a vector of numbers, not {label!r:.80}")

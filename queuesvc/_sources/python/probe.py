@@ -15,6 +15,7 @@ from queuesvc._base import launch
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.system import die_with_parent
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._sample.items import encode
 from queuesvc._sources.python import items
 from queuesvc._wire.channel import parent_channel, start_child
 from queuesvc._wire.codec import Codec
@@ -90,8 +91,8 @@ def _some_labels(dataset: Any, size: int, spec: JsonDict) -> Iterator[tuple[int,
     for index in indices:
         signal.alarm(_ITEM_TIMEOUT_S)
         try:
-            with items.constant_seeds():
-                label = items.read(dataset, index, spec).label
+            with items.constant_seeds(), items.bad_files_named():
+                label = _label_of(dataset[index], spec)
         except BadRecord:
             continue
         except Exception as error:
@@ -102,6 +103,17 @@ def _some_labels(dataset: Any, size: int, spec: JsonDict) -> Iterator[tuple[int,
         yield index, label
     if failures and len(failures) == len(indices):
         raise failures[0]
+
+
+def _label_of(item: Any, spec: JsonDict) -> object:
+    """None for an item that can only be served whole."""
+    try:
+        return items.record_of(item, spec)[0].label
+    except items.NotAnImage:
+        if spec["image"] or spec["label"]:
+            raise
+    encode(item)
+    return None
 
 
 def _torch_has_drawn() -> bool:

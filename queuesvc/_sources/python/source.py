@@ -18,6 +18,8 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.system import shared_file
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._sample.items import ITEM, ITEM_FIELDS, NotATree, encode, is_tree
+from queuesvc._sample.parts import SampleParts, Values
 from queuesvc._sources.annotations.base import Annotations
 from queuesvc._sources.base import Handle, Record, Source
 from queuesvc._sources.python import items
@@ -104,6 +106,14 @@ def _renumbered(labels: Array, places: list[int]) -> Array:
     return np.where(named, np.array(places, np.int32)[np.where(named, labels, 0)], labels)
 
 
+def _encoded_fields(values: dict[str, Any]) -> Array:
+    """A value that cannot travel becomes None: a stream of images and labels must not fail for it."""
+    try:
+        return encode(values)
+    except NotATree:
+        return encode({name: value if is_tree(value) else None for name, value in values.items()})
+
+
 class PythonSource:
     default_recipe = "raw"
     runs_user_code = True
@@ -133,11 +143,26 @@ class PythonSource:
             self._dataset = dataset
 
     def read(self, index: int) -> Record:
+        return self.read_with_fields(index)[0]
+
+    def read_with_fields(self, index: int) -> tuple[Record, SampleParts]:
+        """The record, and a part for the item's other values if it has any."""
+        with items.bad_files_named():
+            record, others = items.record_of(self._item(index), self._spec)
+            return self._relabelled(record), {ITEM_FIELDS: Values(_encoded_fields(others))} if others else {}
+
+    def read_whole(self, index: int) -> SampleParts:
+        with items.bad_files_named():
+            return {ITEM: Values(encode(self._item(index)))}
+
+    def _item(self, index: int) -> Any:
         self.prepare()
         if self._spec["torch"]:
             # The caller seeded `random` for this sample, but could not seed torch if `prepare` has only now loaded it.
             sys.modules["torch"].default_generator.manual_seed(random.getrandbits(63))
-        record = items.read(self._dataset, int(index), self._spec)
+        return self._dataset[int(index)]
+
+    def _relabelled(self, record: Record) -> Record:
         if isinstance(record.label, int) and self._float_labels:
             return record._replace(label=float(record.label))  # or a batch's type would depend on who is in it
         if isinstance(record.label, int) and 0 <= record.label < len(self._renumber):

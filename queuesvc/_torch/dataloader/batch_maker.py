@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from queuesvc._base.seeding import seed_globals, seeded_libraries
+from queuesvc._base.seeding import call_seeded
 from queuesvc._order import draws
 from queuesvc._sample.translated import NativePlan
 from queuesvc._torch.dataloader.task_file import BatchRequest
@@ -77,14 +77,11 @@ class BatchMaker:
 
 
 def _call(function: Callable[[Any], Any], argument: Any, seed: int, doing: str) -> Any:
-    libraries = seeded_libraries()
-    seed_globals(seed % 2**64)
     try:
-        result = function(argument)
+        return call_seeded(seed % 2**64, function, argument)
     except Exception as error:
         error.add_note(f"This happened while {doing}.")
         raise
-    return result if seeded_libraries() == libraries else _call(function, argument, seed, doing)
 
 
 def _fetches_batches(dataset: Any) -> bool:

@@ -1,5 +1,7 @@
 """`DataLoader` itself."""
 
+import functools
+import operator
 import os
 import warnings
 import weakref
@@ -36,7 +38,7 @@ class _Resources:
         self.iterators: weakref.WeakSet[WorkerIterator] = weakref.WeakSet()
 
 
-class DataLoader(torch.utils.data.DataLoader, frameworks.Rebuildable):
+class DataLoader(torch.utils.data.DataLoader):
     """torch's `DataLoader`, with its arguments, order and batches, whose work is done by a private daemon.
 
     Draws follow from torch's seed, the epoch and the place in it, so they are the same for any `num_workers`, after a
@@ -67,7 +69,7 @@ class DataLoader(torch.utils.data.DataLoader, frameworks.Rebuildable):
         translate: bool = True,
     ) -> None:
         super().__init__(
-            *(dataset, batch_size, shuffle, sampler, batch_sampler, int(num_workers), collate_fn, pin_memory),
+            *(dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory),
             *(drop_last, timeout, worker_init_fn, multiprocessing_context, generator),
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
@@ -84,8 +86,17 @@ class DataLoader(torch.utils.data.DataLoader, frameworks.Rebuildable):
                 "it: it is not faster, and cannot be resumed",
                 stacklevel=2,
             )
-        else:
-            self.num_workers = frameworks.marked(num_workers, _Rebuilder(self.translate, self._passes.history))
+
+    @property
+    def num_workers(self) -> int:
+        count: int = vars(self)["num_workers"]  # where Lightning looks for it
+        if self._is_iterable or "_passes" not in vars(self):
+            return count
+        return frameworks.marked(count, functools.partial(_rebuilt, self.translate, self._passes.history))
+
+    @num_workers.setter
+    def num_workers(self, count: int) -> None:
+        vars(self)["num_workers"] = operator.index(count)
 
     @property
     def native_steps(self) -> list[JsonDict]:
@@ -183,16 +194,11 @@ class DataLoader(torch.utils.data.DataLoader, frameworks.Rebuildable):
         return snapshot
 
 
-class _Rebuilder:
-    """Builds a loader like the original from the arguments that a framework has chosen."""
-
-    def __init__(self, translate: bool, history: History) -> None:
-        self._translate, self._history = translate, history
-
-    def __call__(self, dataset: Any, **arguments: Any) -> DataLoader:
-        loader = DataLoader(dataset, translate=self._translate, **arguments)
-        loader._passes, loader.num_workers = Passes(self._history), arguments["num_workers"]
-        return loader
+def _rebuilt(translate: bool, history: History, dataset: Any, **arguments: Any) -> DataLoader:
+    """A loader like an earlier one, with the arguments that a framework has chosen."""
+    loader = DataLoader(dataset, translate=translate, **arguments)
+    loader._passes = Passes(history)
+    return loader
 
 
 def patch_transformers() -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.utils.data._utils import collate
 
-from queuesvc._pickling.packing import Stacked, bytes_of, dtype_name, is_plain_tensor
+from queuesvc._pickling.packing import Stacked, is_plain_tensor
+from queuesvc._sample.items import bytes_of, dtype_name
 
 _WORTH_NOT_COPYING_BYTES = 32 << 10  # of one row
 

@@ -163,7 +163,8 @@ def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, mod
         ({"python": "absent:thing"}, "No module named 'absent'"),
         ({"python": "lab:np.random.rand"}, "__len__ and __getitem__"),
         ({"python": "lab:Pictures", "args": {"size": 0}}, "no records"),
-        ({"python": "lab:named"}, "label must be"),
+        ({"python": "lab:named", "label": "y"}, "label must be"),
+        ({"python": "lab:odd"}, r"item\[1\] is a set"),
         ({"python": "lab.Pictures"}, "module:factory"),
         ({"python": "lab:Pictures", "args": [1]}, "keyword arguments"),
     ],
@@ -175,7 +176,8 @@ def test_a_factory_that_fails(opened, module, options, message):
             return 1 / 0
         def dying():
             os._exit(3)
-        named = [(b"", "cat")]
+        named = [{"image": b"", "y": "cat"}]
+        odd = [(b"", {1})]
     """)
     with pytest.raises(ConfigError, match=message):
         opened(**options)

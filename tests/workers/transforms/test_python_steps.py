@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.seeding import seed_globals
 from queuesvc._decoders.base import Pixels
-from queuesvc_workers.transforms.user_code import seed_globals
 from support.recipes import noise, pipeline, plan_for, run, values
 
 IMAGE = noise(6, 8, 3)

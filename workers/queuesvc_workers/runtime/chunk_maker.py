@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from queuesvc._base.errors import BadRecord, StorageError
+from queuesvc._base.seeding import call_seeded
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._order import draws
 from queuesvc._sample.parts import SampleParts
 from queuesvc._sample.samples import MASKED_LABEL, Fault, Samples
 from queuesvc._sources.base import Stamp
+from queuesvc._sources.python.source import PythonSource
 from queuesvc._wire import children as wire
 from queuesvc_workers.decode.pictures import Fetched, Pictures
 from queuesvc_workers.runtime.jobs import Job
@@ -22,7 +24,6 @@ from queuesvc_workers.runtime.read_ahead import ReadAhead, with_retries
 from queuesvc_workers.runtime.slot import Slot
 from queuesvc_workers.transforms.pipeline import Pipeline, Plan
 from queuesvc_workers.transforms.targets import make_targets
-from queuesvc_workers.transforms.user_code import seed_globals
 
 Read = tuple[int, int, DecodeOptions]
 """The arguments of `Pictures.fetch`."""
@@ -115,18 +116,22 @@ class ChunkMaker:
 
     def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> SampleParts | None:
         """The sample, or None once its fault has been noted."""
-        status, spec = self.tools.status, self.job.spec
+        status, spec, source = self.tools.status, self.job.spec, self.job.source
         if record in self._known_bad:
             kind, reason = "record", self._known_bad[record]
         else:
             try:
-                if self.job.source.runs_user_code:
+                if isinstance(source, PythonSource):
                     status.show(wire.COMPUTING, record)
-                    seed_globals(int(draws.bits(draws.key(spec.seed, "source"), self._positions[[row]])[0, 0]))
-                    fetched = self.tools.pictures.fetch(spec.dataset, record, self.pipeline.decode)
+                    seed = int(draws.bits(draws.key(spec.seed, "source"), self._positions[[row]])[0, 0])
+                    if spec.items:
+                        self.stamps.append(None)
+                        return call_seeded(seed, source.read_whole, record)
+                    read, other_values = call_seeded(seed, source.read_with_fields, record)
+                    fetched = Fetched(spec.dataset, record, self.pipeline.decode, *read)
                 else:
                     status.show(wire.READING, record)
-                    fetched = self.tools.reader.take((spec.dataset, record, self.pipeline.decode))
+                    fetched, other_values = self.tools.reader.take((spec.dataset, record, self.pipeline.decode)), {}
                     status.show(wire.COMPUTING, record)
                 sample = self._sample(plan, planned_row, fetched, out)
             except Exception as error:
@@ -135,7 +140,7 @@ class ChunkMaker:
                 self.stamps.append(fetched.stamp)
                 if fetched.label is not None:
                     self._labels[row] = fetched.label
-                return sample
+                return sample | other_values
         self.faults.append(Fault(row, self.job.source.keys(np.array([record]))[0], reason, kind))
         return None
 

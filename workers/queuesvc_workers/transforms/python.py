@@ -1,7 +1,6 @@
 """The step that calls a user's function."""
 
 import pkgutil
-import sys
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.seeding import call_seeded
 from queuesvc._base.types import Array
 from queuesvc._recipes import value_steps as specs
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.layers import check_size
 from queuesvc_workers.transforms.sample import Sample
-from queuesvc_workers.transforms.user_code import seed_globals
 
 
 class Python(Step):
@@ -48,11 +47,7 @@ class Python(Step):
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         image = sample.image
         pixels = image.pixels().reshape(-1) if image.flat else image.pixels()
-        function, had_torch = self._function, "torch" in sys.modules
-        result = self._call(function, pixels, draws)
-        if not had_torch and "torch" in sys.modules:
-            # The function imported torch itself, too late for this sample's seed.
-            result = self._call(function, pixels, draws)
+        result = call_seeded(draws[1], self._call, self._function, pixels, draws[0])
         array = self._as_array(result, pixels)
         image.flat = array.ndim == 1
         array = array.reshape(1, -1, 1) if image.flat else np.atleast_3d(array)
@@ -61,10 +56,9 @@ class Python(Step):
         # A copy, as the function may keep what it returned, and later steps work in place.
         sample.replace_image(np.array(array, dtype, order="C"))
 
-    def _call(self, function: Callable[..., Any], pixels: Array, seeds: list[int]) -> Any:
-        seed_globals(seeds[1])
+    def _call(self, function: Callable[..., Any], pixels: Array, seed: int) -> Any:
         args = self.args.args
-        return function(pixels.copy(), np.random.Generator(np.random.PCG64(seeds[0])), **(args and deepcopy(args)))
+        return function(pixels.copy(), np.random.Generator(np.random.PCG64(seed)), **(args and deepcopy(args)))
 
     def _as_array(self, result: Any, given: Array) -> Array:
         found = "None" if result is None else f"a {type(result).__name__}"
