@@ -24,8 +24,12 @@ def read_classes(context: ScanContext, used: Collection[str] = ()) -> list[str] 
     if value is None:
         return None
     if isinstance(value, str):
-        readings = list(_readings(context, value))
-        names = max(readings, key=lambda names: (len(set(names).intersection(used)), len(set(names))), default=[])
+        wanted = {name.casefold() for name in used}
+
+        def fit(names: list[str]) -> tuple[int, int]:
+            return len(wanted.intersection(map(str.casefold, names))), len(set(names))
+
+        names = max(_readings(context, value), key=fit, default=[])
     elif type(value) is int and 0 < value <= _MAX_CLASSES:
         names = list(map(str, range(value)))
     elif isinstance(value, list | tuple) and all(type(name) in (str, int) for name in value):

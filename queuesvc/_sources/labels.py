@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -77,6 +78,11 @@ def _renumber(labels: Named, classes: list[str], where: str) -> Array:
     for name in labels.names:
         if (place := composed.get(unicodedata.normalize("NFC", name))) is not None:
             places.setdefault(name, place)
+    spellings = Counter(name.casefold() for name in places)
+    in_any_case = {name.casefold(): place for name, place in places.items() if spellings[name.casefold()] == 1}
+    for name in labels.names:
+        if name.casefold() in in_any_case:
+            places.setdefault(name, in_any_case[name.casefold()])
     if missing := _used(labels) - places.keys():
         raise unknown("class", min(missing), classes, f"{where!r}, whose classes come from classes or classes_from")
     return np.array([*(places.get(name, -1) for name in labels.names), -1], np.int32)[labels.codes]

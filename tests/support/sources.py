@@ -42,9 +42,10 @@ class Opener:
         self.warnings = ""
         self._fds = []
 
-    def handles(self, path, name=None, classes=None, **options):
+    def handles(self, path, name=None, classes_from=None, **options):
+        """`classes_from` is another dataset's class names."""
         table = {"path": str(path), **options}
-        handles = open_datasets(name, table, base=self.base, cache=self.cache, limits=self.limits, classes=classes)
+        handles = open_datasets(name, table, base=self.base, cache=self.cache, limits=self.limits, classes=classes_from)
         self._fds += [fd for handle in handles.values() for fd in handle.fds]
         self.warnings = "\n".join(warning for handle in handles.values() for warning in handle.warnings)
         return handles

@@ -115,10 +115,10 @@ def test_train_can_be_a_class(opener, root):
 
 
 def test_classes_can_be_imposed(opener, root):
-    source = opener(make_files(root, "dog/1.jpg", "unused/"), classes=["cat", "dog"])
+    source = opener(make_files(root, "dog/1.jpg", "unused/"), classes_from=["cat", "dog"])
     assert (source.classes, source.labels.tolist()) == (["cat", "dog"], [1])
     with pytest.raises(ConfigError, match="unknown class 'dog'"):
-        opener(root, classes=["cat"])
+        opener(root, classes_from=["cat"])
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def test_every_column_is_in_the_fingerprint(read):
 
 def test_imposed_classes_meet_names_and_numbers(read):
     assert read("1.jpg,dog\n", classes=["cat", "dog"]).labels.tolist() == [1]
-    assert read("1.jpg,10\n2.jpg,2\n", classes=["1", "10", "2"]).labels.tolist() == [1, 2]
+    assert read("1.jpg,10\n2.jpg,2\n", classes_from=["1", "10", "2"]).labels.tolist() == [1, 2]
     assert read("1.jpg,1\n2.jpg,0\n", classes=["cat", "dog"]).labels.tolist() == [1, 0]
 
 
@@ -314,3 +314,38 @@ def test_any_content_is_read_or_refused(one_image, pieces, encoding):
         assert "list.csv" in str(error)
     finally:
         opener.close()
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("label,id\nplus,1\nsum,2\n", ["plus", "sum"]),
+        ("label,id\n#,1\nTotal,2\n", ["#", "Total"]),
+        ("label,path\n# 1 fan,1.jpg\ncat,2.jpg\n", ["# 1 fan", "cat"]),
+        ("# label,1.jpg\ncat,2.jpg\n", ["# label", "cat"]),
+        ("label,id\n#,1\n#,2\n", ["#", "#"]),
+    ],
+)
+def test_row_that_names_a_picture_is_a_record(read, content, names):
+    source = read(content)
+    assert (contents(source), label_names(source)) == (["1.jpg", "2.jpg"], names)
+
+
+def test_lines_that_are_left_out_are_counted(read, opener):
+    assert read("My list\nlabel,id\n# checked,77\ncat,1\ndog,2\nTotal,99\n").size == 2
+    assert "3 lines of" in opener.warnings
+
+
+@pytest.mark.parametrize("missing", ["NA", "NaN", "n/a", "NULL", "None", "#N/A", "?"])
+def test_missing_values_among_numbers(read, opener, missing):
+    source = read(f"path,label,age\n1.jpg,10,{missing}\n2.jpg,{missing},0.5\n1.jpg,5,2\n")
+    assert (source.labels.tolist(), source.classes) == ([10, -1, 5], [])
+    np.testing.assert_array_equal(source.column("age"), [np.nan, 0.5, 2])
+    assert f"line 3: {missing!r} in 'label' is not a number" in opener.warnings
+    np.testing.assert_array_equal(read(f"1.jpg,0.5\n2.jpg,{missing}\n").labels, [0.5, np.nan])
+    as_json = f'{{"path": "1.jpg", "label": 7}}\n{{"path": "2.jpg", "label": "{missing}"}}'
+    assert read(as_json).labels.tolist() == [7, -1]
+
+
+def test_missing_value_can_be_made_a_class(read):
+    assert read("1.jpg,1\n2.jpg,none\n", classes=["none", "1"]).labels.tolist() == [1, 0]

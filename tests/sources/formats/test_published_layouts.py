@@ -89,7 +89,7 @@ def test_several_classes_in_a_cell_are_warned_of(manifest, opener):
 
 
 def test_classes_from_folders_that_macos_named(manifest):
-    source = manifest("path,label\na/1.jpg,tea\na/2.jpg,caf\xe9\n", classes=["cafe\u0301", "tea"])
+    source = manifest("path,label\na/1.jpg,tea\na/2.jpg,caf\xe9\n", classes_from=["cafe\u0301", "tea"])
     assert source.labels.tolist() == [1, 0]
 
 

@@ -53,9 +53,8 @@ def merge(context: ScanContext, archives: Mapping[str, Mapping[str, Member]]) ->
     pictures = {file: _pictures(members) for file, members in archives.items()}
     splits = {file: split_of_file(file) for file in archives if pictures[file]}
     is_flat = not any("/" in name for names in pictures.values() for name in names)
-    is_labelled = has_table([*context.files, *(name for members in archives.values() for name in members)])
     is_forced = context.options.get("class_folders") == "top"
-    by_class = is_flat and (is_forced or (are_named_for_classes(list(splits)) and not is_labelled))
+    by_class = is_flat and (is_forced or are_named_for_classes(list(splits)))
     if by_class:
         splits = {file: split_of_file(folder_of(file)) for file in splits}
         context.note_correction("it did not take the archives' names for classes")

@@ -40,7 +40,9 @@ def read_matlab(data: bytes, where: str, pictures: Texts) -> Sheet:
 
 def _by_position(vectors: dict[str, list[Any]], pictures: Texts, where: str) -> dict[str, list[Any]]:
     """A vector with a value for each picture, or vectors of the pictures' numbers from 1, one for each split."""
-    splits = {name: _ABBREVIATIONS.get(name[:3]) or split_in(name.removesuffix("id")) for name in vectors}
+    splits = {
+        name: _ABBREVIATIONS.get(name[:3]) or split_in(name) or split_in(name.removesuffix("id")) for name in vectors
+    }
     if len(vectors) > 1 and all(splits.values()):
         numbered = {number: splits[name] for name, numbers in vectors.items() for number in numbers}
         if numbered.keys() == set(range(1, len(pictures) + 1)) and len(numbered) == sum(map(len, vectors.values())):

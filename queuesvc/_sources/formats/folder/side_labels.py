@@ -50,6 +50,8 @@ class SideLabels:
         choices = self._choices(split, self._given or side.found)
         if not choices and look_above and not self._given:
             choices = self._choices(split, side.above(split))
+        # `trainval.txt` only repeats `train.txt` and `val.txt`.
+        choices = [choice for choice in choices if "trainval" not in choice.source.name.lower()] or choices
         # A table right beside the pictures comes before one in a folder of its own.
         near = [c for c in choices if folder_of(c.source.name) in ("", branch.prefix) and not c.source.is_joined]
         choices = near or choices

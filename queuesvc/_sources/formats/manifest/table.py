@@ -51,6 +51,11 @@ def read_sheet(data: bytes, where: str, context: ScanContext, count_files: Count
         else:
             sheet = read_delimited(text, where, context, count_files)
     if not sheet.lines:
+        # Every row may look like a comment, as where all have the class "#".
+        _insert_rows(sheet, sorted(row for row in sheet.skipped if count_files(row[1])))
+        restored = set(sheet.lines)
+        sheet.skipped = [row for row in sheet.skipped if row[0] not in restored]
+    if not sheet.lines:
         raise ConfigError(f"{where!r} has no rows")
     return sheet
 
@@ -78,7 +83,7 @@ def find_image_column(sheet: Sheet, context: ScanContext, count_files: CountFile
 
 def _insert_rows(sheet: Sheet, rows: list[tuple[int, list[str]]]) -> None:
     for name, column in sheet.columns.items():
-        place = sheet.places[name]
+        place = sheet.places.get(name, 0)
         added = [(line, cells[place] if place < len(cells) else "") for line, cells in rows]
         sheet.columns[name] = Texts.of(cell for _, cell in heapq.merge(zip(sheet.lines, column, strict=True), added))
     sheet.lines = sorted([*sheet.lines, *(line for line, _ in rows)])
