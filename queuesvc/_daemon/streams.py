@@ -51,9 +51,8 @@ class Streams:
 
     def open(self, peer: bytes, request: Open, tables: SharedTables, pixel_version: str) -> Opened:
         dataset = self._catalog.dataset(request.dataset)
-        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation).with_targets(
-            request.targets
-        )
+        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
+        recipe = recipe.with_targets(request.targets)
         if request.items and not dataset.source.runs_user_code:
             raise ConfigError(
                 f"dataset {dataset.name!r} is not a Python source, so it has no items and takes no collate_fn; "
@@ -85,19 +84,19 @@ class Streams:
         )
         if recipe.shape and job.workload.row_bytes is None:
             job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
-        stream = Stream(
-            peer, request.id, next(self._serials), dataset, self._scheduler.stream_opened(job, sharding, start)
-        )
-        self.by_peer.setdefault(peer, {})[request.id] = self.by_state[stream.state] = stream
-        source, shape = dataset.source, list(recipe.shape) if recipe.shape else None
-        identity = source.fingerprint, recipe.steps, pixel_version
+        state = self._scheduler.stream_opened(job, sharding, start)
+        stream = Stream(peer, request.id, next(self._serials), dataset, state)
+        self.by_state[state] = stream
+        self.by_peer.setdefault(peer, {})[request.id] = stream
         return Opened(
             request.id,
             dataset.name,
-            source.size,
+            dataset.source.size,
             order.epoch_size,
-            *identity,
-            shape,
+            dataset.source.fingerprint,
+            recipe.steps,
+            pixel_version,
+            list(recipe.shape) if recipe.shape else None,
             recipe.can_end_uint8,
             recipe.targets or None,
             corrections=dataset.handle.plain.get("corrections") or None,
@@ -150,7 +149,8 @@ class Streams:
 
     def _workload(self, define: Define) -> Workload:
         key = json.dumps([define.dataset, define.steps, define.targets, define.items], sort_keys=True)
-        workload = self._workloads[key] = self._workloads.pop(key, Workload())
+        workload = self._workloads.pop(key, Workload())
+        self._workloads[key] = workload  # At the end, as the most recently used.
         if len(self._workloads) > _REMEMBERED_WORKLOADS:
             del self._workloads[next(iter(self._workloads))]
         return workload
