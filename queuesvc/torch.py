@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from queuesvc._torch.batch import Batch
 from queuesvc._torch.dataloader.loader import DataLoader, patch_transformers
+from queuesvc._torch.frameworks import FabricState
 from queuesvc._torch.loader import Loader
 
-__all__ = ["Batch", "DataLoader", "Loader", "patch_transformers"]
+__all__ = ["Batch", "DataLoader", "FabricState", "Loader", "patch_transformers"]

@@ -8,8 +8,11 @@ They build everybody else's loaders as before.
 import functools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any
+
+from queuesvc._base.types import JsonDict
 
 Rebuild = Callable[..., Any]
 """Takes the arguments of torch's `DataLoader`."""
@@ -28,6 +31,27 @@ def marked(num_workers: int, rebuild: Rebuild) -> int:
     number = _Marked(num_workers)
     number.rebuild = rebuild
     return number
+
+
+def is_lightning_trainer(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("lightning.pytorch.", "pytorch_lightning."))
+
+
+class FabricState:
+    """The state of a loader from `fabric.setup_dataloaders`, for `fabric.save` and `fabric.load`.
+
+    Fabric's wrapper has no `state_dict`, and counts epochs by itself from 0.
+    """
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+
+    def state_dict(self) -> JsonDict:
+        return {"loader": self._wrapper._dataloader.state_dict(), "passes": self._wrapper._num_iter_calls}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._wrapper._dataloader.load_state_dict(state_dict["loader"])
+        self._wrapper._num_iter_calls = state_dict["passes"] - (not state_dict["loader"]["_iterator_finished"])
 
 
 def _wrap_accelerate() -> None:

@@ -331,4 +331,4 @@ def test_torch_is_optional():
     program = "import sys, queuesvc; assert 'torch' not in sys.modules; sys.modules['torch'] = None"
     result = subprocess.run([sys.executable, "-c", program + "; import queuesvc.torch"], capture_output=True, text=True)
     assert "pip install 'queuesvc[torch]'" in result.stderr
-    assert queuesvc.torch.__all__ == ["Batch", "DataLoader", "Loader", "patch_transformers"]
+    assert queuesvc.torch.__all__ == ["Batch", "DataLoader", "FabricState", "Loader", "patch_transformers"]

@@ -188,9 +188,6 @@ class PythonSource:
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
         return {}
 
-    def is_remote(self, index: int) -> bool:
-        return False
-
     def stamp(self, index: int) -> None:
         return None
 
