@@ -143,3 +143,10 @@ def test_listed_file_that_an_archive_lacks_is_a_bad_record(opener, root, pack):
     assert (label_names(source), source.read(2).data) == (["a", "b", "c"], b"3")
     with pytest.raises(BadRecord):
         source.read(1)
+
+
+def test_partition_as_pandas_saves_it_with_a_missing_value(opener, root):
+    make_files(root, "1.jpg", "2.jpg", "3.jpg")
+    (root / "partition.csv").write_text("id,partition\n1.jpg,0.0\n2.jpg,NaN\n3.jpg,2.0\n")
+    assert served(opener.splits(root)) == {"train": {"1.jpg": -1}, "test": {"3.jpg": -1}}
+    assert "1 in none of the splits" in opener.warnings

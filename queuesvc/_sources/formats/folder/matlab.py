@@ -1,6 +1,7 @@
 """Reads MATLAB files as sheets, in the few forms in which datasets publish labels and splits."""
 
 import io
+import posixpath
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,20 @@ def read_matlab(data: bytes, where: str, pictures: Texts) -> Sheet:
 
 def _by_position(vectors: dict[str, list[Any]], pictures: Texts, where: str) -> dict[str, list[Any]]:
     """A vector with a value for each picture, or vectors of the pictures' numbers from 1, one for each split."""
+    # Without the folder that all are in, the keys are the same wherever the source's root is.
+    common = posixpath.commonprefix([pictures[0], pictures[len(pictures) - 1]]).rfind("/") + 1
+    paths = [path[common:] for path in pictures]
     splits = {
         name: _ABBREVIATIONS.get(name[:3]) or split_in(name) or split_in(name.removesuffix("id")) for name in vectors
     }
     if len(vectors) > 1 and all(splits.values()):
         numbered = {number: splits[name] for name, numbers in vectors.items() for number in numbers}
         if numbered.keys() == set(range(1, len(pictures) + 1)) and len(numbered) == sum(map(len, vectors.values())):
-            return {"path": list(pictures), "split": [numbered[number] for number in sorted(numbered)]}
+            return {"path": paths, "split": [numbered[number] for number in sorted(numbered)]}
     columns = {name: cells for name, cells in vectors.items() if len(cells) == len(pictures)}
     if not columns:
         raise ConfigError(f"{where!r} has neither file names nor a value for each of the {len(pictures)} pictures")
-    return {"path": list(pictures), **columns}
+    return {"path": paths, **columns}
 
 
 def _cell(value: object) -> str:

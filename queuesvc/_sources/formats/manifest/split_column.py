@@ -7,6 +7,7 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._sources.formats.manifest import roles
 from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.formats.manifest.values import is_missing
 from queuesvc._sources.index.columns import Named
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
@@ -42,7 +43,7 @@ def read_splits(sheet: Sheet, image: str, context: ScanContext, *, only_splits: 
         is_usual = roles.plain_name(name) in _COLUMN_NAMES or "split" in words(name)
         if not (is_sure or is_flag or is_usual or not sheet.headed) or name == context.options.get("label"):
             continue
-        cells = Named.of(cell.strip().lower() for cell in sheet.columns[name])
+        cells = Named.of(map(_plain_cell, sheet.columns[name]))
         if is_sure or is_flag or is_usual:
             names = _from_words(cells.names, wanted is not None)
         else:
@@ -64,6 +65,11 @@ def read_splits(sheet: Sheet, image: str, context: ScanContext, *, only_splits: 
                 "dataset; split_column and split_names keep them apart"
             )
     return None
+
+
+def _plain_cell(cell: str) -> str:
+    """A missing value is no split. pandas writes 1 as 1.0 in a column that has one."""
+    return "" if is_missing(cell) else cell.strip().lower().removesuffix(".0")
 
 
 def _from_words(values: list[str], is_chosen: bool) -> list[str]:
