@@ -197,6 +197,17 @@ def test_processes_give_the_same_index_and_the_same_errors(opener, root, tmp_pat
         opener(root)
 
 
+def test_shards_in_s3_are_indexed_in_parallel_and_only_once(opener, root, start_empty_s3, in_parallel, scanned):
+    s3 = start_empty_s3()
+    make_shard(root, 0), make_shard(root, 1)
+    s3.upload(root, "set/")
+    assert captions(opener("s3://bucket/set")) == expected_captions(0, 1)
+    s3.objects["set/02.tar"] = make_shard(root, 2).read_bytes()
+    remote = opener("s3://bucket/set")
+    assert len(scanned) == 3
+    assert remote.fingerprint == opener(root).fingerprint
+
+
 def test_process_that_dies_names_its_shard(opener, root, in_parallel, monkeypatch):
     make_shard(root, 0), make_shard(root, 1)
     monkeypatch.setattr(shard_scan, "_MODULE", "errno_has_no_such_module")

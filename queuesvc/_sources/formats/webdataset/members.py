@@ -202,15 +202,15 @@ def group_members(members: list[Member], location: str, chosen: Collection[str] 
             groups.setdefault(member.start, []).append(member.extension)
         long_stems = stems.long_stems(groups, chosen, LABEL_MEMBERS)
     records: dict[str, Members] = {}
-    for stem, extension, _, member in members:
+    for stem, extension, _, entry in members:
         if middles := long_stems.get(stem):
             middle, extension = stems.split_extension(extension, middles)
             stem = f"{stem}.{middle}" if middle else stem
         record = records.setdefault(stem, {})
         extension = key_of(extension.lower())
         if extension in record:
-            raise ConfigError(f"{location!r} holds {member.name!r} twice; each record needs a name of its own")
-        record[extension] = member
+            raise ConfigError(f"{location!r} holds {entry.name!r} twice; each record needs a name of its own")
+        record[extension] = entry
     return records
 
 
