@@ -14,10 +14,12 @@ _REQUIREMENTS = {
     "tensorflow": ["tensorflow-cpu==2.22.0"],
     "dali": ["nvidia-dali-cuda120==2.4.0"],
     "ffcv": ["ffcv==1.0.2", "numba", "opencv-python-headless"],
+    "albumentations": ["albumentations==2.0.8"],
+    "ultralytics": ["ultralytics==8.4.190"],
 }
 _METER_REQUIREMENTS = ["numpy", "psutil"]
-# FFCV runs on PyTorch, whose gigabytes it borrows instead of installing them again.
-_BORROWS = {"ffcv": "torch"}
+# These run on PyTorch, whose gigabytes they borrow instead of installing them again.
+_BORROWS = {"ffcv": "torch", "albumentations": "torch", "ultralytics": "torch"}
 _HINTS = {"ffcv": "it needs a C++ compiler, and Debian's libopencv-dev, libturbojpeg0-dev and pkg-config"}
 _PRINT_VERSIONS = (
     "import importlib.metadata as m, json, sys; print(json.dumps({n: m.version(n) for n in sys.argv[1:]}))"

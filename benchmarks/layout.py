@@ -1,4 +1,4 @@
-"""Lays out the workloads' files, from a data folder that holds `imagenet/` (class folders of JPEGs) and `cifar10/`."""
+"""Lays out the workloads' files, from a data folder that holds `imagenet/`, `cifar10/` and `coco/`."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
+from benchmarks import coco_layout
 from benchmarks.processes import BenchmarkError
 
 MAX_PICTURES = 500
@@ -24,20 +25,21 @@ class Layout:
 
     def folder(self, name: str) -> Path:
         """A workload's folder, made on first use, and again if the data changes."""
-        sources = self._cifar_files() if name == "cifar" else self._photographs()
+        sources = self._sources(name)
         listing = [(str(source), source.stat().st_size, source.stat().st_mtime_ns) for source in sources]
         folder = self.work / f"{name}-{hashlib.sha256(ascii(listing).encode()).hexdigest()[:12]}"
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            for number, source in enumerate(sources):
-                if name == "cifar":
-                    shutil.copyfile(source, partial / source.name)
-                else:
-                    _place(source, partial / source.parent.name, number, name)
+            _write(name, sources, partial)
             partial.rename(folder)
         return folder
+
+    def _sources(self, name: str) -> list[Path]:
+        if name in coco_layout.WRITERS:
+            return coco_layout.instance_files(self.data)
+        return self._cifar_files() if name == "cifar" else self._photographs()
 
     def _photographs(self) -> list[Path]:
         folder = self.data / "imagenet"
@@ -55,6 +57,17 @@ class Layout:
         return sorted([*folder.glob("*_batch*.bin"), *folder.glob("batches.meta.txt")])
 
 
+def _write(name: str, sources: list[Path], folder: Path) -> None:
+    if name in coco_layout.WRITERS:
+        coco_layout.WRITERS[name](coco_layout.read(sources), folder)
+        return
+    for number, source in enumerate(sources):
+        if name == "cifar":
+            shutil.copyfile(source, folder / source.name)
+        else:
+            _place(source, folder / source.parent.name, number, name)
+
+
 def _place(source: Path, folder: Path, number: int, kind: str) -> None:
     folder.mkdir(exist_ok=True)
     first, *links = (folder / f"{number}-{copy}{_SUFFIXES[kind]}" for copy in range(COPIES))
@@ -68,7 +81,7 @@ def _place(source: Path, folder: Path, number: int, kind: str) -> None:
 
 
 def pictures(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*/*"))
+    return sorted(path for path in folder.rglob("*") if path.suffix in _SUFFIXES.values())
 
 
 def decoded_bytes(folder: Path) -> int:

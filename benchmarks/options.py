@@ -27,7 +27,8 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
         "--data",
         type=absolute,
         metavar="DIR",
-        help=f"holds imagenet/ (class folders of JPEGs, of which {MAX_PICTURES} are used) and cifar10/ (binary files)",
+        help=f"holds imagenet/ (class folders of JPEGs, of which {MAX_PICTURES} are used), cifar10/ (binary files) "
+        "and coco/ (as downloaded)",
     )
     parser.add_argument(
         "--work",
@@ -41,7 +42,7 @@ def add_folders(parser: argparse.ArgumentParser) -> None:
 def begin(args: argparse.Namespace) -> Layout:
     """Set the user's own settings aside, and compile the kernels, so that neither is measured."""
     if args.data is None or not args.data.is_dir():
-        raise BenchmarkError("--data must name a folder that holds imagenet/ and cifar10/")
+        raise BenchmarkError("--data must name a folder that holds imagenet/, cifar10/ and coco/")
     for name in [name for name in os.environ if name.startswith("QUEUESVC_")]:
         del os.environ[name]
     if subprocess.run([sys.executable, "-m", "queuesvc_workers.precompile"], stdout=sys.stderr).returncode:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parent.parent
+WITHOUT_NETWORK = ("unshare", "--map-root-user", "--net")
+"""Put before a command, it runs that in a network namespace of its own, which has nothing but loopback."""
 _STOP_TIMEOUT_S = 10
 _LOG_LINES = 15
 

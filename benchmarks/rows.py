@@ -76,6 +76,10 @@ ROWS = {
         "facenet-rotate, PNG, no cache", Run("facenet-rotate"), {"dali-cpu": 3, "torch-v2": None, "torch": None}
     ),
     "cifar": Row("cifar", Run("cifar"), {"tf.data": 12, "tf.data-service": None, "torch-v2": None, "torch": None}),
+    "ssd": Row("ssd, no cache", Run("ssd"), {"dali-cpu": 4, "torch-v2": None}),
+    "segment": Row("segment, no cache", Run("segment"), {"albumentations": 3.5, "dali-cpu": None, "torch-v2": None}),
+    "yolo": Row("yolo with mosaic, no cache", Run("yolo"), {"ultralytics": 1.8}),
+    "yolo-decoded": Row("yolo, decoded cache warm", Run("yolo", setup="decoded"), {"ultralytics-ram": 3}),
     "four-trainers": Row(
         "four trainers on the same positions",
         Run("imagenet", setup="four-trainers"),

@@ -10,7 +10,7 @@ import queuesvc
 from benchmarks import layout, meter, trainer
 from benchmarks.environments import Environments
 from benchmarks.peers import PEERS
-from benchmarks.processes import Daemon, Program, daemon
+from benchmarks.processes import WITHOUT_NETWORK, Daemon, Program, daemon
 from benchmarks.rows import OURS, Run
 from benchmarks.workloads import WORKLOADS
 
@@ -58,7 +58,8 @@ class Runner:
 
     def _peer(self, run: Run) -> meter.Figures:
         python, source = self.environments.python(PEERS[run.loader].environment), self._peer_input(run)
-        with Program(python, "-m", "benchmarks.peers", run.loader, run.workload, source, self.seconds) as program:
+        command = [python, "-m", "benchmarks.peers", run.loader, run.workload, source, self.seconds]
+        with Program(*(WITHOUT_NETWORK if PEERS[run.loader].calls_home else ()), *command) as program:
             return json.loads(program.expect("figures"))
 
     def _daemon(self, run: Run, **options: object) -> contextlib.AbstractContextManager[Daemon]:

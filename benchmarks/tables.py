@@ -62,8 +62,11 @@ def markdown(results: Results) -> str:
         table(["Case", "Figure", "Measured", "Target"], [line for row in rows for line in _limit_lines(results, row)]),
         table(["Failed", "Why"], [[key, why.splitlines()[-1]] for key, why in results.failures.items()]),
         table(
-            ["Workload", "Steps", "Batch, float32"],
-            [[name, w.description, f"{w.batch_size} of {w.side} x {w.side}"] for name, w in workloads.items()],
+            ["Workload", "Steps", "Batch"],
+            [
+                [name, w.description, f"{w.batch_size} of {w.side} x {w.side}, {w.dtype}"]
+                for name, w in workloads.items()
+            ],
         ),
         f"Medians of alternating rounds (`--rounds {results.rounds} --seconds {results.seconds:g}`), with the lowest "
         "and highest ratio in brackets. CPU and PSS are over all processes, the trainer's included. queuesvc's trainer "

@@ -29,15 +29,16 @@ def start(mode: str, address: str, workload: str, seconds: float = 0, **stream_o
 
 
 def open_stream(client: Any, workload: str, **options: Any) -> Any:
-    return client.stream(batch_size=WORKLOADS[workload].batch_size, **WORKLOADS[workload].stream, **options)
+    job = WORKLOADS[workload]
+    return client.stream(batch_size=job.batch_size, dtype=job.dtype, **job.stream, **options)
 
 
 def batch_sizes(batches: Iterable[Any], workload: str) -> Iterator[int]:
     """The size of each batch, once it is seen to be what the peers must give too."""
-    side = WORKLOADS[workload].side
+    side, dtype = WORKLOADS[workload].side, WORKLOADS[workload].dtype
     for images, _ in batches:
-        if images.dtype != "float32" or images.shape[1:] != (side, side, 3):
-            raise BenchmarkError(f"{workload} gave {images.dtype} {images.shape}, not float32 of side {side}")
+        if images.dtype != dtype or images.shape[1:] != (side, side, 3):
+            raise BenchmarkError(f"{workload} gave {images.dtype} {images.shape}, not {dtype} of side {side}")
         yield len(images)
 
 

@@ -1,4 +1,4 @@
-"""The jobs that every loader is given. Each ends in float32. Peers import this, so it needs no packages."""
+"""The jobs that every loader is given. Peers import this, so it needs no packages."""
 
 import os
 from collections.abc import Mapping
@@ -8,12 +8,22 @@ from typing import Any
 CORES = len(os.sched_getaffinity(0))
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 ERASING_P = 0.5
+SEGMENT_SIDES = 260, 1040
 
 _AUGMENTED = [
     {"op": "random_resized_crop", "size": 224},
     {"op": "random_flip"},
     {"op": "trivial_augment"},
     {"op": "random_erasing", "p": ERASING_P},
+    {"op": "normalize", "mean": MEAN, "std": STD},
+]
+# The `ssd` preset without its zooming out, which the peers are spared too.
+_SSD = [
+    {"op": "random_iou_crop"},
+    {"op": "resize", "size": [300, 300]},
+    {"op": "random_flip"},
+    {"op": "photometric_distort"},
+    {"op": "filter_boxes"},
     {"op": "normalize", "mean": MEAN, "std": STD},
 ]
 # FaceNet's control flags.
@@ -30,6 +40,7 @@ class Workload:
     """The recipe that queuesvc's daemon starts with."""
     stream: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments of `client.stream`."""
+    dtype: str = "float32"
 
 
 WORKLOADS = {
@@ -62,5 +73,23 @@ WORKLOADS = {
     ),
     "cifar": Workload(
         "CIFAR-10 binary files: random crop, flip, brightness, contrast, standardisation", "cifar", 128, 24, "cifar"
+    ),
+    "ssd": Workload(
+        "COCO with boxes: IoU crop, resize, flip, photometric distortion, mean and std",
+        "coco",
+        32,
+        300,
+        "ssd",
+        {"recipe": _SSD, "targets": ["boxes"]},
+    ),
+    "segment": Workload(
+        "COCO beside PNG masks: shorter side of 260 to 1040, pad, crop, flip, mean and std",
+        "segment",
+        16,
+        480,
+        "segment",
+    ),
+    "yolo": Workload(
+        "COCO with YOLO labels: mosaic of four, scale and shift, flip, HSV", "yolo", 16, 640, "yolo", dtype="uint8"
     ),
 }

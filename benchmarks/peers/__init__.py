@@ -3,7 +3,8 @@
 A peer runs in an environment of its own. Its module has `batch_sizes(workload, root, variant)`, an endless iterator.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -12,14 +13,23 @@ class Peer:
     environment: str
     module: str
     variant: str = ""
+    other_modules: Mapping[str, str] = field(default_factory=dict)
+    """By workload, where it is not in `module`."""
+    calls_home: bool = False
+    """It contacts its makers' servers by default, so it is run without a network."""
 
 
 PEERS = {
     "torch": Peer("DataLoader, Pillow", "torch", "torch_loader", "pillow"),
-    "torch-v2": Peer("DataLoader, v2", "torch", "torch_loader", "v2"),
+    "torch-v2": Peer(
+        "DataLoader, v2", "torch", "torch_loader", "v2", {"ssd": "torch_targets", "segment": "torch_targets"}
+    ),
     "tf.data": Peer("tf.data", "tensorflow", "tf_data"),
     "tf.data-service": Peer("tf.data service", "tensorflow", "tf_data", "service"),
-    "dali-cpu": Peer("DALI (CPU)", "dali", "dali_pipeline"),
+    "dali-cpu": Peer("DALI (CPU)", "dali", "dali_pipeline", "", {"ssd": "dali_targets", "segment": "dali_targets"}),
     "ffcv-jpg": Peer("FFCV jpg", "ffcv", "ffcv_loader", "jpg"),
     "ffcv-raw": Peer("FFCV raw", "ffcv", "ffcv_loader", "raw"),
+    "albumentations": Peer("albumentations", "albumentations", "albumentations_loader", calls_home=True),
+    "ultralytics": Peer("Ultralytics", "ultralytics", "ultralytics_loader", calls_home=True),
+    "ultralytics-ram": Peer("Ultralytics, RAM", "ultralytics", "ultralytics_loader", "ram", calls_home=True),
 }

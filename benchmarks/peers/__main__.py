@@ -10,7 +10,8 @@ from benchmarks.peers import PEERS
 
 if __name__ == "__main__":
     name, workload, folder, seconds = sys.argv[1:]
-    module = importlib.import_module(f"benchmarks.peers.{PEERS[name].module}")
-    batch_sizes = module.batch_sizes(workload, Path(folder), PEERS[name].variant)
+    peer = PEERS[name]
+    module = importlib.import_module(f"benchmarks.peers.{peer.other_modules.get(workload, peer.module)}")
+    batch_sizes = module.batch_sizes(workload, Path(folder), peer.variant)
     figures = meter.measure(batch_sizes, float(seconds), lambda: {"trainer": meter.family()})
     print("figures", json.dumps(figures), flush=True)

@@ -1,6 +1,6 @@
 """NVIDIA DALI's CPU operators, with its decoders that skip what a crop does not need."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,24 @@ from benchmarks.peers.inputs import files_and_labels
 from benchmarks.workloads import CORES, MEAN, STD, WORKLOADS
 
 
+def normalize(image: Any, **options: Any) -> Any:
+    mean, std = [255 * value for value in MEAN], [255 * value for value in STD]
+    return fn.crop_mirror_normalize(image, mean=mean, std=std, **options)
+
+
+def sizes_from(graph: Callable[[], tuple[Any, ...]], workload: str, **options: Any) -> Iterator[int]:
+    pipeline = pipeline_def(batch_size=WORKLOADS[workload].batch_size, num_threads=CORES, device_id=None, **options)(
+        graph
+    )()
+    pipeline.build()
+    while True:
+        yield len(pipeline.run()[0])
+
+
 def _imagenet(data: Any) -> Any:
     crop = fn.decoders.image_random_crop(data, random_area=[0.08, 1.0], random_aspect_ratio=[0.75, 1.33])
     image = fn.resize(crop, size=[224, 224], interp_type=types.INTERP_LINEAR, antialias=True)
-    mean, std = [255 * value for value in MEAN], [255 * value for value in STD]
-    return fn.crop_mirror_normalize(image, mean=mean, std=std, mirror=fn.random.coin_flip())
+    return normalize(image, mirror=fn.random.coin_flip())
 
 
 def _random_window() -> dict[str, Any]:
@@ -40,13 +53,9 @@ def _facenet_rotate(data: Any) -> Any:
 def batch_sizes(workload: str, root: Path, variant: str) -> Iterator[int]:
     prepare = {"imagenet": _imagenet, "facenet": _facenet, "facenet-rotate": _facenet_rotate}[workload]
 
-    @pipeline_def(batch_size=WORKLOADS[workload].batch_size, num_threads=CORES, device_id=None)
     def graph() -> tuple[Any, Any]:
         files, labels = files_and_labels(root)
         data, label = fn.readers.file(files=files, labels=labels, random_shuffle=True)
         return prepare(data), label
 
-    pipeline = graph()
-    pipeline.build()
-    while True:
-        yield len(pipeline.run()[0])
+    return sizes_from(graph, workload)

@@ -1,6 +1,6 @@
 """PyTorch's DataLoader: on Pillow images, or as torchvision advises (v2, on uint8 tensors until the last step)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,12 +61,26 @@ def dataset_of(workload: str, root: Path, tensors: bool) -> Any:
     return datasets.ImageFolder(root, transform)
 
 
-def batch_sizes(workload: str, root: Path, variant: str) -> Iterator[int]:
+class Mapped(torch.utils.data.Dataset):
+    """Item i is `load(*records[i])`."""
+
+    def __init__(self, load: Callable[..., Any], records: Sequence[Sequence[Any]]) -> None:
+        self._load, self._records = load, records
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._load(*self._records[index])
+
+
+def sizes_from(dataset: Any, workload: str, collate: Callable[[list[Any]], Any] | None = None) -> Iterator[int]:
     torch.set_num_threads(1)
-    dataset = dataset_of(workload, root, tensors=variant == "v2")
-    batch_size = WORKLOADS[workload].batch_size
+    options = {"shuffle": True, "num_workers": CORES, "persistent_workers": True, "drop_last": True}
     return sizes_forever(
-        torch.utils.data.DataLoader(
-            dataset, batch_size, shuffle=True, num_workers=CORES, persistent_workers=True, drop_last=True
-        )
+        torch.utils.data.DataLoader(dataset, WORKLOADS[workload].batch_size, collate_fn=collate, **options)
     )
+
+
+def batch_sizes(workload: str, root: Path, variant: str) -> Iterator[int]:
+    return sizes_from(dataset_of(workload, root, tensors=variant == "v2"), workload)
