@@ -161,7 +161,7 @@ class Indexing:
 
 def indexing(source: Path, cache: Path) -> Indexing:
     """One start's indexing, in a new process."""
-    command = [sys.executable, "-c", _INDEX_PROGRAM, source, cache]
+    command = [sys.executable, "-c", _INDEX_PROGRAM, str(source), str(cache)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdin and process.stdout
         process.stdout.readline()

@@ -1,4 +1,4 @@
-"""PNG. The chunks are checked and inflated here, for every path; the plain path then has Pillow undo the filters.
+"""PNG. The chunks are checked and inflated here, for every decoder; the reference one has Pillow undo the filters.
 
 A PNG is a bad record if it ends before its IEND chunk, if a checksum of its header, palette or pixels is wrong, or if
 it holds too few rows. Pillow alone would let each of these pass. Other chunks cannot make it bad, however damaged.
