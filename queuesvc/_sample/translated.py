@@ -60,6 +60,8 @@ class NativeDataset:
     labels: Array
     steps: list[JsonDict]
     form: ImageForm
+    table: Array | None
+    """For a float tensor, (3, 256): what `ToTensor` and `Normalize` make of each level, to the last bit."""
     ends_in_python: bool
     """Whether transforms or a `target_transform` are left to run after the steps."""
 
@@ -78,3 +80,11 @@ class NativePlan:
         """Whether every item is a tensor and a label that no Python of the user's has touched."""
         ends_natively = all(each.form.is_tensor and not each.ends_in_python for each in self.datasets)
         return ends_natively and bool((self.dataset_of >= 0).all())
+
+
+class Tabulated(NamedTuple):
+    """`ToTensor` and `Normalize` behind a Python transform. For an RGB Pillow image, the table gives the same bits."""
+
+    transforms: list[Any]
+    table: Array
+    form: ImageForm

@@ -9,6 +9,7 @@ from queuesvc._base.types import JsonDict
 from queuesvc._recipes import PRESETS, resolve
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc_workers.decode.pictures import Pictures
+from queuesvc_workers.kernels import planes
 from queuesvc_workers.transforms.pipeline import Pipeline
 
 _BEYOND_PRESETS: list[JsonDict] = [
@@ -26,6 +27,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = CacheFolder(Path(scratch), cache_bytes, named=True)
         Pictures([], limits, system.shared_file("cache", cache_bytes), cache_bytes, folder).prepare()
+    planes.prepare()
     for recipe in (*map(resolve, PRESETS), resolve(_BEYOND_PRESETS)):
         Pipeline(recipe.steps, limits).prepare()
 

@@ -18,6 +18,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.system import shared_file
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._pickling.tasks import TASK_NUMBERS, TASKS_FACTORY
 from queuesvc._sample.items import ITEM, ITEM_FIELDS, NotATree, encode, is_tree
 from queuesvc._sample.parts import SampleParts, Values
 from queuesvc._sources.annotations.base import Annotations
@@ -27,6 +28,10 @@ from queuesvc._sources.python.probe import probe
 
 _CALL = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
+# A `DataLoader`'s first batch must not wait for a process that would only find these out.
+_TASKS_FACTS: JsonDict = {"size": TASK_NUMBERS, "classes": [], "targets": None} | dict.fromkeys(
+    ("torch", "trusted", "float_labels"), False
+)
 
 
 class PythonSources:
@@ -40,7 +45,7 @@ class PythonSources:
 
     def open(self, table: JsonDict, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
         spec = _spec(table, base)
-        found = probe(spec | {"torch": False})
+        found = _TASKS_FACTS if spec["call"] == TASKS_FACTORY else probe(spec | {"torch": False})
         if found.get("again"):
             found = probe(spec | {"torch": True})
         if not found["size"]:

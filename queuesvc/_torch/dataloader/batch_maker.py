@@ -9,7 +9,7 @@ import numpy as np
 
 from queuesvc._base.seeding import call_seeded
 from queuesvc._order import draws
-from queuesvc._sample.translated import NativePlan
+from queuesvc._sample.translated import NativePlan, Tabulated
 from queuesvc._torch.dataloader.task_file import BatchRequest
 
 # By name, as the daemon starts workers: the library does not import the code that needs Numba.
@@ -33,7 +33,7 @@ class BatchMaker:
     def __init__(self, plan: Plan, objects: Callable[[], dict[str, Any]]) -> None:
         """`objects` gives `dataset`, `collate_fn` and `rests`. It is not called unless they are needed."""
         self._plan, self._objects = plan, objects
-        self._native = None
+        self._native: Any = None
         if plan.native is not None:
             from queuesvc._config.config import load_config
 
@@ -70,10 +70,18 @@ class BatchMaker:
 
     def _finish(self, native: Any) -> tuple[Any, Any]:
         transforms, target_transform = self._objects()["rests"][native.dataset]
-        image = native.image
-        for transform in transforms:
-            image = transform(image)
+        image = self._transformed(native.image, transforms)
         return image, native.label if target_transform is None else target_transform(native.label)
+
+    def _transformed(self, image: Any, transforms: list[Any]) -> Any:
+        for transform in transforms:
+            if not isinstance(transform, Tabulated):
+                image = transform(image)
+            elif type(image).__module__ == "PIL.Image" and image.mode == "RGB":
+                image = transform.form.wrap(self._native.look_up(image, transform.table))
+            else:
+                image = self._transformed(image, transform.transforms)
+        return image
 
 
 def _call(function: Callable[[Any], Any], argument: Any, seed: int, doing: str) -> Any:

@@ -14,8 +14,9 @@ from queuesvc._base.types import Array
 from queuesvc._client.client import Client, connect
 from queuesvc._client.input_queue import InputQueue
 from queuesvc._pickling.shared_file import SharedFile
+from queuesvc._pickling.tasks import TASK_NUMBERS, TASKS_FACTORY
 from queuesvc._serve import Daemon, private_folder
-from queuesvc._torch.dataloader.task_file import TASK_NUMBERS, TaskFile
+from queuesvc._torch.dataloader.task_file import TaskFile
 
 _WORTH_MAPPING_BYTES = 1 << 20
 _MAX_LENT = 32  # Each takes two descriptors. A script that keeps more batches than this gets copies.
@@ -51,7 +52,7 @@ class Service:
         self._owner = os.getpid()
         self._numbers = itertools.count()
         self._folder = private_folder()
-        source = {"python": "queuesvc._torch.dataloader.worker:Tasks", "args": {"folder": self._folder}}
+        source = {"python": TASKS_FACTORY, "args": {"folder": self._folder}}
         # These set aside the QUEUESVC_ variables, which are meant for a daemon that others connect to.
         unshared = {"bind": None, "http": None, "keys": None, "recipe": "raw", "cache": 0}
         options = {"workers": workers, "sample_timeout_s": _FOREVER_S}

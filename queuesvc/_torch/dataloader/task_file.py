@@ -18,9 +18,6 @@ from queuesvc._base.types import Array
 from queuesvc._pickling.packing import Packer, Unpacker
 from queuesvc._pickling.snapshot import SnapshotAddress
 
-TASK_NUMBERS = 1 << 20
-"""Numbers are the records of the daemon's dataset, and are used round-robin."""
-
 _HEADER = struct.Struct("5q")
 _PAGE = 4096
 _COPY_BELOW_BYTES = 256 << 10  # So that labels which a script keeps do not keep their batch's images.

@@ -13,9 +13,10 @@ import numpy as np
 from queuesvc._base.seeding import seed_globals
 from queuesvc._base.types import Array
 from queuesvc._pickling.snapshot import LoadedSnapshot, SnapshotAddress
+from queuesvc._pickling.tasks import TASK_NUMBERS
 from queuesvc._torch.dataloader.batch_maker import BatchMaker, Plan
 from queuesvc._torch.dataloader.failure import Failure
-from queuesvc._torch.dataloader.task_file import TASK_NUMBERS, BatchRequest, PackedBatch, State, TaskFile
+from queuesvc._torch.dataloader.task_file import BatchRequest, PackedBatch, State, TaskFile
 
 _NOTHING = np.zeros((1, 1), np.uint8)
 

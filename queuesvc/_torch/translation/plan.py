@@ -74,9 +74,11 @@ class TranslatedDataset:
         except Untranslatable as error:
             self.explanation.append(f"{name} runs as Python, because {error}.")
             return None
-        rest = Rest(translation.rest, dataset.target_transform)
+        rest = Rest(translation.tabulated_rest(), dataset.target_transform)
         ends_in_python = bool(rest.transforms) or rest.target_transform is not None
-        self._datasets.append(NativeDataset(images, labels, translation.steps, translation.form, ends_in_python))
+        self._datasets.append(
+            NativeDataset(images, labels, translation.steps, translation.form, translation.table(), ends_in_python)
+        )
         self.rests.append(rest)
         self.explanation += [f"{name} is translated: its {len(labels)} records are read by built-in code."]
         self.explanation += explained(translation)

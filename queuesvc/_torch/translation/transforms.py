@@ -1,22 +1,26 @@
 """Splits a transform into built-in steps and the rest, which runs after them as it is."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from queuesvc._base.errors import ConfigError
-from queuesvc._base.types import JsonDict
+from queuesvc._base.types import Array, JsonDict
 from queuesvc._recipes import resolve
-from queuesvc._sample.translated import ImageForm
+from queuesvc._sample.translated import ImageForm, Tabulated
 from queuesvc._torch.translation.names import Untranslatable, exact_name
 from queuesvc._torch.translation.steps import Stage, step_for
 
 _TO_FLOAT_TENSOR = ("v1.ToTensor", "v2.ToTensor", "timm.MaybeToTensor")
 _TO_UINT8_TENSOR = ("v1.PILToTensor", "v2.PILToTensor", "timm.MaybePILToTensor", "v2.ToImage")
 _TO_DTYPE = ("v1.ConvertImageDtype", "v2.ConvertImageDtype", "v2.ToDtype")
+_NORMALIZE = ("v1.Normalize", "v2.Normalize")
+_CONVERSIONS = (*_TO_FLOAT_TENSOR, *_TO_UINT8_TENSOR, *_TO_DTYPE, *_NORMALIZE)
 _DIVIDE: JsonDict = {"op": "normalize"}
 
 
@@ -30,6 +34,26 @@ class Translation:
     rest: list[Any]
     reason: str
     """Why the first of the rest is not translated."""
+
+    def table(self) -> Array | None:
+        """What the translated transforms make of each level of each channel, if they end in floats."""
+        if not self.form.is_float:
+            return None
+        levels = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")
+        for transform in self.translated:
+            if exact_name(transform) in _CONVERSIONS:
+                levels = transform(levels)
+        return np.array(np.asarray(levels)[:, 0], order="C")
+
+    def tabulated_rest(self) -> list[Any]:
+        """The rest, with a table for its `ToTensor` and `Normalize`, which cost as much as decoding does."""
+        start = next((n for n, each in enumerate(self.rest) if exact_name(each) in _CONVERSIONS), len(self.rest))
+        conversions = list(itertools.takewhile(lambda each: exact_name(each) in _CONVERSIONS, self.rest[start:]))
+        part = _translate(conversions, 3)
+        if (table := part.table()) is None:
+            return self.rest
+        tabulated = Tabulated(part.translated, table, part.form)
+        return [*self.rest[:start], tabulated, *self.rest[start + len(part.translated) :]]
 
     def describe_rest(self) -> str:
         return f"{names_of(self.rest)}, because {name_of(self.rest[0])} {self.reason}"
@@ -47,10 +71,13 @@ class _Prefix:
         return [*self.steps, _DIVIDE] if self.stage is Stage.FLOAT else self.steps
 
 
-def translate_transform(transform: Any, channels: int, exif: bool = False) -> Translation:
+def translate_transform(transform: Any, channels: int) -> Translation:
     """For a transform that is given Pillow images with 1 or 3 channels."""
-    transforms = list(_flattened(transform))
-    decode = {"op": "decode", "channels": channels, "exif": exif}
+    return _translate(list(_flattened(transform)), channels)
+
+
+def _translate(transforms: list[Any], channels: int) -> Translation:
+    decode = {"op": "decode", "channels": channels, "exif": False}
     prefix, steps, count, reason = _Prefix(), resolve([decode]).steps, 0, ""
     for each in transforms:
         try:
@@ -110,7 +137,7 @@ def _extended(prefix: _Prefix, transform: Any) -> _Prefix:
         return replace(prefix, is_tv_image=False)
     if prefix.is_tv_image and name.startswith("v1."):
         raise Untranslatable("is of torchvision's first version, and gets an Image of its second")
-    if name in ("v1.Normalize", "v2.Normalize") and stage is Stage.FLOAT:
+    if name in _NORMALIZE and stage is Stage.FLOAT:
         mean, std = (np.asarray(values, np.float64).tolist() for values in (transform.mean, transform.std))
         return replace(prefix, steps=[*prefix.steps, _DIVIDE | {"mean": mean, "std": std}], stage=Stage.NORMALIZED)
     return replace(prefix, steps=[*prefix.steps, step_for(transform, stage)])

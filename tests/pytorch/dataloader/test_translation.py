@@ -126,6 +126,18 @@ def test_fixed_transforms_agree_within_two_levels(root, native_only, transforms)
     assert_close(native_only(loader), list(data.DataLoader(dataset, 3, collate_fn=list)), level)
 
 
+@pytest.mark.parametrize("first", [v1.CenterCrop(30), v1.Grayscale()], ids=["rgb", "gray"])
+@pytest.mark.parametrize("python", [[], [v1.RandomInvert(1)]], ids=["leading", "behind-python"])
+@pytest.mark.parametrize("to_float", [[v1.ToTensor()], [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]])
+def test_conversion_to_normalised_floats_is_exact(native_only, first, python, to_float):
+    normalize = v2.Normalize([0.4], [0.3]) if isinstance(first, v1.Grayscale) else v2.Normalize(MEAN, [0.2, 0.3, 0.7])
+    dataset = cifar(v1.Compose([first, *python, *to_float, normalize]), 2)
+    for options in ({"batch_size": 2}, {"collate_fn": list}):
+        assert described(native_only(DataLoader(dataset, **options))) == described(
+            [*data.DataLoader(dataset, **options)]
+        )
+
+
 def random_ones(t):
     return [
         t.RandomResizedCrop(16, scale=(0.3, 0.8), ratio=(0.5, 1)),

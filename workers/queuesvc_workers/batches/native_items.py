@@ -15,12 +15,12 @@ from queuesvc._base.types import Array
 from queuesvc._decoders import open_picture
 from queuesvc._pickling.packing import Stacked
 from queuesvc._sample.parts import IMAGE, Arrays, Values
-from queuesvc._sample.scaling import finish
 from queuesvc._sample.translated import Files, NativeDataset, NativePlan
 from queuesvc._sources.base import Source
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc_workers.batches.image_files import ImageFiles
 from queuesvc_workers.decode.pictures import Pictures
+from queuesvc_workers.kernels import planes
 from queuesvc_workers.transforms.pipeline import Pipeline, Plan
 
 _NO_ROOM = np.empty(0, np.uint8)
@@ -37,20 +37,17 @@ class _Rows(NamedTuple):
     """Samples of one shape, as (rows, height, width, channels)."""
 
     pixels: Array
-    scale: Array | None
-    offset: Array | None
+    table: Array | None
+    """The dataset's, which stands for the scale and offset of uint8 pixels."""
 
-    def channels_first(self, as_floats: bool) -> Iterator[Array]:
+    def channels_first(self) -> Iterator[Array]:
         step = max(1, _FINISHED_AT_ONCE // self.pixels[0].size)
         for start in range(0, len(self.pixels), step):
-            rows = slice(start, start + step)
-            turned = self.pixels[rows].transpose(0, 3, 1, 2)
-            if not as_floats or self.scale is None or self.offset is None:
-                yield np.ascontiguousarray(turned)
+            pixels = self.pixels[start : start + step]
+            if self.table is not None and pixels.dtype == np.uint8:
+                yield planes.look_up(pixels, self.table)
             else:
-                floats = np.empty(turned.shape, np.float32)
-                finish(self.pixels[rows], self.scale[rows], self.offset[rows], floats, channels_first=True)
-                yield floats
+                yield np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
 
 
 class _Reader:
@@ -77,7 +74,7 @@ class _Reader:
             sample = cast(Values, self._pipeline.run(plan, row, picture, _NO_ROOM)[IMAGE])
         except Exception:
             return None
-        return _Rows(*(None if array is None else array[None] for array in sample))  # type: ignore[arg-type]
+        return _Rows(sample.array[None], self.dataset.table)
 
     def block(self, plan: Plan, records: Array) -> _Rows | None:
         """All rows at once, if the records are arrays and the steps allow it."""
@@ -87,10 +84,7 @@ class _Reader:
             block = self._pipeline.run_block(plan, self.dataset.images[records], _NO_ROOM)
         except Exception:
             return None
-        if block is None:
-            return None
-        images = cast(Arrays, block[IMAGE])
-        return _Rows(images.values, images.scale, images.offset)
+        return None if block is None else _Rows(cast(Arrays, block[IMAGE]).values, self.dataset.table)
 
 
 class NativeItems:
@@ -108,7 +102,7 @@ class NativeItems:
                 yield None
                 continue
             dataset = self._plan.datasets[number]
-            pixels = next(rows.channels_first(dataset.form.is_float)) if dataset.form.is_tensor else rows.pixels
+            pixels = next(rows.channels_first()) if dataset.form.is_tensor else rows.pixels
             yield NativeItem(number, dataset.form.wrap(pixels[0]), int(dataset.labels[record]))
 
     def stacked(self, indices: Sequence[Any], seed: int, first: int) -> list[Stacked] | None:
@@ -127,12 +121,16 @@ class NativeItems:
         if sum(len(rows.pixels) for rows in groups) < len(places) or len(shapes) > 1 or len(floats) > 1:
             return None
         (height, width, channels), as_floats = shapes.pop(), floats.pop()
-        pieces = (piece for rows in groups for piece in rows.channels_first(as_floats))
+        pieces = (piece for rows in groups for piece in rows.channels_first())
         labels = np.array([self._plan.datasets[number].labels[record] for number, record in places], np.int64)
         return [
             Stacked(pieces, "float32" if as_floats else "uint8", (len(places), channels, height, width)),
             Stacked(iter([labels]), "int64", labels.shape),
         ]
+
+    def look_up(self, image: Any, table: Array) -> Array:
+        """(channels, height, width) from a Pillow image in RGB."""
+        return planes.look_up(np.asarray(image)[None], table)[0]
 
     def _rows(self, places: list[tuple[int, int]], seed: int, first: int) -> Iterator[_Rows | None]:
         numbers = {number for number, _ in places} - {-1}
