@@ -11,9 +11,12 @@ def decode_text(data: bytes, where: str) -> str:
     """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark. `where` names the file in errors."""
     from charset_normalizer import from_bytes
 
-    candidates = _ENCODINGS + _WITHOUT_MARK if b"\0" in data else _ENCODINGS
+    has_nul = b"\0" in data
+    candidates = _ENCODINGS + _WITHOUT_MARK if has_nul else _ENCODINGS
     # Tables are mostly digits and punctuation, which the default threshold rejects as noise.
-    match = from_bytes(data, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False).best()
+    matches = from_bytes(data, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False)
+    # Text that is valid UTF-8 is so by design, even where its Windows-1252 reading scores better.
+    match = next((found for found in matches if found.encoding == "utf_8" and not has_nul), matches.best())
     if match is None:
         raise ConfigError(f"cannot decode {where!r}: it is not UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")
     return str(match).removeprefix("\ufeff")

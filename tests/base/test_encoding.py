@@ -13,3 +13,10 @@ def test_short_tables_are_decoded(text, encoding):
 def test_other_bytes_are_refused_by_name():
     with pytest.raises(ConfigError, match=r"cannot decode 'a\.csv'"):
         decode_text(b"\x81\x8d\x8f", "a.csv")
+
+
+@pytest.mark.parametrize(
+    "text", ["path label\n€/0.jpg a\n", "0.jpg,a\n猫/1.jpg,猫\n2.jpg,a\n", "€/0.jpg\t€\n1.jpg\t€\n"]
+)
+def test_utf_8_is_never_taken_for_windows_1252(text):
+    assert decode_text(text.encode(), "labels.csv") == text
