@@ -150,3 +150,12 @@ def test_partition_as_pandas_saves_it_with_a_missing_value(opener, root):
     (root / "partition.csv").write_text("id,partition\n1.jpg,0.0\n2.jpg,NaN\n3.jpg,2.0\n")
     assert served(opener.splits(root)) == {"train": {"1.jpg": -1}, "test": {"3.jpg": -1}}
     assert "1 in none of the splits" in opener.warnings
+
+
+@pytest.mark.parametrize("content", ["", "1\n2\n3\n"], ids=["empty", "without its column"])
+def test_split_table_that_gives_nothing_is_named(opener, root, content):
+    files = downloads.cub().files
+    name = next(name for name in files if name.endswith("train_test_split.txt"))
+    handles = opener.handles(write_files(root, files | {name: content}))
+    assert list(handles) == ["train"]
+    assert any("train_test_split.txt' may list held-out pictures" in text for text in handles["train"].warnings)

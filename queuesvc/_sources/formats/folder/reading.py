@@ -11,7 +11,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
 from queuesvc._sources.format import Access, Format, Reader, Table
 from queuesvc._sources.formats.folder import side_splits
-from queuesvc._sources.formats.folder.side_files import SideFiles, folder_of, is_candidate
+from queuesvc._sources.formats.folder.side_files import SideFiles, folder_of, is_candidate, suggests_splits
 from queuesvc._sources.formats.folder.side_labels import Records, SideLabels
 from queuesvc._sources.formats.folder.tree import Branch, Tree, is_holder
 from queuesvc._sources.formats.manifest.table import TABLE_EXTENSIONS, TABLE_OPTIONS, has_extension
@@ -19,7 +19,7 @@ from queuesvc._sources.index.columns import Named, Texts, TextsBuilder
 from queuesvc._sources.index.files import PATHS, FileReader, whole_files
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
-from queuesvc._sources.splits import TRAIN, is_held_out, words
+from queuesvc._sources.splits import TRAIN
 from queuesvc._storage import is_remote
 from queuesvc._storage.base import MISSING
 
@@ -70,7 +70,7 @@ def read_tree(context: ScanContext, tree: Tree, top: str, read: Callable[[str], 
     splits = _label_splits(context, tree, branches, labels)
     if _is_table_chosen(context):
         _require_labels(context, side, labels)
-    _warn_of_unused(context, side, labels)
+    _warn_of_unused(context, side, labels, all_in_train=branches.keys() == {TRAIN})
     context.opened.update(side.used)
     return splits
 
@@ -157,15 +157,17 @@ def _require_labels(context: ScanContext, side: SideFiles, labels: SideLabels) -
         raise ConfigError(f"no single table labels the pictures of {context.location!r}: {cause}")
 
 
-def _warn_of_unused(context: ScanContext, side: SideFiles, labels: SideLabels) -> None:
+def _warn_of_unused(context: ScanContext, side: SideFiles, labels: SideLabels, all_in_train: bool) -> None:
     """Names the tables that gave nothing, since the user may think that they did."""
     unused = [name for name in side.candidates if name not in side.used]
     for name in unused:
         problem = labels.problems.get(name) or side.failure(name)
         if name in labels.problems and not labels.labelled:
             context.warn(f"no labels are taken from {name!r}: {problem}")
-        elif problem and not labels.labelled and _suggests_splits(name):
+        elif problem and (all_in_train or not labels.labelled) and suggests_splits(name):
             context.warn(f"{name!r} may list held-out pictures, but cannot be read: {problem}")
+        elif all_in_train and suggests_splits(name) and context.options.get("split_column") is not False:
+            context.warn(f"{name!r} may list held-out pictures, but gives no splits; all are served as 'train'")
     for table in side.found:
         if table.name in unused:
             for warning in table.context.warnings:
@@ -176,10 +178,6 @@ def _warn_of_unused(context: ScanContext, side: SideFiles, labels: SideLabels) -
             f"no labels are taken from {some(tables)}; to use such a table, set label_file to it, and label if its "
             "columns leave doubt"
         )
-
-
-def _suggests_splits(name: str) -> bool:
-    return is_held_out(name.rpartition("/")[2]) or not {"split", "partition"}.isdisjoint(words(name))
 
 
 def _warn_of_split_files_above(context: ScanContext) -> None:
@@ -194,7 +192,7 @@ def _warn_of_split_files_above(context: ScanContext) -> None:
         names = children(parent)
         folders = [name for name in names if name.lower() in ("meta/", "labels/", "splits/", "lists/", "annotations/")]
         names += [folder + name for folder in folders for name in children(parent + folder)]
-        found = [name for name in names if is_candidate(name) and _suggests_splits(name)]
+        found = [name for name in names if is_candidate(name) and suggests_splits(name)]
         if found:
             context.warn(
                 f"{some(found)} in {parent!r} may list held-out pictures, but all are served as 'train'; "

@@ -29,7 +29,7 @@ from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.index.columns import Texts
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
-from queuesvc._sources.splits import split_in, words
+from queuesvc._sources.splits import is_held_out, split_in, words
 from queuesvc._storage import S3, is_remote
 
 _UNRELATED_WORDS = frozenset(("submission", "predictions", "readme", "license"))
@@ -60,6 +60,10 @@ class SideTable:
 def is_candidate(name: str) -> bool:
     is_table = has_extension(name, (*TABLE_EXTENSIONS, *LIST_EXTENSIONS, ".mat"))
     return is_table and _UNRELATED_WORDS.isdisjoint(words(name))
+
+
+def suggests_splits(name: str) -> bool:
+    return is_held_out(name.rpartition("/")[2]) or not {"split", "partition"}.isdisjoint(words(name))
 
 
 def folder_of(name: str) -> str:
@@ -146,7 +150,12 @@ class SideFiles:
             # In a folder of its own, a JSON file holds annotations, often gigabytes of them.
             is_beside = folder_of(folder[:-1]) in homes and not name.endswith(".json")
             too_large = name.endswith(".mat") and length > _MAX_MATLAB_BYTES
-            if (folder in homes or is_beside) and length > 0 and not too_large and is_candidate(name):
+            if (
+                (folder in homes or is_beside)
+                and not too_large
+                and is_candidate(name)
+                and (length or suggests_splits(name))
+            ):
                 by_folder.setdefault(folder, []).append(name)
         candidates = []
         for folder, names in by_folder.items():
