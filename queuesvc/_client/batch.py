@@ -5,9 +5,10 @@ from typing import Any
 from queuesvc._base.types import Array
 
 
-class Batch(tuple[Array, Array]):
+class Batch(tuple[Array, Any]):
     """An `(images, labels)` tuple that knows where its rows came from.
 
+    With targets, its second element is `objects` if it has them, and else `segmentation` if it has that.
     Every array is writable, contiguous and the caller's own.
     """
 
@@ -28,13 +29,14 @@ class Batch(tuple[Array, Array]):
     """What the stream's targets add to a sample, by name."""
     next_position: int
     """The stream's position once this batch has been taken."""
+    _labels: Array
 
     def __new__(cls, images: Array, labels: Array, **attributes: Any) -> "Batch":
-        batch = super().__new__(cls, (images, labels))
-        vars(batch).update(attributes)
+        batch = super().__new__(cls, (images, second_element(attributes.get("parts", {}), labels)))
+        vars(batch).update(attributes, _labels=labels)
         return batch
 
-    def __getnewargs__(self) -> tuple[Array, Array]:
+    def __getnewargs__(self) -> tuple[Array, Any]:
         return self[0], self[1]
 
     @property
@@ -43,7 +45,18 @@ class Batch(tuple[Array, Array]):
 
     @property
     def labels(self) -> Array:
-        return self[1]
+        """Each record's own label, whatever the second element is."""
+        return self._labels
+
+    @property
+    def objects(self) -> Any:
+        """A dict of arrays for each row or, with `max_objects`, one dict of padded arrays. None without boxes."""
+        return self.parts.get("objects")
+
+    @property
+    def segmentation(self) -> Array | None:
+        """With that target, class ids as (rows, height, width)."""
+        return self.parts.get("segmentation")
 
     @property
     def transform(self) -> Array | None:
@@ -56,4 +69,9 @@ class Batch(tuple[Array, Array]):
         return self.parts.get("source_sizes")
 
     def __repr__(self) -> str:
-        return f"Batch(images={self[0].dtype}{list(self[0].shape)}, labels={self[1].dtype}{list(self[1].shape)})"
+        images, labels = (f"{array.dtype}{list(array.shape)}" for array in (self.images, self.labels))
+        return f"Batch({', '.join([f'images={images}', f'labels={labels}', *getattr(self, 'parts', ())])})"
+
+
+def second_element(parts: dict[str, Any], labels: Any) -> Any:
+    return parts.get("objects", parts.get("segmentation", labels))

@@ -26,10 +26,11 @@ from queuesvc._client.input_queue import InputQueue
 from queuesvc._client.items import ItemCollator
 from queuesvc._client.network import Network
 from queuesvc._client.stream import Stream
+from queuesvc._client.target_collation import TargetCollator
 from queuesvc._order.samplers import check_sampler, group_of
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import MAX_POSITION, Sharding
-from queuesvc._sample.targets import check_targets
+from queuesvc._sample.targets import DEFAULT_MASK_FILL, check_flip_pairs, check_mask_fill, check_targets
 from queuesvc._serve import Daemon
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import DEFAULT_ADDRESS, Address, read_key, read_token
@@ -40,6 +41,7 @@ SizeArgument = int | Sequence[int] | None
 _WHOLE_ITEMS: list[JsonDict] = []
 """The recipe with which `Client.items` calls `Client.stream`. Any other empty list means `raw`."""
 _ABOUT_IMAGES = {"recipe", "size", "targets", "control", "dtype", "layout", "dynamic_pad", "evaluation"}
+_ABOUT_TARGETS = {"box_format", "normalize_boxes", "max_objects", "mask_fill", "flip_pairs"}
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,11 @@ class Client:
         recipe: RecipeArgument = None,
         size: SizeArgument = None,
         targets: Sequence[str] | None = None,
+        box_format: str = "xyxy",
+        normalize_boxes: bool = False,
+        max_objects: int | None = None,
+        mask_fill: int = DEFAULT_MASK_FILL,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
         control: int = 0,
         seed: int = 0,
         shuffle: bool = True,
@@ -165,6 +172,7 @@ class Client:
         if validation.choice("tail", tail, TAILS) == "short" and world_size > 1:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
         collator: Any = ItemCollator() if recipe is _WHOLE_ITEMS else Collator.checked(dtype, layout, dynamic_pad)
+        collator.targets = TargetCollator.checked(box_format, normalize_boxes, max_objects, mask_fill)
         sampler = check_sampler(sampler)
         sharding = Sharding(world_size, group_of(sampler))
         request = self._open_request(
@@ -182,6 +190,7 @@ class Client:
             indices=None if indices is None else self._subset(indices),
             stride=world_size,
             items=recipe is _WHOLE_ITEMS or None,
+            **_target_keys(mask_fill, flip_pairs),
         )
         reader = BatchReader(self._network, request, collator, prefetch, max_errors)
         try:
@@ -197,7 +206,7 @@ class Client:
         Takes the options of `stream` that do not concern images. Each list also has a `Batch`'s `indices`,
         `positions` and `valid`.
         """
-        if refused := options.keys() & _ABOUT_IMAGES:
+        if refused := options.keys() & (_ABOUT_IMAGES | _ABOUT_TARGETS):
             raise ConfigError(f"items come as the dataset makes them, so items does not take {min(refused)}")
         return self.stream(dataset, batch_size=batch_size, recipe=_WHOLE_ITEMS, **options)
 
@@ -221,6 +230,11 @@ class Client:
         recipe: RecipeArgument = None,
         size: SizeArgument = None,
         targets: Sequence[str] | None = None,
+        box_format: str = "xyxy",
+        normalize_boxes: bool = False,
+        max_objects: int | None = None,
+        mask_fill: int = DEFAULT_MASK_FILL,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
         control: int = 0,
         seed: int = 0,
         capacity: int = 2_000_000,
@@ -237,7 +251,10 @@ class Client:
         _refuse_unknown(unknown_options, Client.input_queue)
         capacity = validation.integer("capacity", capacity, 1)
         collator = Collator.checked(dtype, layout, dynamic_pad)
-        request = self._open_request(dataset, recipe, size, targets, control, seed, on_error, start)
+        collator.targets = TargetCollator.checked(box_format, normalize_boxes, max_objects, mask_fill)
+        request = self._open_request(
+            dataset, recipe, size, targets, control, seed, on_error, start, **_target_keys(mask_fill, flip_pairs)
+        )
         return InputQueue(self, BatchReader(self._network, request, collator, prefetch, max_errors), capacity)
 
     def close(self) -> None:
@@ -310,6 +327,15 @@ def _name(dataset: object) -> str | None:
     if dataset is not None and not isinstance(dataset, str):
         raise ConfigError(f"dataset must be a name, not {dataset!r:.200}")
     return dataset
+
+
+def _target_keys(mask_fill: object, flip_pairs: object) -> JsonDict:
+    """Those of `open`. They are left out while they have their defaults."""
+    fill = check_mask_fill(mask_fill)
+    return {
+        "mask_fill": None if fill == DEFAULT_MASK_FILL else fill,
+        "flip_pairs": None if flip_pairs is None else check_flip_pairs(flip_pairs),
+    }
 
 
 def _refuse_unknown(options: Mapping[str, object], method: Callable[..., object]) -> None:

@@ -11,18 +11,17 @@ from queuesvc._base.types import Array
 from queuesvc._client.batch import Batch
 from queuesvc._client.image_collation import ImageCollator, floats_only
 from queuesvc._client.item_fields import item_fields
-from queuesvc._sample.items import ITEM_FIELDS
+from queuesvc._client.target_collation import TargetCollator, rows_of
+from queuesvc._sample.items import ITEM_FIELDS, STEP_FIELDS
 from queuesvc._sample.parts import IMAGE, Arrays
 from queuesvc._sample.samples import Samples
-from queuesvc._sample.targets import PartType, part_types
 from queuesvc._wire.messages import Opened
 
 
 @dataclass
 class Collator:
     images: ImageCollator
-    part_types: dict[str, PartType] = field(default_factory=dict)
-    """Of the parts other than the image."""
+    targets: TargetCollator = field(default_factory=TargetCollator)
 
     @classmethod
     def checked(cls, dtype: Any, layout: object, dynamic_pad: object) -> "Collator":
@@ -48,7 +47,7 @@ class Collator:
         if self.dtype == np.uint8 and not opened.uint8:
             raise floats_only()
         self.images.max_bytes, self.images.shape = max_batch_bytes, tuple(opened.shape) if opened.shape else None
-        self.part_types = part_types(opened.targets or ())
+        self.targets.expect(opened, max_batch_bytes)
 
     def check_size(self, rows: int, values_per_row: float) -> None:
         self.images.check_size(rows, values_per_row)
@@ -59,6 +58,7 @@ class Collator:
         images = self.images.collate([cast(Arrays, chunk.parts[IMAGE]) for chunk in chunks], indices)
         valid = positions >= 0
         valid[images.missing] = False
+        rows = {name: rows_of(chunks, name) for name in self.targets.part_types}
         return Batch(
             images.values,
             _joined([chunk.labels for chunk in chunks], np.int32),
@@ -69,31 +69,9 @@ class Collator:
             sizes=images.sizes,
             scale=images.scale,
             offset=images.offset,
-            parts={name: collate(rows_of(chunks, name), part_type) for name, part_type in self.part_types.items()},
+            parts=self.targets.collate(rows, (self.images.shape or ())[:2], images.sizes),
             next_position=next_position,
         )
-
-
-def rows_of(chunks: Sequence[Samples], name: str) -> list[Any]:
-    """Each row's text or array of one part, or None where it has none. The arrays are views of the messages."""
-    return [
-        row for chunk in chunks for row in (chunk.parts[name].rows() if name in chunk.parts else [None] * len(chunk))
-    ]
-
-
-def collate(rows: list[Any], part_type: PartType) -> Array | list[Any]:
-    """One part of a batch, from `rows_of`, in memory of its own."""
-    dtype, shape, fill, stacked = part_type
-    if dtype is str:
-        return [fill if row is None else row for row in rows]
-    if not stacked:
-        return [np.full(shape, fill, dtype) if row is None else row.copy() for row in rows]
-    present = {number: row for number, row in enumerate(rows) if row is not None}
-    largest = np.max([shape, *{row.shape for row in present.values()}], axis=0)
-    values = np.full((len(rows), *largest), fill, np.result_type(dtype, *{row.dtype for row in present.values()}))
-    for number, row in present.items():
-        values[number][tuple(map(slice, row.shape))] = row
-    return values
 
 
 def _joined(arrays: list[Array], dtype_if_none: type) -> Array:
@@ -108,8 +86,9 @@ def _joined(arrays: list[Array], dtype_if_none: type) -> Array:
 
 def _fields(chunks: Sequence[Samples]) -> dict[str, Array]:
     fields = {name: _column([chunk.fields[name] for chunk in chunks]) for one in chunks[:1] for name in one.fields}
-    if any(ITEM_FIELDS in chunk.parts for chunk in chunks):
-        fields |= item_fields(rows_of(chunks, ITEM_FIELDS))
+    for part in (ITEM_FIELDS, STEP_FIELDS):
+        if any(part in chunk.parts for chunk in chunks):
+            fields |= item_fields(rows_of(chunks, part))
     return fields
 
 

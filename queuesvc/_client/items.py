@@ -8,7 +8,7 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import format_bytes
 from queuesvc._base.types import Array
-from queuesvc._client.collation import rows_of
+from queuesvc._client.target_collation import rows_of
 from queuesvc._sample import items
 from queuesvc._sample.samples import Samples
 from queuesvc._wire.messages import Opened

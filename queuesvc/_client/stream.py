@@ -170,4 +170,5 @@ def _padded_batch(collator: Collator, plan: BatchPlan, mask_labels: bool, chunks
     batch = collator.batch(real_chunks + [last_row] * plan.padding, positions, plan.next_position)
     if mask_labels:
         batch.labels[plan.real :] = MASKED_LABEL
+        collator.targets.clear(batch.parts, plan.real)
     return batch

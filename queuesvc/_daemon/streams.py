@@ -9,6 +9,7 @@ from queuesvc._base import validation
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._config.catalog import Catalog, Dataset
+from queuesvc._config.targets import target_options
 from queuesvc._daemon.scheduler.chunks import Job, Workload
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.scheduler.stream_state import StreamState
@@ -58,6 +59,7 @@ class Streams:
                 f"dataset {dataset.name!r} is not a Python source, so it has no items and takes no collate_fn; "
                 "use an ordinary stream, with dynamic_pad=True if its samples differ in size"
             )
+        options = target_options(recipe, dataset.source, request.evaluation, request.mask_fill, request.flip_pairs)
         sampler = check_sampler(request.sampler)
         order = make_order(dataset.source, request.seed, request.shuffle, sampler, tables.map(self._tables_fd))
         sharding = Sharding(
@@ -80,6 +82,7 @@ class Streams:
                 on_error,
                 recipe.targets,
                 bool(request.items),
+                options,
             )
         )
         if recipe.shape and job.workload.row_bytes is None:
@@ -100,6 +103,7 @@ class Streams:
             recipe.can_end_uint8,
             recipe.targets or None,
             corrections=dataset.handle.plain.get("corrections") or None,
+            keypoint_count=(options.keypoint_count or None) if options else None,
         )
 
     def fetch(self, stream: Stream, request: Fetch) -> None:

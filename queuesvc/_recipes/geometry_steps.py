@@ -1,5 +1,7 @@
 """Declarations of the steps that resize, crop, pad, flip and rotate."""
 
+from collections.abc import Sequence
+
 from queuesvc._base.errors import ConfigError
 from queuesvc._recipes import values
 from queuesvc._recipes.spec import Effect, Shape, StepSpec, argument
@@ -102,6 +104,13 @@ class Pad(StepSpec, op="pad"):
     def effect(self) -> Effect:
         return Effect.APPLIES if any(self.padding) and self.padding_mode == "constant" else Effect.KEEPS
 
+    def check_targets(self, targets: Sequence[str]) -> None:
+        target = next((name for name in targets if name in ("boxes", "masks", "keypoints")), None)
+        if target and self.padding_mode != "constant":
+            raise ConfigError(
+                f"padding_mode {self.padding_mode!r} repeats pixels but cannot repeat their {target}; use 'constant'"
+            )
+
     def shape_after(self, shape: Shape) -> Shape:
         shape.check_per_channel("fill", self.fill)
         if shape.height is None or shape.width is None:
@@ -133,6 +142,7 @@ class RandomCrop(Pad, op="random_crop"):
 
 class Flip(StepSpec, op="flip"):
     direction: str = argument(values.choice("horizontal", "vertical"), "horizontal")
+    flips = True
     effect = Effect.KEEPS
 
 

@@ -1,5 +1,6 @@
 """How a step is declared: a class with its typed arguments. `queuesvc_workers.transforms` implements it."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
@@ -116,8 +117,16 @@ class StepSpec:
     def effect(self) -> Effect:
         return Effect.APPLIES
 
+    @property
+    def flips(self) -> bool:
+        """Whether it may give a mirror image, in which left and right keypoints change places."""
+        return False
+
     def check(self) -> None:
         """Rules that span several arguments."""
+
+    def check_targets(self, targets: Sequence[str]) -> None:
+        """Refuse a stream with a target that the step cannot move, or without one that it needs."""
 
     def shape_after(self, shape: Shape) -> Shape:
         return shape

@@ -1,11 +1,13 @@
 """Declarations of decoding, the steps that are one scale and offset, `flatten` and Python steps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
 from queuesvc._recipes.spec import Effect, Shape, StepSpec, argument
+from queuesvc._sample.targets import GEOMETRIC_TARGETS
 
 _AMOUNT = argument(values.optional(values.number(0)), None)
 
@@ -113,6 +115,10 @@ class Flatten(StepSpec, op="flatten"):
     effect = Effect.KEEPS
     takes_flat = True
 
+    def check_targets(self, targets: Sequence[str]) -> None:
+        if target := next((name for name in targets if name in GEOMETRIC_TARGETS), None):
+            raise ConfigError(f"it leaves no rows and columns for the {target} to refer to")
+
     def shape_after(self, shape: Shape) -> Shape:
         return shape._replace(flat=True)
 
@@ -120,7 +126,16 @@ class Flatten(StepSpec, op="flatten"):
 class Python(StepSpec, op="python"):
     call: str = argument(_call)
     args: JsonDict = argument(_keywords, {})
+    sample: bool = argument(values.boolean, False, added=True)
     takes_flat = True
+
+    def check_targets(self, targets: Sequence[str]) -> None:
+        target = next((name for name in targets if name in GEOMETRIC_TARGETS), None)
+        if target and not self.sample:
+            raise ConfigError(
+                f"{self.call!r} gets only the image, so it cannot move the {target}; "
+                "set sample = true, and have it take and return a dict of the image and the targets"
+            )
 
     def shape_after(self, shape: Shape) -> Shape:
         return Shape(flat=shape.flat)

@@ -20,6 +20,8 @@ ITEM = "item"
 """The name of the part that holds a whole item."""
 ITEM_FIELDS = "item_fields"
 """The name of the part that holds a dict of an item's values other than its image and label."""
+STEP_FIELDS = "step_fields"
+"""The name of the part that holds a dict of the values that Python steps add to a sample."""
 
 MAX_DEPTH = 64
 _VERSION = 1

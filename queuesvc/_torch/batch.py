@@ -4,7 +4,8 @@ Lightning, Accelerate and DistributedDataParallel all take a batch apart and bui
 all preserve is a named tuple, and they give it nothing but its items. So what is known of a batch's rows is stored
 under its two tensors, and is found again by any batch that still has one of them. Targets are never stored that way:
 code that rebuilt the batch has not moved or changed them, and they would no longer fit its images. They belong to the
-batch itself, and go with it through `to`, which Lightning and Accelerate call.
+batch itself, and go with it through `to`, which Lightning and Accelerate call. The second element, which
+holds the objects or the class maps, is made of plain lists, dicts and tensors, so any such code moves it.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from queuesvc._client.batch import Batch as ArrayBatch
+from queuesvc._client.batch import second_element
 
 _ROWS = WeakIdKeyDictionary()
 
@@ -84,6 +86,16 @@ class Batch(NamedTuple):
         return {}
 
     @property
+    def objects(self) -> Any:
+        """A dict of tensors for each row or, with `max_objects`, one dict of padded tensors. None without boxes."""
+        return self[1] if isinstance(self[1], list | dict) else None
+
+    @property
+    def segmentation(self) -> Tensor | None:
+        """With that target, int64 class ids as (rows, height, width)."""
+        return self[1] if isinstance(self[1], Tensor) and self[1].ndim == 3 else self.parts.get("segmentation")
+
+    @property
     def transform(self) -> Tensor | None:
         """With that target, float64 (rows, 3, 3): takes (x, y, 1) of the upright picture to the sample, or is NaN."""
         return self.parts.get("transform")
@@ -108,13 +120,19 @@ class Batch(NamedTuple):
         return mapped(self, Tensor.pin_memory)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return with_rows, (*self, _find(self), getattr(self, "_parts", None))
+        return with_rows, (self.images, _own_labels(self), _find(self), getattr(self, "_parts", None))
 
 
 class BatchWithTargets(Batch):
     """Unlike a plain named tuple, it has attributes of its own."""
 
     _parts: dict[str, Any]
+    _labels: Tensor
+
+    @property
+    def labels(self) -> Tensor:  # type: ignore[override]
+        """Each record's own label. A batch that was rebuilt has only its second element."""
+        return _own_labels(self)
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -127,12 +145,13 @@ class BatchWithTargets(Batch):
 
 
 def with_rows(images: Tensor, labels: Tensor, rows: Rows | None, parts: dict[str, Any] | None = None) -> Batch:
+    batch = Batch(images, labels)
+    if parts:
+        batch = BatchWithTargets(images, second_element(parts, labels))
+        batch._parts, batch._labels = parts, labels
     if rows is not None:
-        _ROWS[images] = _ROWS[labels] = rows
-    if not parts:
-        return Batch(images, labels)
-    batch = BatchWithTargets(images, labels)
-    batch._parts = parts
+        for tensor in _keys(batch):
+            _ROWS[tensor] = rows
     return batch
 
 
@@ -147,23 +166,21 @@ def rows_of(batch: Batch) -> Rows:
 
 def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     """Shares the images' memory."""
-    images, labels = map(torch.from_numpy, batch)
+    images, labels = torch.from_numpy(batch.images), torch.from_numpy(batch.labels)
     arrays = batch.indices, batch.positions, batch.valid, batch.sizes, batch.scale, batch.offset
     indices, positions, valid, sizes, scale, offset = (None if a is None else torch.from_numpy(a) for a in arrays)
     fields = {name: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist() for name, a in batch.fields.items()}
     rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position)
-    return with_rows(
-        images,
-        labels if labels.is_floating_point() else labels.long(),
-        rows,
-        _map(batch.parts, np.ndarray, torch.from_numpy),
-    )
+    parts = _with_long_classes(_map(batch.parts, np.ndarray, torch.from_numpy))
+    return with_rows(images, labels if labels.is_floating_point() else labels.long(), rows, parts)
 
 
 def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     """The batch with `change` applied to every tensor that it has."""
     rows = _find(batch)
-    moved = _map([*batch, rows and vars(rows), getattr(batch, "_parts", None)], Tensor, change)
+    moved = _map(
+        [batch.images, _own_labels(batch), rows and vars(rows), getattr(batch, "_parts", None)], Tensor, change
+    )
     images, labels, attributes, parts = moved
     return with_rows(images, labels, rows and Rows(**attributes), parts)
 
@@ -177,5 +194,28 @@ def _map(value: Any, leaf: type, change: Callable[[Any], Any]) -> Any:
     return change(value) if isinstance(value, leaf) else value
 
 
+def _with_long_classes(value: Any, name: str = "") -> Any:
+    """Object labels and class maps as int64, which losses need."""
+    if isinstance(value, dict):
+        return {key: _with_long_classes(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_long_classes(item, name) for item in value]
+    return value.long() if name in ("labels", "segmentation") else value
+
+
+def _own_labels(batch: Batch) -> Tensor:
+    return getattr(batch, "_labels", batch[1])
+
+
+def _keys(batch: Batch) -> list[Tensor]:
+    """The tensors under which its rows are stored. Of objects, that is the first labels, which no cast replaces."""
+    second: Any = batch[1]
+    if isinstance(second, list) and second:
+        second = second[0]
+    if isinstance(second, dict):
+        second = second.get("labels")
+    return [item for item in (second, batch[0]) if isinstance(item, Tensor)]
+
+
 def _find(batch: Batch) -> Rows | None:
-    return next((_ROWS[item] for item in reversed(batch) if isinstance(item, Tensor) and item in _ROWS), None)
+    return next((_ROWS[tensor] for tensor in _keys(batch) if tensor in _ROWS), None)

@@ -9,6 +9,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Samples
 from queuesvc._sample.shared import SharedArrays
+from queuesvc._sample.targets import TargetOptions
 from queuesvc._wire.codec import Codec
 
 # The int64 cells of a child's status, in memory that it shares with the daemon. The daemon writes only the last.
@@ -76,6 +77,7 @@ class Define:
     on_error: str
     targets: list[str] = field(default_factory=list)
     items: bool = False
+    target_options: TargetOptions | None = None
 
 
 @dataclass(frozen=True)

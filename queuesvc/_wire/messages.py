@@ -79,6 +79,8 @@ class Open:
     """None stands for the recipe's own."""
     items: bool | None = field(default=None, metadata=ADDED)
     """Whether each row is a Python source's whole item, in place of an image."""
+    mask_fill: int | None = field(default=None, metadata=ADDED)
+    flip_pairs: list[list[int]] | None = field(default=None, metadata=ADDED)
 
     def features(self) -> list[str]:
         """Those of `FEATURES` that a daemon needs to serve this stream."""
@@ -187,6 +189,7 @@ class Opened:
     targets: list[str] | None = field(default=None, metadata=ADDED)
     corrections: list[str] | None = field(default=None, metadata=ADDED)
     """How release 0.1.0 misread the dataset, which explains why a state that it saved has another fingerprint."""
+    keypoint_count: int | None = field(default=None, metadata=ADDED)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc_workers.decode.pictures import Pictures
 from queuesvc_workers.kernels import planes
 from queuesvc_workers.transforms.pipeline import Pipeline
+from queuesvc_workers.transforms.targets import IMPLEMENTATIONS, prepare_targets
 
 _BEYOND_PRESETS: list[JsonDict] = [
     {"op": "color_jitter", "brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1},
@@ -30,6 +31,7 @@ def main() -> None:
     planes.prepare()
     for recipe in (*map(resolve, PRESETS), resolve(_BEYOND_PRESETS)):
         Pipeline(recipe.steps, limits).prepare()
+    prepare_targets(list(IMPLEMENTATIONS))
 
 
 if __name__ == "__main__":

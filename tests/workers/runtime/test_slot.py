@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from queuesvc._client.collation import collate, rows_of
+from queuesvc._client.target_collation import collate, rows_of
 from queuesvc._sample.parts import Values
 from queuesvc._sample.samples import Samples
 from queuesvc._sample.shared import join_shared, split_shared

@@ -24,6 +24,7 @@ from queuesvc_workers.runtime.read_ahead import ReadAhead, with_retries
 from queuesvc_workers.runtime.slot import Slot
 from queuesvc_workers.transforms.pipeline import Pipeline, Plan
 from queuesvc_workers.transforms.targets import make_targets
+from queuesvc_workers.transforms.targets.base import Annotated, Target
 
 Read = tuple[int, int, DecodeOptions]
 """The arguments of `Pictures.fetch`."""
@@ -133,7 +134,7 @@ class ChunkMaker:
                     status.show(wire.READING, record)
                     fetched, other_values = self.tools.reader.take((spec.dataset, record, self.pipeline.decode)), {}
                     status.show(wire.COMPUTING, record)
-                sample = self._sample(plan, planned_row, fetched, out)
+                sample = self._sample(plan, planned_row, record, fetched, out)
             except Exception as error:
                 kind, reason = _kind_of(error), describe(error)
             else:
@@ -144,11 +145,18 @@ class ChunkMaker:
         self.faults.append(Fault(row, self.job.source.keys(np.array([record]))[0], reason, kind))
         return None
 
-    def _sample(self, plan: Plan, planned_row: int, fetched: Fetched, out: Array) -> SampleParts:
-        pictures, names = self.tools.pictures, self.job.spec.targets
-        picture = pictures.open(fetched)
-        targets = make_targets(names, pictures.origin(fetched), fetched.options) if names else ()
-        return self.pipeline.run(plan, planned_row, picture, out, targets)
+    def _sample(self, plan: Plan, planned_row: int, record: int, fetched: Fetched, out: Array) -> SampleParts:
+        picture = self.tools.pictures.open(fetched)
+        return self.pipeline.run(plan, planned_row, picture, out, self._targets(record, fetched))
+
+    def _targets(self, record: int, fetched: Fetched) -> list[Target]:
+        spec = self.job.spec
+        if not spec.targets:
+            return []
+        annotated = None
+        if spec.target_options and (annotations := self.job.source.annotations()):
+            annotated = Annotated(annotations, record, spec.target_options, self.pipeline.limits)
+        return make_targets(spec.targets, self.tools.pictures.origin(fetched), fetched.options, annotated)
 
     def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
         tried = {record}

@@ -24,6 +24,7 @@ from queuesvc_workers.runtime.jobs import Jobs
 from queuesvc_workers.runtime.program import Inbox, WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead
 from queuesvc_workers.transforms.pipeline import Pipeline
+from queuesvc_workers.transforms.targets import prepare_targets
 
 
 class Worker:
@@ -91,6 +92,8 @@ class Worker:
                 return wire.Unreadable(-1, describe(error))
         if task.job not in self._pipelines:
             self._pipelines[task.job] = self._prepared(json.dumps(job.spec.steps))
+            self._tools.status.show(wire.PREPARING)
+            prepare_targets(job.spec.targets)
         began, waited_before_s = time.perf_counter(), reader.waited_s
         memory = self._arena[task.offset : task.offset + task.size]
         maker = ChunkMaker(self._tools, job, self._pipelines[task.job], task, memory)

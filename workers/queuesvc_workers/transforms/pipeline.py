@@ -45,7 +45,7 @@ class Pipeline:
         recipe = Recipe(steps)
         self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
         self.steps = [build(spec) for spec in recipe.specs[1:]]
-        self._limits = limits
+        self.limits = limits
         seen: Counter[str] = Counter()
         self._occurrences = []
         for step in self.steps:
@@ -72,7 +72,7 @@ class Pipeline:
 
     def run(self, plan: Plan, row: int, picture: Picture, out: Array, targets: Sequence[Target] = ()) -> SampleParts:
         """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
-        sample = Sample(Canvas(picture, self._limits), targets)
+        sample = Sample(Canvas(picture, self.limits), targets)
         for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
             if active[row]:
                 step.apply(sample, drawn[row])
@@ -89,7 +89,7 @@ class Pipeline:
         if self.decode.channels not in (None, images.shape[3]):
             return None
         new_targets = partial(make_targets, targets, Origin(*images.shape[1:3]), self.decode)
-        made = stacked.run(self.steps, plan.active, plan.draws, images, new_targets, out, self._limits)
+        made = stacked.run(self.steps, plan.active, plan.draws, images, new_targets, out, self.limits)
         return made and stacked.finish(*made, part_types(targets), out, self.can_end_uint8)
 
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from queuesvc._base.types import Array
-from queuesvc._sample.parts import IMAGE, SampleParts
+from queuesvc._sample import items
+from queuesvc._sample.parts import IMAGE, SampleParts, Values
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.interfaces import Image, Warp
-from queuesvc_workers.transforms.targets.base import UNKNOWN, Target
+from queuesvc_workers.transforms.targets.base import UNKNOWN, Target, affine
+from queuesvc_workers.transforms.targets.objects import Objects
 
 ImageType = TypeVar("ImageType", bound=Image, covariant=True)
 
@@ -18,11 +20,18 @@ class Sample(Generic[ImageType]):
     A step changes values through `image`, and geometry only through the sample. `interfaces.py` describes the methods.
     """
 
-    __slots__ = ("image", "targets")
+    __slots__ = ("fields", "image", "targets")
 
     def __init__(self, image: ImageType, targets: Sequence[Target] = ()) -> None:
         self.image = image
         self.targets = targets
+        self.fields: dict[str, Any] = {}
+        """What Python steps have added."""
+
+    @property
+    def objects(self) -> Objects | None:
+        """None unless the stream has boxes, masks or keypoints."""
+        return next((target for target in self.targets if isinstance(target, Objects)), None)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -59,6 +68,17 @@ class Sample(Generic[ImageType]):
         for target in self.targets:
             target.warp(warp, size)
 
+    def join_targets(self, tiles: Sequence[tuple["Sample[Any]", int, int]], size: tuple[int, int]) -> None:
+        """Take the targets of these samples, itself among them, each at its top and left on an image of `size`.
+
+        The caller puts the pixels together.
+        """
+        for tile, top, left in tiles:
+            for target in tile.targets:
+                target.move(affine(c=left, f=top), size)
+        for number, target in enumerate(self.targets):
+            target.join([tile.targets[number] for tile, _, _ in tiles])
+
     def replace_image(self: "Sample[Canvas]", pixels: Array) -> None:
         """Go on with pixels from code that may have moved them in any way."""
         self.image.replace(pixels)
@@ -70,4 +90,6 @@ class Sample(Generic[ImageType]):
         parts: SampleParts = {IMAGE: self.image.finish(out, uint8)}
         for target in self.targets:
             parts |= target.finish()
+        if self.fields:
+            parts[items.STEP_FIELDS] = Values(items.encode(self.fields))
         return parts

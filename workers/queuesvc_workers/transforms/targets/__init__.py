@@ -4,15 +4,28 @@ from collections.abc import Sequence
 
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.origin import Origin
-from queuesvc_workers.transforms.targets.base import Target
+from queuesvc_workers.transforms.targets.base import Annotated, Target
+from queuesvc_workers.transforms.targets.objects import Objects
+from queuesvc_workers.transforms.targets.segmentation import Segmentation
 from queuesvc_workers.transforms.targets.transform import Transform
 
-IMPLEMENTATIONS: dict[str, type[Target]] = {"transform": Transform}
+IMPLEMENTATIONS: dict[str, type[Target]] = {
+    "boxes": Objects,
+    "masks": Objects,
+    "keypoints": Objects,
+    "segmentation": Segmentation,
+    "transform": Transform,
+}
 
 
-def make_targets(names: Sequence[str], origin: Origin, options: DecodeOptions) -> list[Target]:
-    """A record's targets, on its picture as that is decoded."""
-    targets = [IMPLEMENTATIONS[name](origin) for name in names]
-    for target in targets:
-        target.decode(options)
-    return targets
+def prepare_targets(names: Sequence[str]) -> None:
+    for name in names:
+        IMPLEMENTATIONS[name].prepare(names)
+
+
+def make_targets(
+    names: Sequence[str], origin: Origin, options: DecodeOptions, annotated: Annotated | None = None
+) -> list[Target]:
+    """A record's targets, on its picture as that is decoded. Raises as `Annotations` does."""
+    kinds = dict.fromkeys(IMPLEMENTATIONS[name] for name in names)
+    return [kind.start(names, origin, options, annotated) for kind in kinds]

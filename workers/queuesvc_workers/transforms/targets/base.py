@@ -3,12 +3,18 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from queuesvc._base.limits import Limits
+from queuesvc._base.types import Array
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.exif import inverse
 from queuesvc._decoders.origin import Origin
 from queuesvc._sample.parts import SampleParts
+from queuesvc._sample.targets import TargetOptions
+from queuesvc._sources.annotations.base import Annotations
 from queuesvc_workers.transforms.interfaces import Geometry, Warp
 
 Matrix = Sequence[Sequence[Any]]
@@ -28,10 +34,47 @@ def compose(first: Matrix, second: Matrix) -> Matrix:
     return [[a * x + b * y + c * z for x, y, z in zip(*first, strict=True)] for a, b, c in second]
 
 
+def inverted(matrix: Matrix) -> Matrix:
+    (a, b, c), (d, e, f), (g, h, i) = matrix
+    rows = (
+        (e * i - f * h, c * h - b * i, b * f - c * e),
+        (f * g - d * i, a * i - c * g, c * d - a * f),
+        (d * h - e * g, b * g - a * h, a * e - b * d),
+    )
+    determinant = a * rows[0][0] + b * rows[1][0] + c * rows[2][0]
+    return [[entry / determinant for entry in row] for row in rows]
+
+
+def taken_array(values: dict[str, Any], name: str, dtype: type, shape: tuple[int | None, ...]) -> Array:
+    """A copy of an array that a Python step returned, which is removed from `values`. None stands for any length."""
+    if values.get(name) is None:
+        raise TypeError(f"it lacks {name!r}")
+    array = np.asarray(values.pop(name))
+    if array.shape == (0,) and not shape[0]:
+        array = array.reshape(0, *(length or 0 for length in shape[1:]))
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if not fits or array.dtype.kind not in "buif":
+        raise TypeError(
+            f"its {name!r} is {array.dtype} of shape {array.shape}, where the image and the boxes call for numbers of "
+            f"shape {str(shape).replace('None', 'k')}"
+        )
+    return np.array(array, dtype, order="C")
+
+
+class Annotated(NamedTuple):
+    """Where a record's targets come from."""
+
+    annotations: Annotations
+    record: int
+    options: TargetOptions
+    limits: Limits
+
+
 class Target(Geometry):
     """A part other than the image. It starts on the upright picture.
 
-    One that holds coordinates needs only `move`. One that holds pixels, or must know of a flip, overrides the others.
+    Most need only `move`. A method assigns attributes and never changes their values in place, so `copy.copy` gives a
+    target that can go its own way.
     """
 
     stackable = False
@@ -41,6 +84,17 @@ class Target(Geometry):
         self.origin = origin
         self.height, self.width = origin.upright_size
 
+    @classmethod
+    def start(cls, names: Sequence[str], origin: Origin, options: DecodeOptions, annotated: Annotated | None) -> Self:
+        """A record's target, on its decoded picture. `names` are all the targets of the stream."""
+        target = cls(origin)
+        target.decode(options)
+        return target
+
+    @classmethod
+    def prepare(cls, names: Sequence[str]) -> None:
+        """Compile or load its kernels."""
+
     @abstractmethod
     def finish(self) -> SampleParts:
         """The parts that `TARGETS` lists for this target."""
@@ -49,14 +103,25 @@ class Target(Geometry):
         """Follow the image, whose points `matrix` takes to an image of `size`. Subclasses extend this."""
         self.height, self.width = size
 
+    def join(self, tiles: Sequence[Self]) -> None:
+        """Become the union of these targets, itself among them, which have all been moved onto one image."""
+
+    def to_python(self) -> dict[str, Any]:
+        """Its keys in the dict that a Python step gets. The step may change the values."""
+        return {}
+
+    def from_python(self, values: dict[str, Any], size: tuple[int, int]) -> None:
+        """Take its keys out of what a Python step returned with an image of `size`. Raises `TypeError`."""
+        self.move(UNKNOWN, size)
+
     def decode(self, options: DecodeOptions) -> None:
         """Go from the upright picture to the decoded one. A decoder reduces the stored picture, and then turns it."""
         factor, orientation = self.origin.reduction(options.min_side), self.origin.orientation
         if factor > 1 or not options.exif:
-            self._orient(inverse(orientation))
+            self.orient(inverse(orientation))
             size = math.ceil(self.height / factor), math.ceil(self.width / factor)
             self.move(affine(a=1 / factor, e=1 / factor), size)
-            self._orient(orientation if options.exif else 1)
+            self.orient(orientation if options.exif else 1)
 
     def crop(self, top: Any, left: Any, height: int, width: int) -> None:
         self.move(affine(c=-left, f=-top), (height, width))
@@ -75,11 +140,10 @@ class Target(Geometry):
         self.move(affine(a=size[1] / self.width, e=size[0] / self.height), size)
 
     def warp(self, warp: Warp, size: tuple[int, int]) -> None:
-        a, b, c, d, e, f = warp.inverse
-        determinant = a * e - b * d
-        self.move(affine(*(entry / determinant for entry in (e, -b, b * f - c * e, -d, a, c * d - a * f))), size)
+        a, b, c, d, e, f, g, h = (*warp.inverse, 0, 0)[:8]
+        self.move(inverted(((a, b, c), (d, e, f), (g, h, 1))), size)
 
-    def _orient(self, orientation: int) -> None:
+    def orient(self, orientation: int) -> None:
         """As `exif.orient` turns pixels."""
         if orientation >= 5:
             self.move(affine(a=0, b=1, d=1, e=0), (self.width, self.height))

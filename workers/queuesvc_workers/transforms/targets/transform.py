@@ -1,10 +1,13 @@
 """The `transform` target: the matrix from the upright picture to the sample."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import numpy as np
 
 from queuesvc._decoders.origin import Origin
 from queuesvc._sample.parts import SampleParts, Values
-from queuesvc_workers.transforms.targets.base import Matrix, Target, affine, compose
+from queuesvc_workers.transforms.targets.base import UNKNOWN, Matrix, Target, affine, compose
 
 
 class Transform(Target):
@@ -17,6 +20,9 @@ class Transform(Target):
     def move(self, matrix: Matrix, size: tuple[int, int]) -> None:
         super().move(matrix, size)
         self.matrix = compose(self.matrix, matrix)
+
+    def join(self, tiles: Sequence[Self]) -> None:
+        self.matrix = UNKNOWN
 
     def finish(self) -> SampleParts:
         entries = [entry for row in self.matrix for entry in row]
