@@ -1,4 +1,4 @@
-"""Every format but JPEG and PNG, through Pillow. Only the plugins in `PLUGINS` ever see a record."""
+"""Every format but JPEG and PNG, through Pillow. Only the plugins named here ever see a record or a mask."""
 
 import contextlib
 import io
@@ -11,6 +11,8 @@ from PIL import Image, ImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
@@ -49,6 +51,7 @@ PLUGINS: dict[str, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
     "AVIF": _open_avif,
     "HEIC": _open_heic,
 }
+_MASK_PLUGINS = PLUGINS | {"PNG": PngImageFile, "JPEG": JpegImageFile}
 _WHITE_IS_ZERO = 0
 _settings_lock = threading.Lock()
 
@@ -58,6 +61,20 @@ def decode_with_pillow(data: bytes, name: str, options: DecodeOptions, limits: L
         turn = _turn(image, options)
         pixels = _eight_bit_pixels(image)
     return exif.orient(with_channels(np.atleast_3d(pixels), options.channels or 3), turn)
+
+
+def stored_values(data: bytes, name: str, limits: Limits) -> tuple[Array, Array | None]:
+    """A mask's whole numbers as they are stored, (h, w) or (h, w, 3), and its palette of 256 colours if it has one."""
+    with _opened(data, name, limits) as image:
+        if image.mode == "F":
+            raise BadRecord("it holds floating-point numbers, and not class ids")
+        values = np.asarray(
+            image if image.mode in ("1", "P", "PA", "L", "LA") or "I" in image.mode else image.convert("RGB")
+        )
+        colours = image.getpalette() if image.mode[0] == "P" else None
+    palette = None if colours is None else np.array((colours + [0] * 768)[:768], np.uint8).reshape(256, 3)
+    values = values[:, :, 0] if image.mode in ("PA", "LA") else values
+    return (values.astype(np.uint8) if values.dtype == bool else values), palette
 
 
 def size_and_orientation(data: bytes, name: str, limits: Limits) -> tuple[int, int, int]:
@@ -100,7 +117,7 @@ def _open(data: bytes, name: str) -> ImageFile.ImageFile:
     with warnings.catch_warnings():
         # Pillow only warns of a TIFF directory that is cut short, and then decodes without the tags it has lost.
         warnings.filterwarnings("error", "Truncated File Read|Corrupt EXIF data")
-        image = PLUGINS[name](io.BytesIO(data))
+        image = _MASK_PLUGINS[name](io.BytesIO(data))
     if name == "PPM" and (image.tile[0].codec_name, image.tile[0].args) == ("ppm", ("RGB", 0xFFFF)):
         # Left alone, Pillow rounds these to 8 bits, in a Python loop.
         image.tile = [image.tile[0]._replace(codec_name="raw", args="RGB;16B")]

@@ -50,7 +50,7 @@ class Source(Protocol):
 
     @property
     def default_recipe(self) -> str:
-        """A preset's name: `imagenet`, `cifar`, `mnist`, or `raw` for a Python source."""
+        """A preset's name: `imagenet`, `cifar`, `mnist`, `ssd`, `segment`, or `raw` for a Python source."""
 
     @property
     def labels(self) -> Array | None:

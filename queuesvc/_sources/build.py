@@ -9,6 +9,8 @@ from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._sources import first_release, labels
+from queuesvc._sources.annotations import layouts
+from queuesvc._sources.annotations.options import OPTIONS as ANNOTATION_OPTIONS
 from queuesvc._sources.class_list import read_classes
 from queuesvc._sources.format import CONTROL, Format, Table
 from queuesvc._sources.index.columns import Texts
@@ -20,7 +22,7 @@ from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import locate
 from queuesvc._storage.base import MISSING
 
-READING_VERSION = 2
+READING_VERSION = 3
 """Part of a saved index's name. Raise it when the same files come to give other records."""
 
 COMMON_OPTIONS = {
@@ -29,6 +31,7 @@ COMMON_OPTIONS = {
     "split": "which split to take from a source that has several; default: the dataset's name",
     "classes": "the class names in the order of their labels: a list, a text file, or a count for names from 0",
     "keep_copy": "how much of an s3:// source to keep in the cache folder, such as 50GB",
+    **ANNOTATION_OPTIONS,
 }
 _SIDE_FILE_OPTIONS = {"classes", "label_file", "split_file"}
 _FOLDER = "folder"
@@ -64,7 +67,7 @@ def scan(context: ScanContext) -> tuple[Format, dict[str, Table]]:
             raise ConfigError(
                 f"the option {min(unused)!r} does not apply to {context.location!r}, whose format is {form.name!r}"
             )
-        tables = form.scan(context, files)
+        tables = layouts.scan(context, form, files)
     except BadRecord as error:
         raise ConfigError(f"cannot index {context.location!r}: {error}") from None
     _note_unused(context, form, files)
@@ -112,7 +115,8 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     form, tables = scan(context)
     classes = read_classes(context, labels.used_names(tables.values())) or classes
     labels.assign_labels(tables, classes, context.location, context.warn)
-    if context.options.get("label") != [] and context.options.get("class_folders") != "none":
+    wants_no_labels = context.options.get("label") == [] or context.options.get("class_folders") == "none"
+    if not wants_no_labels and not context.has_own_targets:
         for split, table in tables.items():
             labels.warn_of_uniform_labels(split, table, _label_advice(form, split), context.warn)
     if any(first_release.ignored_some_of(table.keys) for table in tables.values()):
@@ -127,6 +131,7 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
         "shards": [(shard.location, *shard.stamp, shard.copy and shard.copy[1:]) for shard in context.shards],
         "warnings": context.warnings,
         "corrections": context.corrections,
+        "annotations": context.annotations,
         "depends_on": Texts.of(context.versions),
         "versions": np.fromiter(context.versions.values(), np.int64),
     }

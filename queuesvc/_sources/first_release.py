@@ -11,6 +11,7 @@ import numpy as np
 
 from queuesvc._base.types import JsonDict
 from queuesvc._sources import splits
+from queuesvc._sources.annotations import pairing
 from queuesvc._sources.format import Table
 from queuesvc._sources.formats.webdataset.members import JSON_PREFIX, as_number
 from queuesvc._sources.index.columns import Texts
@@ -45,6 +46,8 @@ def _is_tidy_class_folder(table: Table) -> bool:
     one_folder_each = np.count_nonzero(table.keys.data == ord("/")) == len(table.keys)
     named_by_numbers = any(map(str.isdigit, table.classes))  # as img2dataset's folders are
     has_classes = len(table.classes) > 1 and np.min(np.asarray(table.labels)) >= 0 and not named_by_numbers
+    if any(map(pairing.names_masks, table.classes)) or any(map(pairing.has_mask_suffix, next(table.keys.chunks()))):
+        return False
     return bool(one_folder_each and has_classes) and not any(map(splits.splits_in, table.classes))
 
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 CONTROL = "control"
 """The column that holds control flags."""
+DEFAULT_RECIPE = "default_recipe"
+"""In `Table.meta`, where it is not the format's."""
 
 
 @dataclass

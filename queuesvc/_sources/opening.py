@@ -9,9 +9,11 @@ from pathlib import Path
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
+from queuesvc._base.system import shared_file
 from queuesvc._base.text import parse_bytes, printable, unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._sources import build, first_release, saved
+from queuesvc._sources.annotations import layouts, store
 from queuesvc._sources.base import Handle, Source
 from queuesvc._sources.index import index_file
 from queuesvc._sources.index.indexed import IndexedSource
@@ -63,12 +65,15 @@ def open_datasets(
             own_fds = {key: os.dup(fd) for key, fd in fds.items()}
             if split in kept:
                 own_fds["kept_fd"] = kept[split]
+            if layouts.may_have_annotations(index, split):
+                own_fds[store.FD] = shared_file("annotations", 0)
             plain = {
                 "format": index["format"],
                 "split": split,
                 "corrections": [printable(reason) for reason in index.get("corrections", ())],
                 "identity": _digest(*_location_and_options(context), split),
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
+                "cache": [os.fspath(cache.path), cache.limit_bytes],
             }
             handles[dataset] = Handle(plain | own_fds, tuple(own_fds.values()), () if handles else tuple(warnings))
         return handles

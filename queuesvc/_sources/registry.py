@@ -1,5 +1,6 @@
 """The dataset formats. Each one's `select` recognises its files."""
 
+from queuesvc._sources.annotations.layouts import CocoFormat, YoloFormat
 from queuesvc._sources.format import Format, UnindexedSource
 from queuesvc._sources.formats.archive import TarFormat, ZipFormat
 from queuesvc._sources.formats.arrays import ArraysFormat
@@ -28,6 +29,8 @@ FORMATS: tuple[Format, ...] = (
     WebDatasetFormat(),
     ArraysFormat(),
     ZipFormat(),
+    CocoFormat(),
+    YoloFormat(),
     ManifestFormat(),
     FolderFormat(),
 )

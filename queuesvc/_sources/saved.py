@@ -17,9 +17,8 @@ from queuesvc._sources.index import index_file
 from queuesvc._sources.index.files import seem_unchanged
 from queuesvc._sources.index.shard_store import SHARD_INDEXES, identity_of
 from queuesvc._sources.index.shards import COPIES, checksum
-from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.scan_context import ScanContext, are_current
 from queuesvc._storage import Storage
-from queuesvc._storage.base import UNSURE
 from queuesvc._storage.cache_folder import CacheFolder
 
 _ADVICE = "to keep the result, give --cache-dir a folder with room, and --cache-dir-size if it needs over 20 GB"
@@ -82,9 +81,8 @@ def load(
 
 
 def _is_current(index: JsonDict, storage: Storage) -> bool:
-    for location, version in zip(index["depends_on"], index["versions"].tolist(), strict=True):
-        if version == UNSURE or storage.at(location).version(location) != version:
-            return False
+    if not are_current(index, storage):
+        return False
     return all(seem_unchanged(Table(**split["table"]), storage) for split in index["splits"].values())
 
 

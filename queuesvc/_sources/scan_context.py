@@ -17,7 +17,7 @@ from queuesvc._sources.index.columns import TextsBuilder
 from queuesvc._sources.index.shard_store import ShardStore
 from queuesvc._sources.index.shards import Copies, Shard, Unpack, verbatim
 from queuesvc._storage import Storage, is_remote
-from queuesvc._storage.base import MISSING, tree
+from queuesvc._storage.base import MISSING, UNSURE, tree
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._storage.patterns import expand
 
@@ -36,6 +36,14 @@ def key_of(name: str) -> str:
     if name.isascii() and "\\" not in name:
         return name
     return _UNSAFE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", name)
+
+
+def are_current(saved: JsonDict, storage: Storage) -> bool:
+    """Whether every file and folder that a scan depended on still has the version that was saved with its result."""
+    versions = zip(saved["depends_on"], saved["versions"].tolist(), strict=True)
+    return all(
+        version != UNSURE and storage.at(location).version(location) == version for location, version in versions
+    )
 
 
 class Listing:
@@ -77,6 +85,10 @@ class ScanContext:
         self.corrections: list[str] = []
         self.classes: list[str] | None = None
         """The class names that another dataset or the option `classes` imposes."""
+        self.annotations: JsonDict | None = None
+        """How to find the source's annotations later, if it may have any."""
+        self.has_own_targets = False
+        """Whether it has boxes, masks or captions, and so needs no labels."""
         self.ignored: dict[str, str] = {}
         self.opened: set[str] = set()
         self.versions: dict[str, int] = {}

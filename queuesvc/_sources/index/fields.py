@@ -39,12 +39,17 @@ class StoredFields:
 
     def take(self, indices: Array) -> dict[str, Array | list[str]]:
         """Every field of these records, at one small read for each."""
+        rows = self.cells(indices)
+        return {name: kind.field([row.get(name) for row in rows]) for name, kind in self.types.items()}
+
+    def cells(self, indices: Array) -> list[dict[str, Any]]:
+        """What each record has in each column: None, one value or a list."""
         shards = np.searchsorted(self.first_rows, indices, "right") - 1
         rows = []
         for shard, offset in zip(shards.tolist(), self.row_offsets[indices].tolist(), strict=True):
             names = self.layouts[self.layout_numbers[shard]]
             rows.append(dict(zip(names, read_row(self.fd, offset), strict=True)) if names else {})
-        return {name: kind.field([row.get(name) for row in rows]) for name, kind in self.types.items()}
+        return rows
 
     def pieces(self, name: str) -> Iterator[Column]:
         """One column, a shard at a time."""

@@ -33,15 +33,16 @@ _ALIGNMENT = 64
 _MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 
 
-def pack(content: JsonDict) -> int:
+def pack(content: JsonDict, into: int | None = None) -> int:
     """The descriptor of a nameless file that holds `content`: JSON's values, with arrays and columns among them.
 
     `content` is emptied, so that each array is freed as soon as it is written and no index is in memory twice.
+    `into` is a file to use in place of a new one.
     """
     encoder = _Encoder()
     header = json.dumps(content, default=encoder.encode, separators=(",", ":")).encode() + b"\n"
     content.clear()
-    fd = shared_file("index", 0)
+    fd = _empty_file(into)
     with open(fd, "wb", closefd=False) as file:
         file.write(bytes(_PREFIX.size))
         checksum = _write_aligned(file, memoryview(header), 0)
@@ -49,6 +50,14 @@ def pack(content: JsonDict) -> int:
             checksum = _write_aligned(file, encoder.arrays.popleft().reshape(-1).view(np.uint8).data, checksum)
         file.seek(0)
         file.write(_PREFIX.pack(_MAGIC, encoder.version, checksum))
+    return fd
+
+
+def _empty_file(fd: int | None) -> int:
+    if fd is None:
+        return shared_file("index", 0)
+    os.ftruncate(fd, 0)
+    os.lseek(fd, 0, os.SEEK_SET)
     return fd
 
 
@@ -112,15 +121,16 @@ def save(fd: int, cache: CacheFolder, name: str) -> None:
             kept.writelines(verbatim(file))
 
 
-def load(cache: CacheFolder, name: str) -> int | None:
+def load(cache: CacheFolder, name: str, into: int | None = None) -> int | None:
     """A nameless copy of a saved index. None if there is none, or it is damaged or of another version."""
     path = cache.file(INDEXES, name)
-    fd = shared_file("index", 0)
+    fd = _empty_file(into)
     with contextlib.suppress(OSError, struct.error), open(path, "rb") as kept, open(fd, "wb", closefd=False) as file:
         if _copy_intact(kept, file):
             cache.touch(path)
             return fd
-    os.close(fd)
+    if into is None:
+        os.close(fd)
     return None
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,9 +13,10 @@ from queuesvc._base.errors import BadRecord, ConfigError, StorageError
 from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._sources.annotations.base import Annotations
+from queuesvc._sources.annotations import store
+from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.base import Record, Stamp
-from queuesvc._sources.format import CONTROL, Access, Format, Table
+from queuesvc._sources.format import CONTROL, DEFAULT_RECIPE, Access, Format, Table
 from queuesvc._sources.index import index_file, key_finder
 from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.index.kept_copy import CopyingReader
@@ -43,7 +45,7 @@ class IndexedSource:
         self.classes = table.classes
         self.fingerprint: str = split["fingerprint"]
         self.identity: str = plain["identity"]
-        self.default_recipe = form.default_recipe
+        self.default_recipe = table.meta.get(DEFAULT_RECIPE, form.default_recipe)
         self.labels: Array | None = np.asarray(table.labels)
         self.controls = self.column(CONTROL) if CONTROL in table.columns else None
         self._finder: Array = split["finder"]
@@ -58,15 +60,22 @@ class IndexedSource:
             Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
-        self._reader = form.reader(table, Access(shards, storage, limits))
+        self._plain, self._index, self._access = plain, index, Access(shards, storage, limits)
+        self._annotations: AnnotationTable | None = None
+        self._annotations_lock = threading.Lock()
+        self._reader = form.reader(table, self._access)
         if "kept_fd" in plain:
             self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
 
     def prepare(self) -> None:
         """An indexed source needs no preparing."""
 
-    def annotations(self) -> Annotations | None:
-        return None
+    def annotations(self) -> AnnotationTable | None:
+        if self._annotations is None and store.FD in self._plain:
+            with self._annotations_lock:
+                tables = {name: Table(**split["table"]) for name, split in self._index["splits"].items()}
+                self._annotations = store.open_table(self._plain, self._index, tables, self._access)
+        return self._annotations if self._annotations and self._annotations.summary.targets else None
 
     def files(self) -> Array | None:
         return self._reader.files()

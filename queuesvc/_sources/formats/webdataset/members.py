@@ -29,6 +29,7 @@ LABEL_MEMBERS = (*record_files.LABEL_NAMES, "cls.txt", "label.txt", "class.txt")
 JSON_LABELS = tuple(JSON_PREFIX + name for name in record_files.LABEL_NAMES)
 
 _NUMERIC_MEMBERS = ("cls2", "index", "inx", "control", "weight")
+_MASK_MEMBERS = ("mask", "seg", "segmentation", "label", "annotation", "gt")
 _MAX_MEMBER_BYTES = 1 << 20
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FLOAT = re.compile(r"-?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE][-+][0-9]+")
@@ -134,6 +135,8 @@ class _ShardScan:
             return next((record[choice] for choice in self._image_choices if choice in record), None)
         images = [extension for extension, member in record.items() if is_image(member.name)]
         if len(images) > 1:
+            images = [extension for extension in images if not is_mask(extension)] or images
+        if len(images) > 1:
             raise record_files.undecided("image", "member", record, images, f"{key_of(self._name)}:{key}")
         return record[images[0]] if images else None
 
@@ -159,6 +162,11 @@ class _ShardScan:
 @functools.lru_cache(maxsize=1024)
 def _json_column(key: str) -> str:
     return JSON_PREFIX + key.encode(errors="backslashreplace").decode()
+
+
+def is_mask(extension: str) -> bool:
+    """Whether a member such as `mask.png` is a record's mask, if the record has another picture."""
+    return extension.partition(".")[0] in _MASK_MEMBERS
 
 
 def regular_members(

@@ -1,0 +1,189 @@
+"""Finds the annotations among a folder's files, by their names and the first bytes of a few. Nothing is parsed."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+from queuesvc._base.errors import BadRecord, ConfigError
+from queuesvc._sources.annotations import pairing
+from queuesvc._sources.annotations.mask_files import MaskFiles, find_masks
+from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES, OBJECTS
+from queuesvc._sources.formats.folder.side_files import is_candidate
+from queuesvc._sources.formats.manifest.roles import plain_name
+from queuesvc._sources.scan_context import ScanContext
+
+YAML_EXTENSIONS = (".yaml", ".yml")
+NUMBERED_CAPTION = re.compile(r"(\S.*?\.\w{3,4})#\d+\s+(.*)")
+"""A line of Flickr8k's and Flickr30k's token files."""
+
+_COCO_START = re.compile(r'\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
+_COCO_KEY = re.compile(r'"(info|licenses|file_name|image_id|categories|annotations)"\s*:')
+_NOT_INSTANCES = ("stuff_", "panoptic_")
+_YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
+_MAX_FILES_IN_A_FOLDER = 64
+_SNIFFED_FILES = 16
+_HEAD_BYTES = 4096
+_YAML_HEAD_BYTES = 65536
+
+
+@dataclass
+class Found:
+    """All are locations, and each dict is by picture."""
+
+    coco: list[str] = field(default_factory=list)
+    yaml: str | None = None
+    yolo: dict[str, str] = field(default_factory=dict)
+    xml: dict[str, str] = field(default_factory=dict)
+    masks: MaskFiles | None = None
+    captions: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, set[str]] = field(default_factory=dict)
+    """What the header of each table suggests: "objects", "masks" or "captions"."""
+    unpaired: list[str] = field(default_factory=list)
+    """XML and YOLO files without a picture."""
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self.coco or self.yaml or self.yolo or self.xml or self.tables_with(OBJECTS))
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.masks or self.tables_with("masks"))
+
+    def tables_with(self, content: str) -> list[str]:
+        return [table for table, contents in self.tables.items() if content in contents]
+
+    def files(self) -> set[str]:
+        """Those that are no pictures."""
+        paired = (file for files in (self.yolo, self.xml, self.captions) for file in files.values())
+        return {*self.coco, *filter(None, [self.yaml]), *paired, *self.tables, *self.unpaired}
+
+
+def discover(context: ScanContext) -> Found:
+    """The context's files must have been listed."""
+    found = Found()
+    given = context.options.get("annotations")
+    if given is False or not len(context.listing.images):
+        return found
+    files = _given_files(context, given) if given else [context.root + name for name in context.files]
+    _find_documents(context, found, files, is_given=bool(given))
+    if not found.tables_with("masks"):
+        found.masks = find_masks(context)
+    if any(file.lower().endswith((".xml", ".txt", ".caption")) for file in files):
+        masks = found.masks.not_pictures if found.masks else ()
+        pictures = [context.root + name for name in context.listing.images if context.root + name not in masks]
+        _find_companions(context, found, pictures, files, anywhere=bool(given))
+    if given and not found.files():
+        raise ConfigError(f"annotations: {given!r} holds no COCO, YOLO or VOC annotations, nor a table of any")
+    return found
+
+
+def head_of(context: ScanContext, location: str, length: int = _HEAD_BYTES) -> str:
+    """Enough of a file's start to recognise ASCII keys in it, whatever its encoding."""
+    try:
+        head = context.storage.at(location).read_range(location, 0, length)[0]
+    except BadRecord:
+        return ""
+    return head.replace(b"\0", b"").decode("ascii", "ignore").strip()
+
+
+def is_coco(context: ScanContext, location: str) -> bool:
+    head = head_of(context, location) if location.lower().endswith(".json") else ""
+    is_row = re.match(r'\{[^{\[]*"(file_name|image|path)"', head)
+    return bool(_COCO_KEY.search(head)) and not is_row and bool(_COCO_START.match(head) or '"images"' in head)
+
+
+def is_yolo_yaml(context: ScanContext, location: str) -> bool:
+    head = head_of(context, location, _YAML_HEAD_BYTES) if location.lower().endswith(YAML_EXTENSIONS) else ""
+    return all(re.search(rf"(?m)(^\s*|[{{,]\s*)[\"']?({key})[\"']?\s*:", head) for key in ("train|val", "names|nc"))
+
+
+def table_contents(context: ScanContext, location: str) -> set[str]:
+    """What a table seems to hold, by the names of its columns."""
+    head = head_of(context, location)
+    if NUMBERED_CAPTION.match(head):
+        return {"captions"}
+    is_json = head.startswith(("{", "["))
+    keys = re.findall(r'"([^"]+)"\s*:', head) if is_json else re.split(r"[,;|\t]", re.split(r"[\r\n]", head)[0])
+    names = set(map(plain_name, keys)) if len(keys) > 1 else set()
+    options = context.options
+    columns = {
+        OBJECTS: [OBJECTS],
+        # A column of that name may just as well say whether a face wears a mask.
+        "masks": [plain_name(options.get("masks", "")), *(MASK_NAMES if _names_two_pictures(head) else ())],
+        "captions": [plain_name(options["caption"])] if "caption" in options else CAPTION_NAMES,
+    }
+    return {content for content, wanted in columns.items() if names.intersection(filter(None, wanted))}
+
+
+def _names_two_pictures(head: str) -> bool:
+    rows = re.split(r"\}" if head.startswith(("{", "[")) else r"[\r\n]", head)
+    return any(len(re.findall(r"(?i)\.(png|jpe?g|bmp|tiff?|gif|webp)\b", row)) > 1 for row in rows)
+
+
+def _given_files(context: ScanContext, given: str) -> list[str]:
+    backend = context.storage.at(given)
+    if backend.kind(given) != "folder":
+        return [given]
+    return [f"{given}/{name}" for name, _ in backend.walk(given + "/", context) if not name.endswith("/")]
+
+
+def _find_documents(context: ScanContext, found: Found, files: list[str], is_given: bool) -> None:
+    """Files about many pictures. A folder that is full of such files has one for each picture instead."""
+    by_kind: dict[tuple[str, str], list[str]] = {}
+    for file in files:
+        by_kind.setdefault((posixpath.dirname(file), file.rpartition(".")[2].lower()), []).append(file)
+    documents = [file for alike in by_kind.values() if len(alike) <= _MAX_FILES_IN_A_FOLDER for file in alike]
+    images = context.listing.images
+    top = posixpath.commonprefix([images[0], images[len(images) - 1]]).rpartition("/")[0]
+    for file in documents:
+        name = file.removeprefix(context.root)
+        if is_coco(context, file):
+            if is_given or not posixpath.basename(file).startswith(_NOT_INSTANCES):
+                found.coco.append(file)
+        elif is_yolo_yaml(context, file):
+            is_above_pictures = is_given or f"{top}/".startswith(name[: name.rfind("/") + 1])
+            if is_above_pictures and (found.yaml is None or pairing.stem_of(file) in ("data", "dataset")):
+                found.yaml = file
+        elif (is_given or is_candidate(name)) and (contents := table_contents(context, file)):
+            found.tables[file] = contents
+
+
+def _find_companions(context: ScanContext, found: Found, pictures: list[str], files: list[str], anywhere: bool) -> None:
+    """Files about one picture each."""
+
+    def with_extension(*extensions: str) -> list[str]:
+        return [file for file in files if file.lower().endswith(extensions)]
+
+    xml = pairing.pair(pictures, with_extension(".xml"), anywhere=anywhere)
+    if any("<annotation" in head for head in _heads(context, xml)):
+        found.xml = xml
+    texts = pairing.pair(pictures, with_extension(".txt"), anywhere=anywhere)
+    heads = _heads(context, texts)
+    rows = sum(bool(_YOLO_ROW.match(head)) for head in heads)
+    if 2 * rows > len(heads) or found.yaml:
+        found.yolo = texts
+    else:
+        found.captions = {picture: text for picture, text in texts.items() if not _is_in_labels(picture, text)}
+        for text in found.captions.values():
+            found.tables.pop(text, None)
+    found.captions |= pairing.pair(pictures, with_extension(".caption"), anywhere=anywhere)
+    for pairs, extension in ((found.xml, ".xml"), (found.yolo, ".txt")):
+        # Among the pictures, a text file may be anything.
+        folders = {posixpath.dirname(file) for picture, file in pairs.items() if _is_in_labels(picture, file)}
+        folders |= {posixpath.dirname(file) for file in pairs.values() if extension == ".xml"}
+        others = set(with_extension(extension)).difference(pairs.values())
+        found.unpaired += sorted(
+            file for file in others if posixpath.dirname(file) in folders and pairing.stem_of(file) != "classes"
+        )
+
+
+def _is_in_labels(picture: str, file: str) -> bool:
+    folder = posixpath.dirname(file)
+    return "labels" in folder.split("/") and folder != posixpath.dirname(picture)
+
+
+def _heads(context: ScanContext, pairs: dict[str, str]) -> list[str]:
+    """Of a few files that are not empty, from all along."""
+    files = [file for file in pairs.values() if context.files.get(file.removeprefix(context.root), 1)]
+    heads = (head_of(context, file) for file in files[:: max(len(files) // _SNIFFED_FILES, 1)])
+    return [head for head in heads if head]

@@ -1,0 +1,122 @@
+"""Reads one dataset's annotations, with a reader for each of their formats."""
+
+import posixpath
+
+from queuesvc._base.errors import BadRecord, ConfigError
+from queuesvc._base.types import JsonDict
+from queuesvc._sources.annotations import discovery, pairing
+from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_MASKS, MaskFile
+from queuesvc._sources.annotations.mask_files import MaskFiles, named_masks
+from queuesvc._sources.annotations.options import check_mask_values
+from queuesvc._sources.annotations.problems import Kind, summarize
+from queuesvc._sources.annotations.readers import coco, record_files, tables, voc, yolo
+from queuesvc._sources.annotations.readers.job import Job, as_text
+
+__all__ = ["RECORD_FORMATS", "Job", "read"]
+
+RECORD_FORMATS = {
+    "parquet": record_files.read_columnar,
+    "arrow": record_files.read_columnar,
+    "tfrecord": record_files.read_examples,
+    "webdataset": record_files.read_members,
+}
+"""The formats whose records hold their own annotations."""
+
+
+def read(job: Job) -> JsonDict:
+    """The content of an `AnnotationTable`. Raises `ConfigError` if a file about many pictures cannot be used."""
+    context, options = job.context, job.context.options
+    try:
+        if job.format in RECORD_FORMATS:
+            record_files.find_caption_field(job)
+            RECORD_FORMATS[job.format](job)
+        else:
+            context.list_files()
+            _read_files(job, discovery.discover(context) if len(context.listing.images) else _in_named_files(job))
+    except BadRecord as error:
+        raise ConfigError(f"cannot read {context.location!r}: {error}") from None
+    mask_values = check_mask_values(options["mask_values"]) if "mask_values" in options else None
+    content = job.builder.finish(job.table.keys, mask_values)
+    if "caption" in options and not (job.builder.captions or job.builder.caption_field):
+        raise ConfigError(f"caption: no table of {context.location!r} has a column {options['caption']!r}")
+    return content | {"warnings": [*context.warnings, *summarize(job.builder.problems)]}
+
+
+def _in_named_files(job: Job) -> discovery.Found:
+    """For a source that is a COCO file, a YAML file or manifests."""
+    context, found = job.context, discovery.Found()
+    files = [context.root + name for name in context.files]
+    if given := context.options.get("annotations"):
+        files = [given, *(files if job.format == "manifest" else ())]
+    for file in files:
+        if job.format == "yolo" and file == context.location:
+            found.yaml = file
+        elif (job.format == "coco" and file == context.location) or discovery.is_coco(context, file):
+            found.coco.append(file)
+        elif contents := discovery.table_contents(context, file):
+            found.tables[file] = contents
+    if "masks" in context.options and not found.tables_with("masks"):
+        found.masks = named_masks(context, job.pictures)._replace(unpaired=[])
+    return found
+
+
+def _read_files(job: Job, found: discovery.Found) -> None:
+    """Objects come from the first format that has any."""
+    context, builder = job.context, job.builder
+    coco.read_coco(job, found.coco)
+    if found.xml and not found.yaml and not builder.has_objects:
+        voc.read_voc(job, found.xml)
+    if (found.yaml or found.yolo) and not builder.has_objects:
+        if found.yaml:
+            settings = yolo.settings_of(yolo.read_yaml(context, found.yaml), found.yaml)
+        else:
+            settings = yolo.find_class_list(context)
+        files = [found.yolo.get(picture) or pairing.yolo_label_of(picture) for picture in job.pictures]
+        yolo.read_yolo(job, settings, files)
+        if job.format == "yolo":
+            found.unpaired = _labels_without_pictures(job, files)
+    tables.read_tables(job, list(found.tables))
+    if found.masks:
+        _add_masks(job, found.masks)
+    _add_caption_files(job, found.captions)
+    own = {posixpath.dirname(file) for file in builder.files}
+    own |= {posixpath.dirname(mask.location) for mask in builder.masks[CLASS_MASKS].values()}
+    for file in [*found.unpaired, *(found.masks.unpaired if found.masks else ())]:
+        if posixpath.dirname(file) in own:
+            builder.report(Kind.MISSING_PICTURE, repr(file), "no picture has its stem")
+
+
+def _labels_without_pictures(job: Job, files: list[str]) -> list[str]:
+    folders = {
+        posixpath.dirname(file): posixpath.dirname(picture) for file, picture in zip(files, job.pictures, strict=True)
+    }
+    unpaired = []
+    for labels, images in folders.items():
+        backend = job.context.storage.at(labels)
+        job.context.depend(labels + "/", backend.version(labels + "/"))
+        stems = {"classes", *map(pairing.stem_of, backend.children(images + "/"))}
+        names = [name for name in backend.children(labels + "/") if name.endswith(".txt") and name[0] != "."]
+        unpaired += [f"{labels}/{name}" for name in sorted(names) if pairing.stem_of(name) not in stems]
+    return unpaired
+
+
+def _add_masks(job: Job, masks: MaskFiles) -> None:
+    for part, files in ((CLASS_MASKS, masks.classes), (OBJECT_MASKS, masks.objects)):
+        for record, picture in enumerate(job.pictures):
+            if file := files.get(picture):
+                backend = job.context.storage.at(file)
+                job.context.depend(file, backend.version(file))
+                job.builder.masks[part][record] = MaskFile(file, backend.lengths("", [file])[0])
+
+
+def _add_caption_files(job: Job, files: dict[str, str]) -> None:
+    """The whole file is one caption, whatever lines it has. It gives way to a table's."""
+    own = {record: files[picture] for record, picture in enumerate(job.pictures) if picture in files}
+    own = {record: file for record, file in own.items() if record not in job.builder.captions}
+    for (record, file), content in zip(own.items(), job.read_each(own.values()), strict=True):
+        try:
+            text = "\n".join(as_text(content, file).strip().splitlines())
+        except ValueError as error:
+            job.builder.fail(record, CAPTIONS, repr(file), error)
+        else:
+            job.builder.add_captions(record, [text], repr(file))

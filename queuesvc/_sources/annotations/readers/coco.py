@@ -1,0 +1,225 @@
+"""COCO's JSON: instances, person keypoints and captions. Several files about the same pictures are joined."""
+
+import array
+import contextlib
+import gc
+import math
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import JsonDict
+from queuesvc._sources.annotations.builder import CAPTIONS, OBJECTS, Item
+from queuesvc._sources.annotations.problems import Kind
+from queuesvc._sources.annotations.readers.job import Job, read_json
+from queuesvc._sources.annotations.readers.regions import bounds_of, parse_region
+from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.splits import split_of_file, split_role
+
+_MAX_SIDE = 2**31 - 1
+
+
+def read_document(context: ScanContext, location: str, with_annotations: bool = True) -> JsonDict:
+    with _without_collection():
+        document = read_json(context, location, object_hook=_packed if with_annotations else _without_annotation)
+    images = document.get("images") if isinstance(document, dict) else None
+    if not isinstance(images, list):
+        raise ConfigError(f"{location!r} is not in COCO's format: it has no list of `images`")
+    for number, image in enumerate(images, 1):
+        if not isinstance(image, dict) or not isinstance(image.get("id"), int | str) or not name_of(image):
+            raise ConfigError(f"{location!r}: entry {number} of `images` needs an `id` and a `file_name`")
+    return dict(document)
+
+
+def name_of(image: JsonDict) -> str:
+    """LVIS gives only a URL."""
+    name = image.get("file_name") or "/".join(str(image.get("coco_url", "")).split("/")[-2:])
+    return name.encode(errors="replace").decode() if isinstance(name, str) else ""
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Parsing makes millions of containers and no cycles. Collecting would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _packed(entry: JsonDict) -> JsonDict:
+    """As Python's floats, the polygons of COCO's training set alone would take two gigabytes."""
+    if "image_id" in entry:
+        try:
+            entry["segmentation"] = parse_region(entry.get("segmentation"))
+            for key in ("bbox", "keypoints"):
+                entry[key] = array.array("d", entry[key]) if entry.get(key) else None
+        except (TypeError, OverflowError):
+            entry["error"] = "its bbox and keypoints must be lists of numbers"
+        except ValueError as error:
+            entry["error"] = str(error)
+    return entry
+
+
+def _without_annotation(entry: JsonDict) -> JsonDict | None:
+    return None if "image_id" in entry else entry
+
+
+def split_of(location: str, root: str) -> str | None:
+    return split_of_file(location.removeprefix(root) if location.startswith(root) else posixpath.basename(location))
+
+
+def read_coco(job: Job, files: list[str]) -> None:
+    """Of the files that name a split, only this split's are read, since they may be large."""
+    roles = {file: split_role(split_of(file, job.context.root) or job.split) for file in files}
+    if len(job.tables) > 1:
+        files = [file for file in files if roles[file] == split_role(job.split)]
+    reader = _Reader(job)
+    # Keypoints come first, so that the objects of the other files can take them.
+    for file in sorted(files, key=lambda file: "keypoints" not in posixpath.basename(file)):
+        with _without_collection():
+            reader.read(file, read_document(job.context, file))
+    reader.finish()
+
+
+class _Reader:
+    def __init__(self, job: Job) -> None:
+        self._job, self._builder = job, job.builder
+        self._categories: dict[int | str, JsonDict] = {}
+        self._objects: dict[int, list[JsonDict]] = {}
+        """By record."""
+        self._keypoints: dict[tuple[int, object], Any] = {}
+        """By record and annotation id."""
+        self._from_keypoint_file: set[int] = set()
+
+    def read(self, file: str, document: JsonDict) -> None:
+        annotations, images = document.get("annotations") or [], document["images"]
+        if not isinstance(annotations, list) or not all(isinstance(entry, dict) for entry in annotations):
+            raise ConfigError(f"{file!r}: `annotations` must be a list of objects")
+        found = self._job.find(list(map(name_of, images)), file)
+        if not any(found):
+            return  # It is about other pictures.
+        records = {image["id"]: own for image, own in zip(images, found, strict=True)}
+        if len(records) < len(images):
+            raise ConfigError(f"{file!r}: several images have the same id, so their annotations cannot be told apart")
+        for image, own in zip(images, found, strict=True):
+            if own is None:
+                self._builder.report(
+                    Kind.MISSING_PICTURE, f"{file!r}, image {image['id']}", f"it is {name_of(image)!r}"
+                )
+        has_captions = any("caption" in entry for entry in annotations)
+        has_objects = any("category_id" in entry for entry in annotations) or not has_captions
+        if has_objects and "annotations" in document:
+            self._start_objects(file, document, records)
+        for number, entry in enumerate(annotations):
+            place = f"{file!r}, annotation {entry.get('id', number)}"
+            image_id = entry.get("image_id")
+            if not isinstance(image_id, int | float | str) or image_id not in records:
+                self._builder.report(Kind.MISSING_PICTURE, place, f"no image has the id {image_id!r}")
+                continue
+            for record in records[image_id] or ():
+                if isinstance(entry.get("caption"), str):
+                    self._builder.add_captions(record, [entry["caption"]], place)
+                elif "caption" in entry:
+                    self._builder.fail(record, CAPTIONS, place, "its caption is not text")
+                if "category_id" in entry or "caption" not in entry:
+                    self._objects.setdefault(record, []).append(entry)
+
+    def _start_objects(self, file: str, document: JsonDict, records: dict[Any, list[int] | None]) -> None:
+        builder = self._builder
+        builder.has_objects = True
+        categories = document.get("categories") or []
+        if not isinstance(categories, list) or not all(
+            isinstance(category, dict) and _is_whole(category.get("id")) for category in categories
+        ):
+            raise ConfigError(f"{file!r}: each entry of `categories` needs an `id` that is a whole number")
+        for category in categories:
+            known = self._categories.setdefault(int(category["id"]), category)
+            if known.get("name") != category.get("name"):
+                raise ConfigError(
+                    f"{file!r}: category {category['id']} is both {known.get('name')!r} and {category.get('name')!r}; "
+                    "set annotations to the one file to use"
+                )
+        is_keypoint_file = "keypoints" in posixpath.basename(file)
+        for image in document["images"]:
+            for record in records[image["id"]] or ():
+                if builder.files[record] not in ("", file):
+                    self._take_keypoints(record, file)
+                self._objects.setdefault(record, [])
+                builder.files[record] = file
+                if is_keypoint_file:
+                    self._from_keypoint_file.add(record)
+                size = image.get("height"), image.get("width")
+                if all(_is_whole(side) and 0 < side <= _MAX_SIDE for side in size):
+                    builder.sizes[record] = size
+
+    def _take_keypoints(self, record: int, file: str) -> None:
+        """COCO's keypoint files repeat the people of its instance files, under the same ids."""
+        if record not in self._from_keypoint_file:
+            raise ConfigError(
+                f"{self._builder.files[record]!r} and {file!r} both annotate {self._job.pictures[record]!r}; "
+                "set annotations to the one to use"
+            )
+        self._from_keypoint_file.remove(record)
+        for entry in self._objects.pop(record):
+            self._keypoints[record, str(entry.get("id"))] = None if "error" in entry else entry["keypoints"]
+
+    def finish(self) -> None:
+        builder = self._builder
+        if not builder.has_objects:
+            return
+        if not self._categories:
+            ids = (entry.get("category_id") for entries in self._objects.values() for entry in entries)
+            self._categories = {int(id): {} for id in ids if _is_whole(id)}
+        builder.category_ids = sorted(map(int, self._categories))
+        builder.classes = [str(self._categories[id].get("name", id)) for id in builder.category_ids]
+        self._describe_keypoints()
+        labels = {id: label for label, id in enumerate(builder.category_ids)}
+        for record, picture in enumerate(self._job.pictures):
+            if record not in self._objects:
+                advice = "the COCO file does not list it; serve that file itself to leave such pictures out"
+                builder.report(Kind.NOT_ANNOTATED, repr(picture), advice)
+            for entry in self._objects.pop(record, ()):
+                try:
+                    builder.add(record, [self._item(record, entry, labels)])
+                except ValueError as error:
+                    builder.fail(record, OBJECTS, f"{builder.files[record]!r}, annotation {entry.get('id')}", error)
+
+    def _describe_keypoints(self) -> None:
+        named = (category.get("keypoints") for category in self._categories.values())
+        skeletons = {tuple(map(str, names)) for names in named if isinstance(names, list) and names}
+        own = (entry.get("keypoints") for entries in self._objects.values() for entry in entries)
+        longest = max((len(values) for values in (*own, *self._keypoints.values()) if _is_packed(values)), default=0)
+        self._builder.keypoint_count = longest and max([longest // 3, *map(len, skeletons)])
+        if len(skeletons) == 1 and len(names := skeletons.pop()) == self._builder.keypoint_count:
+            self._builder.keypoint_names = list(names)
+
+    def _item(self, record: int, entry: JsonDict, labels: dict[int, int]) -> Item:
+        if "error" in entry:
+            raise ValueError(entry["error"])
+        category, id, region = entry.get("category_id"), entry.get("id"), entry["segmentation"]
+        if not _is_whole(category) or category not in labels:
+            raise ValueError(f"its category_id, {category!r}, is not among the categories")
+        if entry["bbox"] is None:
+            box = bounds_of(region)
+        elif len(entry["bbox"]) == 4:
+            x, y, width, height = entry["bbox"]
+            box = [x, y, x + width, y + height]
+        else:
+            raise ValueError(f"its bbox has {len(entry['bbox'])} numbers, and not x, y, width and height")
+        keypoints = entry["keypoints"] or self._keypoints.get((record, str(id)))
+        if keypoints and (len(keypoints) % 3 or not math.isfinite(sum(keypoints))):
+            raise ValueError("its keypoints are not triples of x, y and visibility")
+        crowd = entry.get("iscrowd") not in (None, 0, "0")
+        return Item(box, labels[category], 0, int(id) if _is_whole(id) else None, crowd, region, keypoints)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+
+
+def _is_packed(values: Any) -> bool:
+    return isinstance(values, array.array)

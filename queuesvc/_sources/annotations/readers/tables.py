@@ -1,0 +1,158 @@
+"""Annotations in the columns of a manifest, a CSV file or a `metadata.jsonl`: captions, objects and masks."""
+
+import ast
+import contextlib
+import json
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+from queuesvc._base.errors import BadRecord, ConfigError, DataLoss
+from queuesvc._sources.annotations.builder import CLASS_MASKS, MaskFile
+from queuesvc._sources.annotations.discovery import NUMBERED_CAPTION, head_of
+from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES, OBJECTS
+from queuesvc._sources.annotations.problems import Kind
+from queuesvc._sources.annotations.readers import objects
+from queuesvc._sources.annotations.readers.job import Job, find_pictures, read_text
+from queuesvc._sources.formats.manifest import roles
+from queuesvc._sources.formats.manifest.table import find_image_column, read_sheet
+from queuesvc._sources.formats.manifest.text import Sheet
+from queuesvc._sources.index.columns import Texts
+from queuesvc._sources.scan_context import ScanContext, is_image
+from queuesvc._sources.splits import split_of_file, split_role
+from queuesvc._storage import is_remote
+from queuesvc._storage.base import MISSING
+
+
+def choose_column(names: Iterable[str], usual: Iterable[str], wanted: str | None = None) -> str | None:
+    by_plain_name = {roles.plain_name(name): name for name in names}
+    choices = usual if wanted is None else [roles.plain_name(wanted)]
+    return next((by_plain_name[name] for name in choices if name in by_plain_name), None)
+
+
+def masks_in_table(context: ScanContext, file: str) -> set[str]:
+    """The locations of the masks that a table names, which are then no pictures. Its faults show when it is used."""
+    with contextlib.suppress(ConfigError, DataLoss):
+        sheet = read_sheet(context.read_side_file(file), file, context, len)
+        if name := _mask_column(context, sheet, list(sheet.columns)):
+            pictures = [context.root + image for image in context.listing.images]
+            return set(filter(None, find_pictures(pictures, list(sheet.columns[name]), file)))
+    return set()
+
+
+def _mask_column(context: ScanContext, sheet: Sheet, names: list[str]) -> str | None:
+    files = [name for name in names if any(map(is_image, roles.sample(sheet, name)))]
+    return choose_column(files, MASK_NAMES, context.options.get("masks"))
+
+
+def read_tables(job: Job, files: list[str]) -> None:
+    rows: list[objects.Row] = []
+    # A file of boxes comes before a table of the same boxes.
+    wants_objects = not job.builder.has_objects
+    for file in files:
+        table = _Table(job, file)
+        table.add_captions()
+        table.add_masks()
+        rows += table.object_rows() if wants_objects else []
+    if rows:
+        objects.add_objects(job, rows)
+        for record in sorted(set(range(job.builder.size)).difference(row.record for row in rows)):
+            job.builder.report(Kind.NOT_ANNOTATED, repr(job.pictures[record]), "no row names it")
+
+
+class _Table:
+    def __init__(self, job: Job, file: str) -> None:
+        self._job, self._builder, self._file = job, job.builder, file
+        self._sheet, self._image = self._read()
+        self._others = [name for name in self._sheet.columns if name != self._image]
+        self._rows = self._match()
+
+    def _read(self) -> tuple[Sheet, str]:
+        context, file = self._job.context, self._file
+        if NUMBERED_CAPTION.match(head_of(context, file)):
+            matches = enumerate(map(NUMBERED_CAPTION.match, read_text(context, file).splitlines()), 1)
+            lines = {number: match for number, match in matches if match}
+            columns = {
+                name: Texts.of(m[group] for m in lines.values()) for name, group in (("image", 1), ("caption", 2))
+            }
+            return Sheet(file, columns, list(lines)), "image"
+
+        def count_files(cells: list[str]) -> int:
+            return sum(records is not None for records in self._job.find(cells, file))
+
+        try:
+            sheet = read_sheet(context.read_side_file(file), file, context, count_files)
+        except BadRecord as error:
+            raise ConfigError(f"cannot read {file!r}: {error}") from None
+        return sheet, find_image_column(sheet, context, count_files)
+
+    def _match(self) -> list[tuple[int, int]]:
+        """Each row with its record. Where a manifest makes a record of every row, each gets only its own."""
+        job, names = self._job, list(self._sheet.columns[self._image])
+        split = split_of_file(self._file.removeprefix(job.context.root))
+        roles_served = set(map(split_role, job.tables))
+        if split and split_role(split) in roles_served - {split_role(job.split)}:
+            return []
+        by_picture: dict[tuple[int, ...], list[int]] = {}
+        found = job.find(names, self._file)
+        for row, records in enumerate(found if any(found) else ()):
+            if records is None:
+                self._builder.report(Kind.MISSING_PICTURE, self._sheet.place(row), f"it is {names[row]!r}")
+            elif records:
+                by_picture.setdefault(tuple(records), []).append(row)
+        pairs: list[tuple[int, int]] = []
+        for own, rows in by_picture.items():
+            one_each = len(own) == len(rows)
+            pairs += zip(rows, own, strict=True) if one_each else ((row, record) for row in rows for record in own)
+        return pairs
+
+    def add_captions(self) -> None:
+        name = choose_column(self._others, CAPTION_NAMES, self._job.context.options.get("caption"))
+        for row, record in self._rows if name else ():
+            cell = self._sheet.columns[name or ""][row]
+            value = (
+                _parsed(cell) if cell.startswith("[") and (name in self._sheet.lists or self._sheet.delimiter) else 0
+            )
+            is_list = isinstance(value, list) and all(isinstance(text, str) for text in value)
+            if captions := value if is_list else [cell.strip() if self._sheet.delimiter else cell]:
+                place = f"{self._sheet.place(row)} ({self._sheet.columns[self._image][row]!r})"
+                self._builder.add_captions(record, captions, place)
+
+    def add_masks(self) -> None:
+        sheet, job = self._sheet, self._job
+        name = _mask_column(job.context, sheet, self._others)
+        for row, record in self._rows if name else ():
+            if cell := sheet.columns[name or ""][row].replace("\\", "/"):
+                # Masks' paths start where the pictures' do.
+                start = job.pictures[record].removesuffix(sheet.columns[self._image][row].replace("\\", "/"))
+                start = start if start.endswith("/") else posixpath.dirname(self._file) + "/"
+                file = cell if cell[0] == "/" or is_remote(cell) else start + cell.removeprefix("./")
+                backend = job.context.storage.at(file)
+                job.context.depend(file, backend.version(file))
+                if (length := backend.lengths("", [file])[0]) == MISSING:
+                    self._builder.fail(record, CLASS_MASKS, sheet.place(row), f"the mask {file!r} is missing")
+                else:
+                    self._builder.masks[CLASS_MASKS][record] = MaskFile(file, length)
+
+    def object_rows(self) -> list[objects.Row]:
+        sheet = self._sheet
+        if not (name := choose_column(self._others, [OBJECTS])):
+            return []
+        cells = [_parsed(cell) if cell else None for cell in sheet.columns[name]]
+        if not any(isinstance(cell, dict | list) for cell in cells):
+            return []
+        self._builder.names.update(*map(objects.names_in, cells))
+        sides = [choose_column(self._others, [side]) for side in ("height", "width")]
+
+        def size(row: int) -> Any:
+            return tuple(side and _parsed(sheet.columns[side][row]) for side in sides)
+
+        return [objects.Row(record, self._file, sheet.lines[row], cells[row], size(row)) for row, record in self._rows]
+
+
+def _parsed(cell: str) -> Any:
+    """JSON, or a Python literal, which is how pandas writes lists into CSV. Anything else stays text."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return cell
