@@ -12,6 +12,7 @@ from queuesvc._base.text import printable, unknown
 from queuesvc._config import numbering
 from queuesvc._config.config import Config, DatasetConfig
 from queuesvc._recipes import Recipe, resolve
+from queuesvc._recipes.presets import PRESETS
 from queuesvc._sources import attach, open_datasets
 from queuesvc._sources.base import Handle, Source
 from queuesvc._sources.splits import LIKELY
@@ -116,6 +117,7 @@ class Catalog:
         own, entry = recipe is None, dataset.entry
         if own:
             recipe = dataset.source.default_recipe if entry.recipe is None else entry.recipe
+            recipe = "imagenet" if entry.recipe is None and recipe not in PRESETS else recipe
         options: dict[str, Any] = {
             "size": entry.size if own and size is None else size,
             "default_size": entry.size,

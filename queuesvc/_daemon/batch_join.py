@@ -23,6 +23,7 @@ from queuesvc._base import system
 from queuesvc._base.errors import Error, Unavailable
 from queuesvc._config.catalog import Catalog, Dataset
 from queuesvc._config.config import Config
+from queuesvc._daemon.annotation_loader import AnnotationLoader
 from queuesvc._daemon.listener import Listener
 from queuesvc._daemon.monitoring.counters import Counters
 from queuesvc._daemon.monitoring.status import Status
@@ -60,7 +61,16 @@ class Collector:
         fds = [setup.arena_fd, setup.cache_fd, tables.fd, *(fd for each in self._datasets for fd in each.handle.fds)]
         self._pool = pool = WorkerPool(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
         self._status = Status(config, listener.address, catalog, pool, scheduler, streams, self._counters)
-        self._handler = RequestHandler(catalog, streams, scheduler, pool, tables, config.limits, self._status.report)
+        self._handler = RequestHandler(
+            catalog,
+            streams,
+            scheduler,
+            pool,
+            tables,
+            AnnotationLoader(config.limits),
+            config.limits,
+            self._status.report,
+        )
         self._sending: list[tuple[Chunk, list[zmq.MessageTracker]]] = []
         """The chunks whose slots ZeroMQ may still be reading."""
         self._next_tick, self._ticks = 0.0, 0

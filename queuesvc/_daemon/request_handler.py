@@ -11,12 +11,14 @@ from queuesvc._base.errors import ConfigError, Error, Unavailable
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
 from queuesvc._config.catalog import Catalog
+from queuesvc._daemon.annotation_loader import AnnotationLoader, require_targets
 from queuesvc._daemon.sampler_tables import SamplerTables
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._daemon.worker_pool import WorkerPool
 from queuesvc._order.samplers import check_sampler
 from queuesvc._sample.targets import TARGETS
+from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, Summary
 from queuesvc._version import __version__
 from queuesvc._wire import messages as wire
 from queuesvc._wire.children import SharedTables
@@ -27,10 +29,12 @@ _MAX_EARLY_REQUESTS = 16
 
 
 class _Opening(NamedTuple):
-    """A stream that waits for its tables, with the requests about it that have come meanwhile."""
+    """A request that waits for annotations or tables, with those about its stream that have come meanwhile."""
 
-    request: wire.Open
-    tables: Future[SharedTables]
+    request: Any
+    awaited: Future[Any]
+    resume: Callable[[Future[Any]], Any]
+    """Gives the reply, or None if there is more to wait for."""
     later: list[Any]
 
 
@@ -41,6 +45,7 @@ class RequestHandler:
     scheduler: Scheduler
     pool: WorkerPool
     tables: SamplerTables
+    annotations: AnnotationLoader
     limits: Limits
     status: Callable[[], JsonDict]
     _opening: dict[tuple[bytes, int], _Opening] = dataclasses.field(default_factory=dict)
@@ -51,6 +56,8 @@ class RequestHandler:
         is_about_stream = hasattr(request, "stream") or isinstance(request, wire.Open)
         stream = self.streams.get(peer, number) if is_about_stream else None
         try:
+            if isinstance(request, wire.Describe):
+                return self._describe(peer, request)
             if not is_about_stream:
                 return self._query(request)
             if (peer, number) in self._opening:
@@ -71,27 +78,45 @@ class RequestHandler:
         return {peer for peer, _ in self._opening}
 
     def late_replies(self) -> Iterator[tuple[bytes, Any]]:
-        """Open the streams whose tables have been built. Gives each reply with its peer."""
-        for peer, number in [key for key, opening in self._opening.items() if opening.tables.done()]:
-            request, tables, later = self._opening.pop((peer, number))
+        """Go on with the requests whose wait is over. Gives each reply with its peer."""
+        for peer, number in [key for key, opening in self._opening.items() if opening.awaited.done()]:
+            request, awaited, resume, later = self._opening.pop((peer, number))
             try:
-                reply: Any = self._finish_opening(peer, request, tables.result())
+                reply = resume(awaited)
             except Exception as error:
                 reply = _failure(error, request, number)
-            yield peer, reply
+            if reply is not None:
+                yield peer, reply
             for request in later:
                 if (reply := self.answer(peer, request)) is not None:
                     yield peer, reply
 
-    def _open(self, peer: bytes, request: wire.Open) -> wire.Opened | None:
+    def _open(self, peer: bytes, request: wire.Open) -> Any:
         if old := self.streams.get(peer, request.id):
             self.streams.close(old)
         if len(self.streams.by_state) + len(self._opening) >= self.limits.max_streams:
             raise Unavailable(f"the daemon has max_streams ({self.limits.max_streams}) streams open; close some")
+        dataset = self.catalog.dataset(request.dataset)
+        recipe = self.catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
+        wanted = [target for target in recipe.with_targets(request.targets).targets if target in ANNOTATED_TARGETS]
+        if not wanted:
+            return self._await_tables(peer, request)
+
+        def with_annotations(summary: Future[Summary]) -> Any:
+            require_targets(dataset.name, summary.result(), wanted)
+            return self._await_tables(peer, request)
+
+        return self._after(peer, request, self.annotations.load(dataset), with_annotations)
+
+    def _await_tables(self, peer: bytes, request: wire.Open) -> Any:
         tables = self.tables.get(self.catalog.dataset(request.dataset), check_sampler(request.sampler), request.indices)
-        if tables.done():
-            return self._finish_opening(peer, request, tables.result())
-        self._opening[peer, request.id] = _Opening(request, tables, [])
+        return self._after(peer, request, tables, lambda built: self._finish_opening(peer, request, built.result()))
+
+    def _after(self, peer: bytes, request: Any, awaited: Future[Any], resume: Callable[[Future[Any]], Any]) -> Any:
+        """The reply of `resume`. If that must wait, None, and `late_replies` calls it."""
+        if awaited.done():
+            return resume(awaited)
+        self._opening[peer, request.id] = _Opening(request, awaited, resume, [])
         return None
 
     def _finish_opening(self, peer: bytes, request: wire.Open, tables: SharedTables) -> wire.Opened:
@@ -135,12 +160,22 @@ class RequestHandler:
                 return wire.KeyList(request.id, source.keys(indices))
             case wire.Find():
                 return wire.Numbers(request.id, source.find(_within_max_keys(request.keys)))
-            case wire.Labels():
-                return wire.Numbers(request.id, source.labels)
-        steps = self.catalog.recipes[dataset.name].steps
-        return wire.Description(
-            request.id, dataset.name, source.size, source.classes, source.fingerprint, steps, list(TARGETS)
+        return wire.Numbers(request.id, source.labels)
+
+    def _describe(self, peer: bytes, request: wire.Describe) -> Any:
+        dataset = self.catalog.dataset(request.dataset)
+        source, steps = dataset.source, self.catalog.recipes[dataset.name].steps
+        always = [target for target in TARGETS if target not in ANNOTATED_TARGETS]
+        plain = wire.Description(
+            request.id, dataset.name, source.size, source.classes, source.fingerprint, steps, always
         )
+
+        def with_annotations(loaded: Future[Summary]) -> wire.Description:
+            if loaded.exception():
+                return plain
+            return dataclasses.replace(plain, targets=[*loaded.result().targets, *always])
+
+        return self._after(peer, request, self.annotations.load(dataset), with_annotations)
 
 
 def _failure(error: Exception, request: Any, number: int) -> wire.Failure:

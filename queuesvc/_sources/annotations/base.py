@@ -79,6 +79,10 @@ class Annotations(Protocol):
     @property
     def summary(self) -> Summary: ...
 
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with them, and what serving does about it."""
+
     def objects(self, index: int, regions: bool = False) -> Objects: ...
 
     def captions(self, index: int) -> list[str]:

@@ -1,0 +1,57 @@
+"""Has each dataset's annotations read when they are first needed, off the collector's loop."""
+
+import logging
+import threading
+from concurrent.futures import Future
+
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
+from queuesvc._base.text import printable
+from queuesvc._config.catalog import Dataset
+from queuesvc._sources.annotations import store
+from queuesvc._sources.annotations.base import Summary
+from queuesvc._sources.annotations.child import read_in_child
+
+log = logging.getLogger("queuesvc")
+
+
+class AnnotationLoader:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._futures: dict[str, Future[Summary]] = {}
+
+    def load(self, dataset: Dataset) -> Future[Summary]:
+        """Once it is done, `Source.annotations` is quick in every process. A failure is tried again."""
+        future = self._futures.get(dataset.name)
+        if future is None or (future.done() and future.exception()):
+            future = self._futures[dataset.name] = Future()
+            if store.FD in dataset.handle.plain:
+                # An executor's thread would hold up the daemon's exit.
+                threading.Thread(
+                    target=self._read, args=(dataset, future), name="queuesvc-annotations", daemon=True
+                ).start()
+            else:
+                future.set_result(Summary())
+        return future
+
+    def _read(self, dataset: Dataset, future: Future[Summary]) -> None:
+        try:
+            read_in_child(dataset.handle, self._limits)
+            annotations = dataset.source.annotations()
+        except Exception as error:
+            message = printable(f"cannot read the annotations of dataset {dataset.name!r}: {error}")
+            log.warning("%s", message)
+            future.set_exception(ConfigError(message))
+            return
+        for warning in annotations.warnings if annotations else ():
+            log.warning("dataset %r: %s", dataset.name, printable(warning))
+        future.set_result(annotations.summary if annotations else Summary())
+
+
+def require_targets(dataset: str, summary: Summary, wanted: list[str]) -> None:
+    if missing := [target for target in wanted if target not in summary.targets]:
+        offered = f"only {', '.join(summary.targets)}" if summary.targets else "no annotations"
+        raise ConfigError(
+            f"dataset {dataset!r} has no {missing[0]!r}: it has {offered}. Choose other targets or another recipe, or "
+            "see docs/annotations.md for the layouts that are read"
+        )
