@@ -14,7 +14,7 @@ from queuesvc._base.errors import (
     SampleError,
     Unavailable,
 )
-from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, NO_MOSAIC, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._client.batch import Batch
 from queuesvc._client.client import Client, Description, Evaluation, connect
 from queuesvc._client.input_queue import InputQueue
@@ -25,6 +25,7 @@ from queuesvc._version import __version__
 __all__ = [
     "FIXED_STANDARDIZATION",
     "FLIP",
+    "NO_MOSAIC",
     "RANDOM_CROP",
     "RANDOM_FLIP",
     "RANDOM_ROTATE",

@@ -18,18 +18,18 @@ def _padding(value: object) -> list[int]:
     return sides * (4 // len(sides))
 
 
-def _degrees(value: object) -> list[float]:
+def angles(value: object) -> list[float]:
     if values.is_list(value):
         return values.interval(values.number())(value)
     limit = values.number(0)(value)
     return [0.0 - limit, limit]
 
 
-def _sized(shape: Shape, size: list[int] | tuple[int, int]) -> Shape:
+def sized(shape: Shape, size: list[int] | tuple[int, int]) -> Shape:
     return shape._replace(height=size[0], width=size[1])
 
 
-_FILL = argument(values.per_channel(values.integer(0, 255)), 0)
+FILL = argument(values.per_channel(values.integer(0, 255)), 0)
 
 
 class Resampling(StepSpec):
@@ -66,8 +66,8 @@ class Resize(Resampling, op="resize"):
 
     def shape_after(self, shape: Shape) -> Shape:
         if shape.height and shape.width:
-            return _sized(shape, self.size_for(shape.height, shape.width))
-        return _sized(shape, self.size) if isinstance(self.size, list) else shape
+            return sized(shape, self.size_for(shape.height, shape.width))
+        return sized(shape, self.size) if isinstance(self.size, list) else shape
 
     def min_size_after(self) -> tuple[int, int]:
         return (self.size, self.size) if isinstance(self.size, int) and not self.max_size else (1, 1)
@@ -80,7 +80,7 @@ class RandomResizedCrop(Resampling, op="random_resized_crop"):
     draws = True
 
     def shape_after(self, shape: Shape) -> Shape:
-        return _sized(shape, self.size)
+        return sized(shape, self.size)
 
 
 class CropOrPad(StepSpec, op="crop_or_pad"):
@@ -88,7 +88,7 @@ class CropOrPad(StepSpec, op="crop_or_pad"):
     effect = Effect.KEEPS
 
     def shape_after(self, shape: Shape) -> Shape:
-        return _sized(shape, self.size)
+        return sized(shape, self.size)
 
 
 class CenterCrop(CropOrPad, op="center_crop"):
@@ -97,7 +97,7 @@ class CenterCrop(CropOrPad, op="center_crop"):
 
 class Pad(StepSpec, op="pad"):
     padding: list[int] = argument(_padding)
-    fill: list[int] = _FILL
+    fill: list[int] = FILL
     padding_mode: str = argument(values.choice("constant", "edge", "reflect", "symmetric"), "constant")
 
     @property
@@ -116,7 +116,7 @@ class Pad(StepSpec, op="pad"):
         if shape.height is None or shape.width is None:
             return shape
         left, top, right, bottom = self.padding
-        return _sized(shape, (top + shape.height + bottom, left + shape.width + right))
+        return sized(shape, (top + shape.height + bottom, left + shape.width + right))
 
     def min_size_after(self) -> tuple[int, int]:
         left, top, right, bottom = self.padding
@@ -137,7 +137,7 @@ class RandomCrop(Pad, op="random_crop"):
                 f"the image is {padded.height} x {padded.width} here, too small for a crop of {height} x {width}; "
                 "crop less, or set pad_if_needed"
             )
-        return _sized(shape, self.size)
+        return sized(shape, self.size)
 
 
 class Flip(StepSpec, op="flip"):
@@ -151,11 +151,11 @@ class RandomFlip(Flip, op="random_flip"):
 
 
 class Rotate(StepSpec, op="rotate"):
-    degrees: list[float] = argument(_degrees)
+    degrees: list[float] = argument(angles)
     interpolation: str = argument(values.interpolation("nearest", "bilinear", "bicubic"), "nearest")
     expand: bool = argument(values.boolean, False)
     center: list[float] | None = argument(values.optional(values.several(values.number(), (2,), "[x, y]")), None)
-    fill: list[int] = _FILL
+    fill: list[int] = FILL
 
     @property
     def draws(self) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
+from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, NO_MOSAIC, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._base.types import JsonDict
 
 _IMAGENET = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _CIFAR10 = {"op": "normalize", "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]}
+_ZERO_TO_ONE = {"op": "normalize"}
+_MEAN_COLOUR = [123, 117, 104]
 
 
 class Preset(NamedTuple):
@@ -16,6 +18,8 @@ class Preset(NamedTuple):
     eval_steps: Callable[[list[int]], list[JsonDict]]
     size: int | None
     targets: tuple[str, ...] = ()
+    eval_targets: tuple[str, ...] = ()
+    """Those that the evaluation form adds."""
 
 
 def _imagenet(size: list[int]) -> list[JsonDict]:
@@ -95,6 +99,93 @@ def _raw(size: list[int]) -> list[JsonDict]:
     return [{"op": "decode", "channels": None}]
 
 
+def _ssd(size: list[int]) -> list[JsonDict]:
+    # torchvision distorts the colours first. After the resize there are fewer pixels, and only the crop is decoded.
+    return [
+        {"op": "decode", "min_side": 4 * max(size)},
+        {"op": "random_zoom_out", "fill": _MEAN_COLOUR},
+        {"op": "random_iou_crop"},
+        {"op": "resize", "size": size},
+        {"op": "random_flip"},
+        {"op": "photometric_distort"},
+        {"op": "filter_boxes"},
+        _ZERO_TO_ONE,
+    ]
+
+
+def _ssd_eval(size: list[int]) -> list[JsonDict]:
+    return [{"op": "resize", "size": size}, _ZERO_TO_ONE]
+
+
+def _yolo(size: list[int]) -> list[JsonDict]:
+    affine = {"degrees": 0, "translate": [0.1, 0.1], "scale": [0.5, 1.5], "interpolation": "bilinear", "fill": 114}
+    return [
+        {"op": "decode", "min_side": max(size)},
+        {"op": "mosaic", "size": size, "unless": NO_MOSAIC},
+        {"op": "letterbox", "size": size, "when": NO_MOSAIC},
+        {"op": "random_affine", **affine, "output_size": size},
+        {"op": "filter_boxes", "min_size": 2, "min_visibility": 0.1, "max_aspect_ratio": 100},
+        {"op": "random_flip"},
+        {"op": "hsv"},
+        _ZERO_TO_ONE,
+    ]
+
+
+def _yolo_eval(size: list[int]) -> list[JsonDict]:
+    return [{"op": "letterbox", "size": size}, _ZERO_TO_ONE]
+
+
+def _multiscale(size: list[int]) -> list[JsonDict]:
+    """At 800, the shorter side is from 480 to 800 in steps of 32."""
+    sides = sorted({max(min(size) * part // 25, 1) for part in range(15, 26)})
+    return [
+        {"op": "decode", "min_side": min(size)},
+        {"op": "random_shortest_size", "min_size": sides, "max_size": _longest_side(size)},
+        {"op": "random_flip"},
+        {"op": "filter_boxes"},
+        _ZERO_TO_ONE,
+    ]
+
+
+def _multiscale_eval(size: list[int]) -> list[JsonDict]:
+    return [{"op": "resize", "size": min(size), "max_size": _longest_side(size)}, _ZERO_TO_ONE]
+
+
+def _longest_side(size: list[int]) -> int:
+    return max(size) if size[0] != size[1] else round(size[0] * 1333 / 800)
+
+
+def _lsj(size: list[int]) -> list[JsonDict]:
+    return [
+        {"op": "decode", "min_side": 2 * max(size)},
+        {"op": "scale_jitter", "target_size": size[::-1]},
+        {"op": "fixed_size_crop", "size": size, "fill": _MEAN_COLOUR, "diagonal": True},
+        {"op": "random_flip"},
+        {"op": "filter_boxes"},
+        _ZERO_TO_ONE,
+    ]
+
+
+def _lsj_eval(size: list[int]) -> list[JsonDict]:
+    return [{"op": "letterbox", "size": size, "fill": _MEAN_COLOUR, "center": False}, _ZERO_TO_ONE]
+
+
+def _segment(size: list[int]) -> list[JsonDict]:
+    """At 480, the shorter side is from 260 to 1040."""
+    least, greatest = max(max(size) * 13 // 24, 1), max(size) * 13 // 6
+    return [
+        {"op": "decode", "min_side": greatest},
+        {"op": "random_resize", "min_size": least, "max_size": greatest},
+        {"op": "random_flip"},
+        {"op": "fixed_size_crop", "size": size},
+        _IMAGENET,
+    ]
+
+
+def _segment_eval(size: list[int]) -> list[JsonDict]:
+    return [{"op": "letterbox", "size": size, "fill": 0, "center": False}, _IMAGENET]
+
+
 PRESETS = {
     "imagenet": Preset(_imagenet, _imagenet_eval, 224),
     "imagenet-eval": Preset(_imagenet_eval, _imagenet_eval, 224),
@@ -105,4 +196,9 @@ PRESETS = {
     "cifar32": Preset(_cifar32, _cifar32_eval, 32),
     "mnist": Preset(_mnist, _mnist, None),
     "raw": Preset(_raw, _raw, None),
+    "ssd": Preset(_ssd, _ssd_eval, 300, ("boxes",), ("transform",)),
+    "yolo": Preset(_yolo, _yolo_eval, 640, ("boxes",), ("transform",)),
+    "multiscale": Preset(_multiscale, _multiscale_eval, 800, ("boxes",), ("transform",)),
+    "lsj": Preset(_lsj, _lsj_eval, 1024, ("boxes",), ("transform",)),
+    "segment": Preset(_segment, _segment_eval, 480, ("segmentation",), ("transform",)),
 }

@@ -8,6 +8,7 @@ from typing import Any, cast
 from queuesvc._base.text import printable
 from queuesvc._base.types import JsonDict
 from queuesvc._decoders.base import DecodeOptions
+from queuesvc._recipes.one_of import OneOf
 from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import Effect, StepSpec
 from queuesvc._recipes.steps import check_step
@@ -71,6 +72,8 @@ class Recipe:
 
 def _describe(step: StepSpec) -> str:
     given = {name: getattr(step, name) for name in step.arguments}
+    if isinstance(step, OneOf):
+        given["steps"] = [[_describe(check_step(inner)) for inner in steps] for steps in step.steps]
     changed = [f"{name}={_text(value)}" for name, value in given.items() if not step.arguments[name].is_default(value)]
     return f"{step.op}({', '.join(changed)})" if changed else step.op
 

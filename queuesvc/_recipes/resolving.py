@@ -39,7 +39,7 @@ def resolve(
     sides = _check_size(default_size if size is None else size)
     if size is not None and sides[0] * sides[1] > limits.max_image_pixels:
         raise ConfigError(f"size {sides[0]} x {sides[1]} is over max_image_pixels ({limits.max_image_pixels})")
-    table, name = _look_up(recipe, sides, named or {})
+    table, name = _look_up(recipe, sides, named or {}, evaluation)
     key = "eval_steps" if evaluation and "eval_steps" in table else "steps"
     given, what = table[key], _label(name, "steps" if isinstance(recipe, str) and recipe in PRESETS else key)
     steps = _check_steps(given, sides, what, limits)
@@ -52,7 +52,8 @@ def resolve(
             "give the recipe eval_steps" if isinstance(recipe, str | Mapping) else "pass a list without random steps"
         )
         raise ConfigError(f"{what} has no evaluation form, as its {op} step is random; {remedy}")
-    if size is not None and not (any(map(_lacks_size, given)) or _ends_at(steps, sides)):
+    is_sized_preset = isinstance(recipe, str) and recipe in PRESETS and PRESETS[recipe].size is not None
+    if size is not None and not (is_sized_preset or any(map(_lacks_size, given)) or _ends_at(steps, sides)):
         raise ConfigError(
             f"size {sides[0]} x {sides[1]} would have no effect on {what}; "
             "leave it out, or use a recipe with a resize or crop step that has no size of its own"
@@ -83,7 +84,9 @@ def _check_size(size: object) -> list[int]:
         raise ConfigError(f"size must be {error}, not {values.shown(size)}") from None
 
 
-def _look_up(recipe: object, sides: list[int], named: Mapping[str, JsonDict]) -> tuple[Mapping[str, Any], str]:
+def _look_up(
+    recipe: object, sides: list[int], named: Mapping[str, JsonDict], evaluation: bool
+) -> tuple[Mapping[str, Any], str]:
     """The recipe as a table whose steps are unchecked, and what messages call it."""
     if isinstance(recipe, list | tuple):
         return {"steps": recipe}, "the recipe"
@@ -95,7 +98,8 @@ def _look_up(recipe: object, sides: list[int], named: Mapping[str, JsonDict]) ->
     if recipe in PRESETS:
         preset = PRESETS[recipe]
         sides = sides or _check_size(preset.size)
-        return {"steps": preset.steps(sides), "eval_steps": preset.eval_steps(sides), "targets": preset.targets}, name
+        targets = preset.targets + (preset.eval_targets if evaluation else ())
+        return {"steps": preset.steps(sides), "eval_steps": preset.eval_steps(sides), "targets": targets}, name
     if recipe not in named:
         raise unknown("recipe", name_of(recipe), [*PRESETS, *named])
     return _check_table(name, named[recipe]), name
@@ -137,6 +141,10 @@ def _check_steps(
         if steps and _op(step) == "decode":
             raise ConfigError(f"{label} is decode, which can only be the first step")
         steps.append(check_step({**step, "size": sides} if sides and _lacks_size(step) else step, label))
+        if len(steps) > 2 and steps[-1].comes_first:
+            raise ConfigError(
+                f"{label} must be the first after decode, since a mosaic's other tiles skip earlier steps"
+            )
     if check_shapes:
         final_shapes(steps, limits, labels)
     return steps

@@ -57,6 +57,13 @@ class Effect(Enum):
     """It needs the real values, so after a step that scales, the image becomes float32."""
 
 
+class Alternative(NamedTuple):
+    """One of the things that a step chooses between."""
+
+    weight: float
+    steps: list["StepSpec"]
+
+
 class StepSpec:
     """One step of a resolved recipe. Its methods raise `ConfigError` with the reason alone."""
 
@@ -104,13 +111,32 @@ class StepSpec:
 
     @property
     def is_random(self) -> bool:
-        return 0 < self.p < 1 or (self.p == 1 and self.draws)
+        return 0 < self.p < 1 or (self.p == 1 and (self.draws or len(self.alternatives) > 1))
 
     # What a step may override.
 
     @property
     def draws(self) -> bool:
         """Whether anything but `p` is random."""
+        return False
+
+    @property
+    def chance(self) -> float:
+        """That the step applies to a sample."""
+        return self.p
+
+    @property
+    def alternatives(self) -> list[Alternative]:
+        """If there are any, one is drawn and takes the step's place. A list of filters gives one for each."""
+        filters = vars(self).get("interpolation")
+        if not isinstance(filters, list):
+            return []
+        unconditional = self.resolved() | {"p": 1, "when": 0, "unless": 0}
+        return [Alternative(1, [type(self)(unconditional | {"interpolation": name})]) for name in filters]
+
+    @property
+    def comes_first(self) -> bool:
+        """Whether it must follow `decode` directly."""
         return False
 
     @property

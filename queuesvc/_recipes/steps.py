@@ -4,7 +4,14 @@ from collections.abc import Mapping
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
-from queuesvc._recipes import colour_steps, geometry_steps, value_steps, values  # noqa: F401 (they fill STEPS)
+from queuesvc._recipes import (  # noqa: F401 (they fill STEPS)
+    colour_steps,
+    detection_steps,
+    geometry_steps,
+    value_steps,
+    values,
+    warp_steps,
+)
 from queuesvc._recipes.spec import STEPS, StepSpec
 
 _MAX_NAME_CHARACTERS = 100

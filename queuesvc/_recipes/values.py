@@ -20,6 +20,7 @@ Check = Callable[[Any], Any]
 
 LARGEST = 2**31 - 1
 _MAX_DEPTH = 16
+_MAX_FILTERS = 8
 # Pillow's numbers, and torchvision's name for Pillow's nearest.
 _FILTERS: dict[object, str] = {
     **dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"))),
@@ -67,7 +68,7 @@ def choice(*names: str) -> Check:
 
 
 def interpolation(*names: str) -> Check:
-    """One of these filters, also as torchvision and Pillow spell it."""
+    """One of these filters, also as torchvision and Pillow spell it, or a list of them to choose from."""
     one_of = choice(*names)
 
     def check(value: Any) -> Any:
@@ -75,7 +76,13 @@ def interpolation(*names: str) -> Check:
             value = value.lower()
         return one_of(_FILTERS.get(value, value) if isinstance(value, str) or is_real(value) else value)
 
-    return check
+    def check_all(value: Any) -> Any:
+        if not is_list(value):
+            return check(value)
+        filters = several(check, range(1, _MAX_FILTERS + 1), f"a filter or a list of up to {_MAX_FILTERS}")(value)
+        return filters if len(set(filters)) > 1 else filters[0]
+
+    return check_all
 
 
 def optional(check: Check) -> Check:

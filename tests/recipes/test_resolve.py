@@ -40,7 +40,7 @@ def test_presets_resolve_to_themselves_and_evaluate_without_chance(name):
     assert resolve(name).can_end_uint8
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if name != "raw"])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("raw", "multiscale")])
 def test_presets_take_a_size(name):
     for evaluation in (False, True):
         assert resolve(name, size=(20, 18), evaluation=evaluation).shape[:2] == (20, 18)

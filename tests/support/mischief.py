@@ -43,6 +43,16 @@ class Noisy:
         return np.random.rand(4, 4, 3).astype(np.float32), index % 2
 
 
+class Crashing:
+    """Twelve pictures that are filled with their number. Reading the one with 5 kills the worker."""
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return crash(np.full((8, 8, 3), index, np.uint8), None, on=5), 0
+
+
 class FromFiles:
     """Lists nothing when it is built, and opens a file for each item."""
 

@@ -20,6 +20,7 @@ _BEYOND_PRESETS: list[JsonDict] = [
     {"op": "rand_augment"},
     {"op": "trivial_augment"},
     {"op": "random_erasing"},
+    {"op": "random_perspective"},
 ]
 
 

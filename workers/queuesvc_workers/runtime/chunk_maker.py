@@ -1,9 +1,9 @@
 """Makes one chunk: reads its records, runs the recipe, and applies `on_error` to those that fail."""
 
 import hashlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -19,17 +19,18 @@ from queuesvc._sources.python.source import PythonSource
 from queuesvc._wire import children as wire
 from queuesvc_workers.decode.pictures import Fetched, Pictures
 from queuesvc_workers.runtime.jobs import Job
+from queuesvc_workers.runtime.mosaic import MAX_SUBSTITUTES, RowRecords, has_mosaic, partners_of
 from queuesvc_workers.runtime.program import WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead, with_retries
 from queuesvc_workers.runtime.slot import Slot
+from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.pipeline import Pipeline, Plan
+from queuesvc_workers.transforms.sample import Sample
 from queuesvc_workers.transforms.targets import make_targets
 from queuesvc_workers.transforms.targets.base import Annotated, Target
 
 Read = tuple[int, int, DecodeOptions]
 """The arguments of `Pictures.fetch`."""
-
-_MAX_SUBSTITUTES = 100
 
 
 def stamp_of(stamps: Iterable[Stamp | None]) -> bytes | None:
@@ -56,7 +57,8 @@ class ChunkMaker:
     task: wire.Task
     memory: Array
     faults: list[Fault] = field(default_factory=list)
-    stamps: list[Stamp | None] = field(default_factory=list)
+    stamps: list[list[Stamp | None]] = field(default_factory=list)
+    """For each row, of all its records."""
 
     def __post_init__(self) -> None:
         task = self.task
@@ -66,7 +68,7 @@ class ChunkMaker:
 
     @property
     def stamp(self) -> bytes | None:
-        return None if self.faults or not self.stamps else stamp_of(self.stamps)
+        return None if self.faults or not self.stamps else stamp_of(chain.from_iterable(self.stamps))
 
     def make(self) -> Samples:
         """As many rows as fit, and at least one."""
@@ -75,13 +77,7 @@ class ChunkMaker:
         return whole if whole is not None else self._row_by_row(plan)
 
     def _plan(self, rows: slice, records: Array) -> Plan:
-        spec, own = self.job.spec, self.job.source.controls
-        controls = np.full(len(records), spec.control, np.int64)
-        if own is not None:
-            controls |= own[records]
-        if self.task.span.controls is not None:
-            controls |= self.task.span.controls[rows]
-        return self.pipeline.plan(spec.seed, self._positions[rows], controls)
+        return _plan_of(self.job, self.task, self.pipeline, rows, records)
 
     def _as_block(self, plan: Plan) -> Samples | None:
         source, indices = self.job.source, self.task.indices
@@ -100,13 +96,14 @@ class ChunkMaker:
     def _row_by_row(self, plan: Plan) -> Samples:
         slot, reader = Slot(self.memory), self.tools.reader
         records = self.task.indices.tolist()
-        reads = list(reads_of(self.job, self.task, self.pipeline))
+        reads = reads_of(self.job, self.task, self.pipeline, plan)
         for row, record in enumerate(records):
             if reads and reader.active and reader.runs_low:
                 self.tools.status.show(wire.READING)
-                reader.expect(itertools.chain(reads[row:], self.tools.later_reads()))
+                reader.expect(chain(chain.from_iterable(reads[row:]), self.tools.later_reads()))
             elif reads and reader.is_empty:
-                reader.burst(reads[row:], lambda read: self.tools.status.show(wire.READING, read[1]))
+                ahead = chain.from_iterable(reads[row:])
+                reader.burst(ahead, lambda read: self.tools.status.show(wire.READING, read[1]))
             sample = self._attempt(plan, row, row, record, slot.free)
             if sample is None and self.job.spec.on_error == "substitute":
                 sample, records[row] = self._substitute(row, record, slot.free)
@@ -116,38 +113,62 @@ class ChunkMaker:
         return self._described(slot, np.array(records[: len(slot.samples)], np.int64))
 
     def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> SampleParts | None:
-        """The sample, or None once its fault has been noted."""
-        status, spec, source = self.tools.status, self.job.spec, self.job.source
-        if record in self._known_bad:
-            kind, reason = "record", self._known_bad[record]
-        else:
+        """The sample, or None once its fault has been noted. Bad partners are substituted here."""
+        records = RowRecords([record, *plan.partners.get(planned_row, ())], self.tools.status)
+        while True:
             try:
-                if isinstance(source, PythonSource):
-                    status.show(wire.COMPUTING, record)
-                    seed = int(draws.bits(draws.key(spec.seed, "source"), self._positions[[row]])[0, 0])
-                    if spec.items:
-                        self.stamps.append(None)
-                        return call_seeded(seed, source.read_whole, record)
-                    read, other_values = call_seeded(seed, source.read_with_fields, record)
-                    fetched = Fetched(spec.dataset, record, self.pipeline.decode, *read)
-                else:
-                    status.show(wire.READING, record)
-                    fetched, other_values = self.tools.reader.take((spec.dataset, record, self.pipeline.decode)), {}
-                    status.show(wire.COMPUTING, record)
-                sample = self._sample(plan, planned_row, record, fetched, out)
+                return self._sample(plan, planned_row, row, records, out)
             except Exception as error:
-                kind, reason = _kind_of(error), describe(error)
-            else:
-                self.stamps.append(fetched.stamp)
-                if fetched.label is not None:
-                    self._labels[row] = fetched.label
-                return sample | other_values
-        self.faults.append(Fault(row, self.job.source.keys(np.array([record]))[0], reason, kind))
-        return None
+                key = self.job.source.keys(np.array([records.current]))[0]
+                self.faults.append(Fault(row, key, describe(error), _kind_of(error)))
+            if plan.partners:
+                self.tools.reader.rest()  # The row's other reads would stay at the head of the queue.
+            substitutes = self.job.spec.on_error == "substitute" and self.faults[-1].kind == "record"
+            if not (substitutes and records.substitute_partner(self.job, int(self._positions[row]))):
+                return None
 
-    def _sample(self, plan: Plan, planned_row: int, record: int, fetched: Fetched, out: Array) -> SampleParts:
-        picture = self.tools.pictures.open(fetched)
-        return self.pipeline.run(plan, planned_row, picture, out, self._targets(record, fetched))
+    def _sample(self, plan: Plan, planned_row: int, row: int, records: RowRecords, out: Array) -> SampleParts:
+        if self.job.spec.items and isinstance(self.job.source, PythonSource):
+            self._begin(records, 0, wire.COMPUTING)
+            self.stamps.append([None])
+            return call_seeded(self._seed(row, 0), self.job.source.read_whole, records.current)
+        fetched, other_values = self._fetch(row, records, 0)
+        picture, targets = self.tools.pictures.open(fetched), self._targets(records.current, fetched)
+        stamps, partners = [fetched.stamp], []
+        for place in range(1, len(records)):
+            other, _ = self._fetch(row, records, place)
+            image = Canvas(records.watched(self.tools.pictures.open(other)), self.pipeline.limits)
+            partners.append(Sample(image, self._targets(records.current, other)))
+            stamps.append(other.stamp)
+        if partners:
+            records.show(wire.COMPUTING, 0)
+        sample = self.pipeline.run(plan, planned_row, picture, out, targets, partners)
+        self.stamps.append(stamps)
+        if fetched.label is not None:
+            self._labels[row] = fetched.label
+        return sample | other_values
+
+    def _fetch(self, row: int, records: RowRecords, place: int) -> tuple[Fetched, SampleParts]:
+        """One of the row's records, and the other values of a Python source's item."""
+        source, dataset, options = self.job.source, self.job.spec.dataset, self.pipeline.decode
+        if isinstance(source, PythonSource):
+            record = self._begin(records, place, wire.COMPUTING)
+            read, other_values = call_seeded(self._seed(row, place), source.read_with_fields, record)
+            return Fetched(dataset, record, options, *read), other_values
+        record = self._begin(records, place, wire.READING)
+        fetched = self.tools.reader.take((dataset, record, options))
+        records.show(wire.COMPUTING, place)
+        return fetched, {}
+
+    def _begin(self, records: RowRecords, place: int, phase: int) -> int:
+        records.show(phase, place)
+        if records.current in self._known_bad:
+            raise BadRecord(self._known_bad[records.current])
+        return records.current
+
+    def _seed(self, row: int, place: int) -> int:
+        """For the draws that a Python source makes itself."""
+        return int(draws.bits(draws.key(self.job.spec.seed, "source", place), self._positions[[row]])[0, 0])
 
     def _targets(self, record: int, fetched: Fetched) -> list[Target]:
         spec = self.job.spec
@@ -160,7 +181,7 @@ class ChunkMaker:
 
     def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
         tried = {record}
-        for attempt in range(_MAX_SUBSTITUTES):
+        for attempt in range(MAX_SUBSTITUTES):
             if self.faults[-1].kind != "record":
                 break
             other = self.job.order.substitute(int(self._positions[row]), record, attempt)
@@ -191,13 +212,34 @@ class ChunkMaker:
         return labels
 
 
-def reads_of(job: Job, task: wire.Task, pipeline: Pipeline) -> Iterator[Read]:
-    """What may be read ahead for a task. Nothing if a worker has died on it: a crash must happen under its own name."""
-    records = task.indices.tolist()
-    known_bad = any(entry.record in records for entry in task.known_bad)
-    if not (job.source.runs_user_code or task.one_by_one or known_bad or task.stamp):
-        dataset, options = job.spec.dataset, pipeline.decode
-        yield from ((dataset, record, options) for record in records)
+def _plan_of(job: Job, task: wire.Task, pipeline: Pipeline, rows: slice, records: Array) -> Plan:
+    controls, positions = np.full(len(records), job.spec.control, np.int64), task.span.positions()[rows]
+    if job.source.controls is not None:
+        controls |= job.source.controls[records]
+    if task.span.controls is not None:
+        controls |= task.span.controls[rows]
+    plan = pipeline.plan(job.spec.seed, positions, controls)
+    plan.partners = partners_of(job, pipeline, plan, positions)
+    return plan
+
+
+def records_of(job: Job, task: wire.Task, pipeline: Pipeline, plan: Plan | None = None) -> list[list[int]]:
+    """For each row, its record and any partners."""
+    if plan is None and has_mosaic(pipeline):
+        plan = _plan_of(job, task, pipeline, slice(None), task.indices)
+    partners = plan.partners if plan else {}
+    return [[record, *partners.get(row, ())] for row, record in enumerate(task.indices.tolist())]
+
+
+def reads_of(job: Job, task: wire.Task, pipeline: Pipeline, plan: Plan | None = None) -> list[list[Read]]:
+    """What may be read ahead for each row. Nothing if a worker has died on the task: a crash must name its record."""
+    if job.source.runs_user_code or task.one_by_one or task.stamp:
+        return []
+    rows = records_of(job, task, pipeline, plan)
+    if not {entry.record for entry in task.known_bad}.isdisjoint(chain.from_iterable(rows)):
+        return []
+    dataset, options = job.spec.dataset, pipeline.decode
+    return [[(dataset, record, options) for record in records] for records in rows]
 
 
 def _kind_of(error: Exception) -> str:

@@ -7,6 +7,7 @@ import mmap
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._storage.local import roots_kept_open
 from queuesvc._wire import children as wire
 from queuesvc_workers.decode.pictures import Fetched, Pictures
-from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, stamp_of
+from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, records_of, stamp_of
 from queuesvc_workers.runtime.jobs import Jobs
 from queuesvc_workers.runtime.program import Inbox, WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead
@@ -82,6 +83,14 @@ class Worker:
             self._tools.pictures.prepare()
         self._prepared_datasets.add(dataset)
 
+    def _pipeline_of(self, task: wire.Task) -> Pipeline:
+        if task.job not in self._pipelines:
+            spec = self._jobs[task.job].spec
+            self._pipelines[task.job] = self._prepared(json.dumps(spec.steps))
+            self._tools.status.show(wire.PREPARING)
+            prepare_targets(spec.targets)
+        return self._pipelines[task.job]
+
     def _make(self, task: wire.Task) -> wire.Made | wire.Unreadable:
         job, reader = self._jobs[task.job], self._tools.reader
         if job.spec.dataset not in self._prepared_datasets:
@@ -90,13 +99,10 @@ class Worker:
             except Error as error:
                 # A Python source that could be built when the daemon started has most likely lost its files.
                 return wire.Unreadable(-1, describe(error))
-        if task.job not in self._pipelines:
-            self._pipelines[task.job] = self._prepared(json.dumps(job.spec.steps))
-            self._tools.status.show(wire.PREPARING)
-            prepare_targets(job.spec.targets)
+        pipeline = self._pipeline_of(task)
         began, waited_before_s = time.perf_counter(), reader.waited_s
         memory = self._arena[task.offset : task.offset + task.size]
-        maker = ChunkMaker(self._tools, job, self._pipelines[task.job], task, memory)
+        maker = ChunkMaker(self._tools, job, pipeline, task, memory)
         samples = maker.make()
         rows, last_fault = len(samples), samples.faults[-1] if samples.faults else None
         if last_fault and last_fault.kind == "storage":
@@ -112,11 +118,12 @@ class Worker:
         return wire.Made(*split_shared(samples, self._arena), rows, maker.stamp, busy_s, waited_s, counters)
 
     def _check(self, task: wire.Task) -> wire.Checked:
-        source, stamps = self._jobs[task.job].source, []
+        job, stamps = self._jobs[task.job], []
+        rows = records_of(job, task, self._pipeline_of(task))
         try:
-            for record in task.indices.tolist():
+            for record in chain.from_iterable(rows):
                 self._tools.status.show(wire.READING, record)
-                stamps.append(source.stamp(record))
+                stamps.append(job.source.stamp(record))
         except Error:
             return wire.Checked(False)
         return wire.Checked(stamp_of(stamps) == task.stamp)
@@ -125,7 +132,7 @@ class Worker:
         self._inbox.poll()
         for message in self._inbox.waiting:
             if isinstance(message, wire.Task) and message.job in self._pipelines:
-                yield from reads_of(self._jobs[message.job], message, self._pipelines[message.job])
+                yield from chain.from_iterable(reads_of(self._jobs[message.job], message, self._pipelines[message.job]))
 
 
 def _holds_arrays(source: Source) -> bool:

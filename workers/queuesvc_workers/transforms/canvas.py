@@ -14,7 +14,7 @@ from queuesvc._base.types import Array
 from queuesvc._decoders.base import Picture, Pixels
 from queuesvc._sample.parts import Values
 from queuesvc_workers.kernels import moments
-from queuesvc_workers.transforms import layers
+from queuesvc_workers.transforms import layers, tiles
 from queuesvc_workers.transforms.interfaces import Geometry, Image, Warp
 from queuesvc_workers.transforms.layers import Box
 from queuesvc_workers.transforms.scale_offset import UNCHANGED
@@ -79,8 +79,11 @@ class Canvas(Image, Geometry):
         layers.check_size(top + self.height + bottom, left + self.width + right, self.channels, self.limits)
         if mode == "constant" and self.scale_offset is not UNCHANGED:
             self.pixels()
-        rows = layers.padded_axis(self.height, top, bottom, mode)
-        self._rearrange(rows, layers.padded_axis(self.width, left, right, mode), fill)
+        if mode == "constant" and not self._mirrored:
+            self._start_from(layers.Padded(self._picture, self._box(), padding, fill, self.limits))
+        else:
+            rows = layers.padded_axis(self.height, top, bottom, mode)
+            self._rearrange(rows, layers.padded_axis(self.width, left, right, mode), fill)
 
     def resize(self, size: tuple[int, int], interpolation: str, antialias: bool) -> None:
         if size != (self.height, self.width):
@@ -89,9 +92,22 @@ class Canvas(Image, Geometry):
             self._start_from(layers.Resized(self._picture, self._box(), size, interpolation, antialias, self.limits))
 
     def warp(self, warp: Warp, size: tuple[int, int]) -> None:
-        if self._mirrored or self.scale_offset is not UNCHANGED or self._picture.shape[:2] != (self.height, self.width):
+        if self._mirrored or self.scale_offset is not UNCHANGED:
+            self.pixels()
+        if tiles.is_stretch(warp):
+            self._start_from(tiles.stretched(self._picture, self._box(), warp, size, self.limits))
+            return
+        if self._picture.shape[:2] != (self.height, self.width):
             self.pixels()
         self._start_from(layers.Warped(self._picture, warp, size, self.limits))
+
+    def join(self, placed: Sequence[tuple["Canvas", int, int]], size: tuple[int, int], fill: Sequence[int]) -> None:
+        """Become a mosaic of these images, each at its top and left. They may reach beyond it, but must not overlap."""
+        for image, _, _ in placed:
+            if image._mirrored or image.scale_offset is not UNCHANGED:
+                image.pixels()
+        parts = [tiles.Tile(image._picture, image._box(), top, left) for image, top, left in placed]
+        self._start_from(tiles.Tiled(parts, size, fill, self.limits))
 
     def finish(self, out: Array, uint8: bool) -> Values:
         """The image, at the start of the flat bytes `out` if it fits there. Without `uint8`, it is always float32."""

@@ -14,10 +14,13 @@ from queuesvc_workers.transforms.scale_offset import ScaleOffset
 
 
 class Warp(NamedTuple):
-    """An affine resampling."""
+    """An affine or perspective resampling."""
 
     inverse: Sequence[float]
-    """(a, b, c, d, e, f), as in Pillow: the result's point (x, y) shows (ax + by + c, dx + ey + f) of the source."""
+    """(a, b, c, d, e, f), as in Pillow: the result's point (x, y) shows (ax + by + c, dx + ey + f) of the source.
+
+    A perspective has (g, h) too, and both coordinates are divided by gx + hy + 1.
+    """
     interpolation: str
     fill: Sequence[int]
 

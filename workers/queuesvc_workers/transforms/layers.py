@@ -1,5 +1,6 @@
 """Pictures that are computed from other pictures, and only where they are looked at."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,10 +12,11 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.base import Patch, Picture
-from queuesvc_workers.kernels import gather, resize, rotate
+from queuesvc_workers.kernels import gather, perspective, resize, rotate
 from queuesvc_workers.transforms.interfaces import Warp
 
 _FILTER_MARGIN = 4  # A bicubic filter reaches two pixels out, and the rest allows for rounding.
+_WIDEST_RADIUS = 3  # Lanczos's, in pixels of the coarser of the two pictures.
 
 
 class Box(NamedTuple):
@@ -22,6 +24,12 @@ class Box(NamedTuple):
     left: int
     height: int
     width: int
+
+    def overlap(self, other: "Box") -> "Box | None":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        height = min(self.top + self.height, other.top + other.height) - top
+        width = min(self.left + self.width, other.left + other.width) - left
+        return Box(top, left, height, width) if height > 0 and width > 0 else None
 
 
 def check_size(height: int, width: int, pixel_bytes: int, limits: Limits) -> None:
@@ -44,6 +52,12 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], out: Array | None) ->
         except TypeError:  # The buffer is too small.
             pass
     return np.empty(shape, dtype)
+
+
+def fill_with(fill: Sequence[int], pixels: Array) -> None:
+    # Row by row, since NumPy is slow over a last axis of three.
+    pixels[0] = fill
+    pixels[1:] = pixels[0]
 
 
 @lru_cache(maxsize=256)
@@ -92,6 +106,14 @@ def render(picture: Picture, box: Box, flip: bool, out: Array | None) -> Array:
     return target
 
 
+def paste(pixels: Array, top: int, left: int, flip: bool, target: Array) -> None:
+    """With `flip`, both arrays are mirrored already, and `left` is from before that."""
+    height, width, _ = pixels.shape
+    if flip:
+        left = target.shape[1] - left - width
+    target[top : top + height, left : left + width] = pixels
+
+
 class Resized(Layer):
     def __init__(
         self, source: Picture, box: Box, size: tuple[int, int], interpolation: str, antialias: bool, limits: Limits
@@ -100,6 +122,27 @@ class Resized(Layer):
         self.shape = (*size, source.shape[2])
 
     def render(self, box: Box, flip: bool, out: Array | None) -> Array:
+        if not isinstance(self.source, Padded):
+            return self._resample(box, flip, out)
+        # The fill around a picture can be most of the source, and on uint8 every filter leaves it as it is.
+        reached = box.overlap(self._reach_of(self.source.inner))
+        if reached is None or reached == box:
+            return self._resample(box, flip, out)
+        pixels = self._resample(reached, flip, None)
+        if pixels.dtype != np.uint8:
+            return self._resample(box, flip, out)
+        target = self._target(box, pixels, out)
+        fill_with(self.source.fill, target)
+        paste(pixels, reached.top - box.top, reached.left - box.left, flip, target)
+        return target
+
+    def _reach_of(self, part: Box) -> Box:
+        """A box that holds all pixels which this part of the source has an effect on."""
+        top, height = _reach(part.top - self.box.top, part.height, self.shape[0] / self.box.height)
+        left, width = _reach(part.left - self.box.left, part.width, self.shape[1] / self.box.width)
+        return Box(top, left, height, width)
+
+    def _resample(self, box: Box, flip: bool, out: Array | None) -> Array:
         top, left, height, width = self.box
         size = self.shape[:2]
         if size == (box.height, box.width):
@@ -114,6 +157,12 @@ class Resized(Layer):
         return target
 
 
+def _reach(start: int, length: int, scale: float) -> tuple[int, int]:
+    margin = _WIDEST_RADIUS * max(scale, 1) + 1
+    first = math.floor(start * scale - margin)
+    return first, math.ceil((start + length) * scale + margin) - first
+
+
 class Warped(Layer):
     def __init__(self, source: Picture, warp: Warp, size: tuple[int, int], limits: Limits) -> None:
         check_fill(warp.fill, source.shape[2])
@@ -125,13 +174,16 @@ class Warped(Layer):
         pixels = _in_full_frame(self.source, self._footprint(box))
         target = self._target(box, pixels, out)
         inverse, interpolation, fill = self.warp
-        rotate.affine(pixels, inverse, target, box[:2], flip, interpolation, fill[0] if len(fill) == 1 else fill)
+        kernel = rotate.affine if len(inverse) == 6 else perspective.perspective
+        kernel(pixels, inverse, target, box[:2], flip, interpolation, fill[0] if len(fill) == 1 else fill)
         return target
 
     def _footprint(self, box: Box) -> Box:
         """The part of the source that the box shows."""
         height, width, _ = self.source.shape
-        a, b, c, d, e, f = self.warp.inverse
+        a, b, c, d, e, f, *tilt = self.warp.inverse
+        if tilt:
+            return Box(0, 0, height, width)
         x, y = box.left + box.width / 2, box.top + box.height / 2
         top, rows = _around(d * x + e * y + f, abs(d * box.width) + abs(e * box.height), height)
         left, columns = _around(a * x + b * y + c, abs(a * box.width) + abs(b * box.height), width)
@@ -175,3 +227,16 @@ class Rearranged(Layer):
         target = self._target(box, pixels, out)
         gather.gather_one(pixels, self.box.top - top, self.box.left - left, rows, columns, self.fill, target)
         return target
+
+
+class Padded(Rearranged):
+    """The source's box with the fill around it."""
+
+    def __init__(self, source: Picture, box: Box, padding: Sequence[int], fill: Sequence[int], limits: Limits) -> None:
+        left, top, right, bottom = padding
+        rows, columns = (
+            padded_axis(box.height, top, bottom, "constant"),
+            padded_axis(box.width, left, right, "constant"),
+        )
+        super().__init__(source, box, rows, columns, fill, limits)
+        self.inner = Box(top, left, box.height, box.width)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from queuesvc._recipes import Recipe
 from queuesvc._sample.parts import Part, SampleParts
 from queuesvc._sample.targets import part_types
 from queuesvc_workers.kernels import gather
-from queuesvc_workers.transforms import build, stacked
+from queuesvc_workers.transforms import build, choice, stacked
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
@@ -33,6 +33,8 @@ class Plan:
     """bool (steps, rows): which steps apply to which rows."""
     draws: list[Array]
     """For each step, (rows, any number)."""
+    partners: dict[int, list[int]] = field(default_factory=dict)
+    """For each row that is a mosaic, its other records. Whoever knows the dataset fills it in."""
 
     @cached_property
     def lists(self) -> list[tuple[list[bool], list[Any]]]:
@@ -44,7 +46,7 @@ class Pipeline:
     def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
         recipe = Recipe(steps)
         self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
-        self.steps = [build(spec) for spec in recipe.specs[1:]]
+        self.steps, self._branches = choice.flatten(recipe.specs[1:], build)
         self.limits = limits
         seen: Counter[str] = Counter()
         self._occurrences = []
@@ -61,8 +63,12 @@ class Pipeline:
     def plan(self, seed: int, positions: Array, controls: Array) -> Plan:
         controls = np.asarray(controls).astype(np.int64, copy=False)
         active = np.ones((len(self.steps), len(positions)), bool)
-        drawn = []
-        for step, occurrence, applies in zip(self.steps, self._occurrences, active, strict=True):
+        drawn: list[Array] = []
+        for step, branch, occurrence, applies in zip(
+            self.steps, self._branches, self._occurrences, active, strict=True
+        ):
+            if branch:
+                applies &= branch.taken(active, drawn)
             if step.args.when:
                 applies &= (controls & step.args.when) != 0
             if step.args.unless:
@@ -70,9 +76,17 @@ class Pipeline:
             drawn.append(_draw(step, draws.key(seed, step.name, occurrence), positions, applies))
         return Plan(active, drawn)
 
-    def run(self, plan: Plan, row: int, picture: Picture, out: Array, targets: Sequence[Target] = ()) -> SampleParts:
+    def run(
+        self,
+        plan: Plan,
+        row: int,
+        picture: Picture,
+        out: Array,
+        targets: Sequence[Target] = (),
+        partners: Sequence[Sample[Canvas]] = (),
+    ) -> SampleParts:
         """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
-        sample = Sample(Canvas(picture, self.limits), targets)
+        sample = Sample(Canvas(picture, self.limits), targets, partners)
         for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
             if active[row]:
                 step.apply(sample, drawn[row])
@@ -95,10 +109,10 @@ class Pipeline:
 
 def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:
     """The step's draws. Rows to which `p` says that it does not apply are cleared in `applies`."""
-    if (not step.uniforms and step.args.p == 1) or not applies.any():
+    if (not step.uniforms and step.args.chance == 1) or not applies.any():
         return np.empty((len(positions), 0))
     # The first number is always the one for `p`, so that changing `p` does not move the others.
     uniforms = draws.uniform(key, positions, 1 + step.uniforms)
-    if step.args.p < 1:
-        applies &= uniforms[:, 0] < step.args.p
+    if step.args.chance < 1:
+        applies &= uniforms[:, 0] < step.args.chance
     return step.draw(uniforms[:, 1:])

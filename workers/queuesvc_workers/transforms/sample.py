@@ -20,11 +20,15 @@ class Sample(Generic[ImageType]):
     A step changes values through `image`, and geometry only through the sample. `interfaces.py` describes the methods.
     """
 
-    __slots__ = ("fields", "image", "targets")
+    __slots__ = ("fields", "image", "partners", "targets")
 
-    def __init__(self, image: ImageType, targets: Sequence[Target] = ()) -> None:
+    def __init__(
+        self, image: ImageType, targets: Sequence[Target] = (), partners: Sequence["Sample[Canvas]"] = ()
+    ) -> None:
         self.image = image
         self.targets = targets
+        self.partners = partners
+        """The other tiles, if a step is going to make a mosaic."""
         self.fields: dict[str, Any] = {}
         """What Python steps have added."""
 

@@ -1,6 +1,7 @@
 """JPEGs as pictures that decode only the box asked for, and leave anything irregular to the reference decoder."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
@@ -17,6 +18,9 @@ from queuesvc_workers.decode.jpeg.entry_point_file import EntryPointFile
 _FOLDER_SHARE = 0.5
 """Of the cache folder, for the entry points of all datasets, so that they do not evict each other or the indexes."""
 
+_MAX_DECODERS = 4
+"""Enough for a mosaic. With more pictures open at once, some are loaded twice."""
+
 _ONE_CODE = b"\x01" + bytes(16)
 _GRAY_PIXEL = b"".join(
     (
@@ -29,13 +33,16 @@ _GRAY_PIXEL = b"".join(
 """The smallest JPEG that runs every kernel."""
 
 
+class _SharedDecoder(Decoder):
+    holder: Callable[[], object] = staticmethod(lambda: None)
+    """A weak reference to the picture whose file is loaded."""
+
+
 class JpegPictures:
     """One for each worker. `datasets` gives each one's identity and size. Entry points are stored in `folder`."""
 
     def __init__(self, limits: Limits, folder: CacheFolder | None, datasets: Sequence[tuple[str, int]]) -> None:
-        self.limits, self.decoder = limits, Decoder()
-        self.loads = 0
-        """Counts the files that the decoder has loaded, so that a picture can tell whether its own is still there."""
+        self.limits, self._decoders = limits, [_SharedDecoder()]
         self.counters = dict.fromkeys(("entry_hits", "entry_misses", "entry_bytes", "jpeg_fallbacks"), 0)
         self._files: list[EntryPointFile] = []
         if folder:
@@ -53,8 +60,8 @@ class JpegPictures:
         self, data: bytes, options: DecodeOptions, dataset: int, index: int, stamp: Stamp | None
     ) -> Picture | None:
         """A picture, or None to use the reference decoder. Raises `BadRecord`."""
-        decoder, orientation, factor = self.decoder, 1, 1
-        accepted = self.load(data)
+        decoder, orientation, factor = self._free_decoder(), 1, 1
+        accepted = decoder.load(data, self.limits.max_image_pixels)
         if accepted and (options.min_side or (options.exif and decoder.has_exif)):
             header = read_header(data, self.limits)
             factor = header.reduction(options.min_side)
@@ -66,14 +73,22 @@ class JpegPictures:
         known = None
         if self._files and stamp:
             jpeg = entry_points.JpegRecord(index, stamp, data, decoder.down, decoder.across)
-            known = self._all_entries(self._files[dataset], jpeg)
-        return _JpegPicture(self, data, options, orientation, factor, known)
+            known = self._all_entries(decoder, self._files[dataset], jpeg)
+        return _JpegPicture(self, decoder, data, options, orientation, factor, known)
 
-    def load(self, data: bytes) -> bool:
-        self.loads += 1
-        return self.decoder.load(data, self.limits.max_image_pixels)
+    def _free_decoder(self) -> _SharedDecoder:
+        """The first that no open picture holds, so that one picture at a time keeps using the same memory."""
+        for decoder in self._decoders:
+            if decoder.holder() is None:
+                return decoder
+        if len(self._decoders) < _MAX_DECODERS:
+            self._decoders.append(_SharedDecoder())
+        self._decoders[-1].holder = _SharedDecoder.holder
+        return self._decoders[-1]
 
-    def _all_entries(self, file: EntryPointFile, jpeg: entry_points.JpegRecord) -> tuple[Array, int] | None:
+    def _all_entries(
+        self, decoder: Decoder, file: EntryPointFile, jpeg: entry_points.JpegRecord
+    ) -> tuple[Array, int] | None:
         """The entry points of a whole picture and their spacing, if they are stored or can be stored now."""
         if not jpeg.is_worth_storing():
             return None
@@ -88,7 +103,7 @@ class JpegPictures:
         in_place = size <= len(packed) and entry_points.belongs_to(packed, jpeg.record)
         if not (in_place or file.has_room(size)):
             return None
-        entries = self.decoder.find_entries(jpeg.down)
+        entries = decoder.find_entries(jpeg.down)
         if entries is None:
             return None
         packed = entry_points.pack(jpeg, entries)
@@ -98,11 +113,12 @@ class JpegPictures:
 
 
 class _JpegPicture:
-    """A file that the owner's decoder has loaded, and loads again if it has since worked on another."""
+    """A file that a decoder has loaded, and loads again if it has since worked on another."""
 
     def __init__(
         self,
         owner: JpegPictures,
+        decoder: _SharedDecoder,
         data: bytes,
         options: DecodeOptions,
         orientation: int,
@@ -111,9 +127,9 @@ class _JpegPicture:
     ) -> None:
         self._owner, self._data, self._options = owner, data, options
         self._orientation, self._factor, self._known = orientation, factor, known
-        self._loaded_at = owner.loads
+        self._decoder, decoder.holder = decoder, weakref.ref(self)
         self._reference: Picture | None = None
-        height, width, channels = owner.decoder.height, owner.decoder.width, options.channels or 3
+        height, width, channels = decoder.height, decoder.width, options.channels or 3
         self.shape = (height, width, channels) if orientation < 5 else (width, height, channels)
 
     def patch(self, top: int, left: int, height: int, width: int) -> Patch:
@@ -129,11 +145,11 @@ class _JpegPicture:
         return self._reference.patch(top, left, height, width)
 
     def _stored(self, top: int, left: int, height: int, width: int) -> Patch | None:
-        decoder, channels = self._owner.decoder, self.shape[2]
-        if self._loaded_at != self._owner.loads:
-            self._owner.load(self._data)
+        decoder, channels = self._decoder, self.shape[2]
+        if decoder.holder() is not self:
+            decoder.load(self._data, self._owner.limits.max_image_pixels)
             decoder.reduce(self._factor)
-            self._loaded_at = self._owner.loads
+            decoder.holder = weakref.ref(self)
         entries, spacing = self._known or (decoder.find_entries(decoder.rows_for(top + height)), 1)
         if entries is None:
             return None
