@@ -241,7 +241,7 @@ def test_resolving_loads_no_pixel_library():
 
 
 def test_the_manual_names_every_preset_step_and_argument():
-    text = (REPO / "docs" / "recipes.md").read_text()
+    text = "".join((REPO / "docs" / page).read_text() for page in ("recipes.md", "detection-steps.md"))
     steps = {op for op, spec in STEPS.items() if spec.__module__ != colour_steps.__name__}
     names = {*PRESETS, *steps, *(name for op in steps for name in STEPS[op].arguments)}
     assert {name for name in names if f"`{name}`" not in text and f"`{name}=" not in text} == set()

@@ -26,7 +26,8 @@ def found_marks(image):
 
 def check_marks(image, matrix, centres, tolerance):
     """Assert that the matrix takes each visible mark to where it is. Returns how many are visible."""
-    found, predicted = found_marks(np.asarray(image)), (centres @ np.asarray(matrix).T)[:, :2]
+    found, moved = found_marks(np.asarray(image)), centres @ np.asarray(matrix).T
+    predicted = moved[:, :2] / moved[:, 2:]
     visible = ~np.isnan(found[:, 0])
     np.testing.assert_allclose(predicted[visible], found[visible], rtol=0, atol=tolerance)
     return int(visible.sum())

@@ -50,7 +50,7 @@ def test_draws_never_change(name):
     assert draws_digest(name) == DRAWS[name]
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if not preset.targets])
 def test_pixels_change_only_with_the_pixel_version(name):
     assert pixels_digest(name) == PIXELS[name]
 

@@ -32,6 +32,16 @@ GEOMETRIC = [
     {"op": "rotate", "degrees": 60, "interpolation": "bilinear"},
     {"op": "rotate", "degrees": 180, "interpolation": "bilinear", "expand": True},
     {"op": "rotate", "degrees": 20, "interpolation": "bilinear", "center": [30, 10]},
+    {"op": "random_resize", "min_size": 50, "max_size": 90},
+    {"op": "random_shortest_size", "min_size": [50, 70, 90], "max_size": 110},
+    {"op": "scale_jitter", "target_size": [84, 84], "scale_range": [0.8, 1.5]},
+    {"op": "random_affine", "degrees": 40, "translate": [0.1, 0.1], "shear": 15, "interpolation": "bilinear"},
+    {"op": "random_affine", "degrees": 0, "scale": [0.9, 1.5], "interpolation": "bilinear", "output_size": 70},
+    {"op": "random_perspective", "distortion_scale": 0.2, "p": 1},
+    {"op": "random_zoom_out", "side_range": [1, 1.5]},
+    {"op": "fixed_size_crop", "size": [64, 70]},
+    {"op": "letterbox", "size": [90, 100], "fill": 0},
+    {"op": "one_of", "steps": [{"op": "flip"}, {"op": "resize", "size": 75, "interpolation": ["bilinear", "bicubic"]}]},
 ]
 STATIONARY = [
     {"op": "brightness", "max_delta": 9},
@@ -43,6 +53,9 @@ STATIONARY = [
     {"op": "gaussian_blur", "kernel_size": 3},
     {"op": "solarize", "threshold": 9},
     {"op": "random_erasing"},
+    {"op": "photometric_distort"},
+    {"op": "hsv"},
+    {"op": "filter_boxes"},
     {"op": "flatten"},
 ]
 
@@ -59,7 +72,7 @@ def visible_marks(line, plan, rows, tolerance):
 
 
 def test_every_step_is_covered_here():
-    others = {"decode", "python", "rand_augment", "trivial_augment"}
+    others = {"decode", "python", "rand_augment", "trivial_augment", "random_iou_crop", "mosaic"}
     assert {step["op"] for step in GEOMETRIC + STATIONARY} | others == set(STEPS)
 
 

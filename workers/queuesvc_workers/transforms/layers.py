@@ -11,7 +11,7 @@ import numpy as np
 from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
-from queuesvc._decoders.base import Patch, Picture
+from queuesvc._decoders.base import Patch, Picture, Pixels
 from queuesvc_workers.kernels import gather, perspective, resize, rotate
 from queuesvc_workers.transforms.interfaces import Warp
 
@@ -129,10 +129,14 @@ class Resized(Layer):
         if reached is None or reached == box:
             return self._resample(box, flip, out)
         pixels = self._resample(reached, flip, None)
-        if pixels.dtype != np.uint8:
-            return self._resample(box, flip, out)
-        target = self._target(box, pixels, out)
-        fill_with(self.source.fill, target)
+        if pixels.dtype == np.uint8:
+            target = self._target(box, pixels, out)
+            fill_with(self.source.fill, target)
+        else:
+            check_size(self.box.height, self.box.width, self.shape[2] * pixels.itemsize, self.limits)
+            blank = np.full((self.box.height, self.box.width, self.shape[2]), self.source.fill, pixels.dtype)
+            whole = self.box._replace(top=0, left=0)
+            target = Resized(Pixels(blank), whole, self.shape[:2], *self.filter, self.limits).render(box, flip, out)
         paste(pixels, reached.top - box.top, reached.left - box.left, flip, target)
         return target
 
