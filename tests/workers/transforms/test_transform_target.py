@@ -13,6 +13,7 @@ from queuesvc._decoders.origin import read_origin
 from queuesvc._recipes.spec import STEPS
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
 from queuesvc_workers.transforms.targets import make_targets
+from support.annotated import OneRecord, annotated_sample
 from support.marks import check_marks, marked
 from support.recipes import noise, pipeline, plan_for
 
@@ -84,9 +85,14 @@ def test_marks_are_where_the_matrix_says(step):
 
 def test_steps_compose():
     random, seen = np.random.default_rng(0), 0
-    for seed in range(100):
-        line = pipeline([GEOMETRIC[n] for n in random.integers(len(GEOMETRIC), size=4)])
-        seen += visible_marks(line, plan_for(line, 1, seed=seed), [0], 0.4)
+    record = OneRecord(np.tile(CENTRES[:, :2], 2) + np.array([-4, -4, 4, 4]))
+    for seed in range(120):
+        steps = [GEOMETRIC[n] for n in random.integers(len(GEOMETRIC), size=4)]
+        line = pipeline([*steps, {"op": "filter_boxes", "min_visibility": 0.999}])
+        sample = annotated_sample(line, PICTURE, record, ["boxes", "transform"], plan_for(line, 1, seed=seed))
+        # A mark that was cut may have been padded since, and would then be found off its centre.
+        is_whole = np.isin(range(3), sample["object_labels"])
+        seen += check_marks(sample["image"] * is_whole, sample["transform"], CENTRES, 0.4)
     assert seen > 250
 
 
