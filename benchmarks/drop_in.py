@@ -10,8 +10,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import timm.data
+import timm
 import torch
+from timm.data.transforms_factory import create_transform
 from torchvision import datasets
 
 from benchmarks import meter, options, tables
@@ -37,7 +38,7 @@ def _usual(root: Path) -> Any:
 
 
 def _timm(root: Path) -> Any:
-    transform = timm.data.create_transform(
+    transform = create_transform(
         224,
         is_training=True,
         auto_augment="rand-m9-mstd0.5-inc1",

@@ -112,7 +112,7 @@ def serve(source: Any = None, **options: Any) -> Daemon:
     The daemon stops at the end of a `with` block, on `close()`, or when this process ends.
     """
     if source is None or isinstance(source, str | os.PathLike):
-        return Daemon(source and os.fspath(source), options)
+        return Daemon(None if source is None else os.fspath(source), options)
     if isinstance(source, Mapping):
         return Daemon(dict(source), options)
     is_dataset = hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, bytes)

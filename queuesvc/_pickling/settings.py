@@ -39,7 +39,7 @@ class Settings:
                 for module, name in _ATTRIBUTES.items()
                 if module in sys.modules
             },
-            torch and str(torch.get_default_dtype()).removeprefix("torch."),
+            str(torch.get_default_dtype()).removeprefix("torch.") if torch else None,
         )
 
     def apply(self) -> None:

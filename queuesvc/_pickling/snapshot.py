@@ -13,6 +13,7 @@ import sys
 import types
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import cloudpickle
@@ -112,7 +113,7 @@ class _SnapshotPacker(Packer):
     def __init__(self, arrays: BinaryIO) -> None:
         super().__init__(arrays)
         self.classes: list[type] = []
-        self.storages: list[object] = []
+        self.storages: dict[object, _Mapping] = {}
         self.by_value = contextlib.ExitStack()
         self._modules_seen: set[object] = set()
 
@@ -124,11 +125,15 @@ class _SnapshotPacker(Packer):
         elif type(value) is np.memmap and isinstance(value.base, mmap.mmap) and value.filename and value.mode != "c":
             mode, order = "r" if value.mode == "r" else "r+", "C" if value.flags.c_contiguous else "F"
             return np.memmap, (value.filename, value.dtype, mode, value.offset, value.shape, order)
-        elif is_plain_tensor(value) and (address := _shared_address(storage := value.untyped_storage())):
-            self.storages.append(storage)
-            layout = value.storage_offset(), tuple(value.shape), value.stride()
-            return _shared_tensor, (address, storage in _shared_by_us, dtype_name(value), layout)
+        elif is_plain_tensor(value) and (mapping := self._mapping_of(value.untyped_storage())):
+            return _view, (mapping, dtype_name(value), (value.storage_offset(), tuple(value.shape), value.stride()))
         return super().reducer_override(value)
+
+    def _mapping_of(self, storage: Any) -> "_Mapping | None":
+        """One for each storage, however many tensors are views of it."""
+        if storage not in self.storages and (address := _shared_address(storage)):
+            self.storages[storage] = _Mapping(address, storage in _shared_by_us)
+        return self.storages.get(storage)
 
     def _note_module(self, module: types.ModuleType | None) -> None:
         """A module that was loaded by its path, as pytest and plug-in systems do, must go by value too."""
@@ -154,11 +159,25 @@ def _shared_address(storage: Any) -> FileAddress | None:
         return None
 
 
-def _shared_tensor(address: FileAddress, copy_on_write: bool, dtype: str, layout: tuple[Any, ...]) -> Any:
+@dataclass(frozen=True)
+class _Mapping:
+    """Loads as the bytes of a shared storage. A worker's writes reach the program only if the program shared it."""
+
+    address: FileAddress
+    copy_on_write: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _map_storage, (self.address, self.copy_on_write)
+
+
+def _map_storage(address: FileAddress, copy_on_write: bool) -> Array:
+    with address.open("r+b") as file:
+        return _mapped(file, mmap.ACCESS_COPY if copy_on_write else mmap.ACCESS_WRITE)
+
+
+def _view(data: Array, dtype: str, layout: tuple[Any, ...]) -> Any:
     import torch
 
-    with address.open("r+b") as file:
-        data = _mapped(file, mmap.ACCESS_COPY if copy_on_write else mmap.ACCESS_WRITE)
     return torch.empty(0, dtype=getattr(torch, dtype)).set_(torch.from_numpy(data).untyped_storage(), *layout)
 
 

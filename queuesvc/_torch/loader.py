@@ -19,7 +19,6 @@ from queuesvc._torch.progress import Progress, Start
 from queuesvc._torch.reader import Reader, Settings
 from queuesvc._torch.target import ClientHandle, Target, is_path
 from queuesvc._torch.transfer import checked_device
-from queuesvc._torch.translation.loader_transform import LoaderTransform
 
 _IGNORED_ARGUMENTS = ("num_workers", "persistent_workers", "prefetch_factor")
 _REFUSED_ARGUMENTS = {
@@ -69,7 +68,12 @@ class Loader:
                 )
             if "layout" not in stream_options:
                 del options["layout"]
-        self._transform = None if transform is None else LoaderTransform(transform, options, is_path(client))
+        self._transform = None
+        if transform is not None:
+            # Imported here, since a loader without one needs only the client's dependencies.
+            from queuesvc._torch.translation.loader_transform import LoaderTransform
+
+            self._transform = LoaderTransform(transform, options, is_path(client))
         daemon_options = {"workers": stream_options.get("num_workers") or None}
         self._rank, self._world_size = rank, world_size
         self._handle = ClientHandle(

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -19,7 +19,9 @@ from queuesvc._client.stream import Stream
 from queuesvc._order import draws
 from queuesvc._torch.batch import Batch, from_arrays
 from queuesvc._torch.transfer import Finish, Transfer
-from queuesvc._torch.translation.rest import RestOfTransform
+
+if TYPE_CHECKING:
+    from queuesvc._torch.translation.rest import RestOfTransform
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Settings:
     pin_memory: bool
     collate_fn: Callable[[list[Any]], Any] | None = None
     """With one, the stream is of whole items."""
-    rest: RestOfTransform | None = None
+    rest: "RestOfTransform | None" = None
 
 
 class Read(NamedTuple):

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
@@ -39,7 +39,7 @@ class ClientHandle:
         self._own: Client | None = None
         self._pid = os.getpid()
         if is_path(target):
-            source = os.fspath(self._target)
+            source = os.fspath(cast("str | os.PathLike[str]", target))
             key = repr((self._pid, os.getcwd(), source, daemon_options))
             self._daemon = _started.get(key)
             if self._daemon is None or not self._daemon.daemon.is_running:

@@ -30,6 +30,9 @@ class Reader:
     def python(self, code):
         self.run(sys.executable, "-c", code)
 
+    def diff(self, code):
+        self.python("\n".join(line[1:] for line in code.splitlines() if not line.startswith("-")))
+
     def sh(self, code):
         for words in (shlex.split(line, comments=True) for line in code.splitlines()):
             if words[:2] == ["queuesvc", "serve"]:

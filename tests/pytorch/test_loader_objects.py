@@ -1,6 +1,8 @@
 """`Loader` on a path or a `Daemon`, and with the user's `transform` or `collate_fn`."""
 
 import pickle
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -79,3 +81,8 @@ def test_what_cannot_go_together_is_refused(daemon):
     ]:
         with pytest.raises(queuesvc.ConfigError, match=words):
             list(Loader(daemon, batch_size=2, **options))
+
+
+def test_loader_needs_only_the_clients_dependencies():
+    code = "import sys; from queuesvc.torch import Loader; print(*{'PIL', 'cloudpickle', 'numba'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"

@@ -98,7 +98,7 @@ class DataLoader(torch.utils.data.DataLoader):
 
     @num_workers.setter
     def num_workers(self, count: int) -> None:
-        vars(self)["num_workers"] = operator.index(count)
+        self.__dict__["num_workers"] = operator.index(count)
 
     @property
     def native_steps(self) -> list[JsonDict]:
@@ -165,7 +165,7 @@ class DataLoader(torch.utils.data.DataLoader):
         return {name: value for name, value in vars(self).items() if name not in ("_resources", "_framework_epoch")}
 
     def __setstate__(self, state: JsonDict) -> None:
-        vars(self).update(state, _resources=_Resources(), _framework_epoch=None)
+        self.__dict__.update(state, _resources=_Resources(), _framework_epoch=None)
 
     @property
     def _is_iterable(self) -> bool:

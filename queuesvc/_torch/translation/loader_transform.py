@@ -11,6 +11,9 @@ from queuesvc._torch.translation.transforms import translate_transform
 
 
 class LoaderTransform:
+    rest: RestOfTransform | None
+    """What is left to the trainer's process."""
+
     def __init__(self, transform: Any, options: JsonDict, starts_daemon: bool) -> None:
         """Images are RGB with no EXIF orientation applied, as `ImageFolder` gives them."""
         for name in ("recipe", "size"):
@@ -38,7 +41,6 @@ class LoaderTransform:
         self._translation = translation = translate_transform(self._transform, channels)
         self.steps = translation.steps
         self.rest = RestOfTransform(translation.form, translation.rest) if translation.rest else None
-        """What is left to the trainer's process."""
 
     def explain(self) -> str:
         where = "the daemon's workers" if self.daemon_options else "this process, since a shared daemon takes no code"

@@ -25,6 +25,7 @@ class Item:
 class Squares(torch.utils.data.Dataset):
     def __init__(self):
         self.large = torch.ones(128 << 20, dtype=torch.uint8)
+        self.views = list(self.large[:2000])
         self.calls = torch.zeros(4).share_memory_()
     def __len__(self):
         return 4
@@ -32,6 +33,7 @@ class Squares(torch.utils.data.Dataset):
         if index == 3:
             time.sleep(600)
         self.calls[index] += 1
+        assert psutil.Process().num_fds() < 100
         before = psutil.Process().memory_full_info().uss
         assert self.large[::4096].all()
         return Item(index * index * SCALE, psutil.Process().memory_full_info().uss - before >> 20)
