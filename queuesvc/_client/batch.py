@@ -14,10 +14,12 @@ class Batch(tuple[Array, Any]):
 
     indices: Array
     """int64: the record in each row."""
+    datasets: Array | None = None
+    """In a mixture, int64: the place of each row's dataset in the dict. `indices` are that dataset's."""
     positions: Array
     """int64: each row's position in the stream, or -1 for padding."""
     valid: Array
-    """bool: False for padding and for masked bad records."""
+    """bool: False for padding, masked bad records, and the copies that fill a bucket's last group."""
     fields: dict[str, Array]
     """The dataset's other columns, by name. Text comes as arrays of `str` objects."""
     sizes: Array | None

@@ -15,6 +15,7 @@ from queuesvc._client.collation import Collator
 from queuesvc._client.network import Network
 from queuesvc._client.prefetcher import Prefetcher
 from queuesvc._client.reorder_buffer import ReorderBuffer
+from queuesvc._order.mixture import Numbering
 from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Fault, Samples
 from queuesvc._wire.messages import Open
@@ -38,7 +39,8 @@ class BatchReader:
         self._thread: ThreadPoolExecutor | None = None
         self._collated_ahead: dict[object, Future[Batch]] = {}
         """At most one batch, which is being collated while the trainer computes."""
-        self._bad_keys: set[str] = set()
+        self.bad_keys: set[tuple[str, str]] = set()
+        """The dataset and key of each bad record that has been met."""
         try:
             self.opened = network.open_stream(self.prefetcher)
             collator.expect(self.opened, network.limits.max_batch_bytes)
@@ -74,7 +76,7 @@ class BatchReader:
         An error that is raised leaves them to be taken again.
         """
         chunks = self._wait_for(count, batch_rows)
-        if _storage_fault(chunks):
+        if self._storage_fault(chunks):
             chunks = self._fetch_again(count, batch_rows)
         ahead = self._collated_ahead.get(key)
         self._collated_ahead = {}
@@ -136,9 +138,9 @@ class BatchReader:
         """The rows may have been fetched long ago, during a storage failure that has since passed."""
         self._discard_rows()
         chunks = self._wait_for(count, batch_rows)
-        if fault := _storage_fault(chunks):
+        if fault := self._storage_fault(chunks):
             self._discard_rows()
-            raise Unavailable(f"cannot read {self._describe(fault)}")
+            raise Unavailable(f"cannot read {fault}")
         return chunks
 
     def _discard_rows(self) -> None:
@@ -151,22 +153,28 @@ class BatchReader:
         return next(filter(None, errors), None)
 
     def _apply_on_error(self, chunk: Samples, fault: Fault) -> SampleError | None:
-        policy, record = self.request.on_error, self._describe(fault)
+        policy, record = self.request.on_error, self._describe(chunk, fault)
         if policy == "raise" or fault.kind != "record":
             return SampleError(f"cannot use {record}", fault.key)
-        if fault.key not in self._bad_keys:
-            self._bad_keys.add(fault.key)
+        if (key := (self._dataset_of(chunk, fault), fault.key)) not in self.bad_keys:
+            self.bad_keys.add(key)
             verb = "masking" if policy == "mask" else "substituting"
             log.warning("%s", printable(f"{verb} the bad record {record}", keep="\n"))
-        if len(self._bad_keys) > self._max_errors:
+        if len(self.bad_keys) > self._max_errors:
             return SampleError(f"over max_errors ({self._max_errors}) bad records; the latest is {record}", fault.key)
         if policy == "substitute" and chunk.lacks(fault.row):
             return SampleError(f"found no good record to substitute for {record}", fault.key)
         return None
 
-    def _describe(self, fault: Fault) -> str:
-        return f"{fault.key!r} of dataset {self.opened.dataset!r}: {fault.reason}"
+    def _describe(self, chunk: Samples, fault: Fault) -> str:
+        return f"{fault.key!r} of dataset {self._dataset_of(chunk, fault)!r}: {fault.reason}"
 
+    def _dataset_of(self, chunk: Samples, fault: Fault) -> str:
+        if not self.request.mixture:
+            return self.opened.dataset
+        place, _ = Numbering(self.opened.dataset_sizes or ()).split(chunk.indices[fault.row])
+        return self.request.mixture[int(place)].dataset
 
-def _storage_fault(chunks: Sequence[Samples]) -> Fault | None:
-    return next((fault for chunk in chunks for fault in chunk.faults if fault.kind == "storage"), None)
+    def _storage_fault(self, chunks: Sequence[Samples]) -> str | None:
+        faults = ((chunk, fault) for chunk in chunks for fault in chunk.faults if fault.kind == "storage")
+        return next((self._describe(*each) for each in faults), None)

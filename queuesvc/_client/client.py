@@ -1,9 +1,9 @@
 """`connect`, and what a connection offers."""
 
-import enum
+import copy
 import functools
 import inspect
-import json
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,9 +25,12 @@ from queuesvc._client.connection import Credentials
 from queuesvc._client.input_queue import InputQueue
 from queuesvc._client.items import ItemCollator
 from queuesvc._client.network import Network
+from queuesvc._client.options import Options, json_copy
 from queuesvc._client.stream import Stream
+from queuesvc._client.subsets import DatasetArgument, as_sent, without_masks
 from queuesvc._client.target_collation import TargetCollator
-from queuesvc._order.samplers import check_sampler, group_of
+from queuesvc._order.mixture import check_weights
+from queuesvc._order.samplers import bucket_sizes, check_sampler, group_of
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import MAX_POSITION, Sharding
 from queuesvc._sample.targets import DEFAULT_MASK_FILL, check_flip_pairs, check_mask_fill, check_targets
@@ -104,15 +107,18 @@ class Client:
             self.close()
             raise
 
-    def describe(self, dataset: str | None = None) -> Description:
-        reply = self._network.call(lambda request_id: wire.Describe(request_id, _name(dataset)))
+    def describe(self, dataset: DatasetArgument = None) -> Description:
+        """Of a dataset, or of a mixture, whose class names are joined."""
+        name, mixture = _name_or_mixture(dataset)
+        features = ["mixture"] if mixture else []
+        reply = self._network.call(lambda request_id: wire.Describe(request_id, name, mixture), features=features)
         return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe, reply.targets)
 
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
         """The names of the records at `indices`, or of all."""
         if indices is None:
             indices = np.arange(self.describe(dataset).size)
-        wanted = validation.record_indices("indices", np.atleast_1d(validation.array("indices", indices)))
+        wanted = without_masks(_name(dataset), np.atleast_1d(validation.array("indices", indices)), self._size_of)
         size = max(1, min(wire.MAX_KEYS, self._network.limits.max_request_bytes // 16))
         keys = []
         for start in range(0, len(wanted), size):
@@ -128,13 +134,31 @@ class Client:
         with self.stream(dataset, batch_size=8, recipe="raw", **options) as stream:
             return np.concatenate([batch.labels for batch in stream])
 
+    def column(self, dataset: str | None, name: str) -> Array:
+        """One field of every record, with no picture read. Text comes as an array of `str` objects."""
+        if not isinstance(name, str):
+            raise ConfigError(f"a column's name must be text, not {validation.shown(name)}")
+        reply = self._network.call(lambda number: wire.Column(number, name, _name(dataset)), features=["column"])
+        if reply.offsets is None:
+            return reply.values.copy()
+        data, spans = reply.values.data, itertools.pairwise(reply.offsets.tolist())
+        return np.array([str(data[start:stop], "utf-8", "surrogateescape") for start, stop in spans], object)
+
+    def image_sizes(self, dataset: str | None = None) -> Array:
+        """int64 (N, 2): each record's upright height and width, or zeros for a bad one.
+
+        The first call has every record read, and waits for that. The daemon keeps the result in its cache folder.
+        """
+        reply = self._network.call(lambda number: wire.ImageSizes(number, _name(dataset)), features=["image_sizes"])
+        return reply.values.astype(np.int64)
+
     def status(self) -> JsonDict:
         """What `queuesvc status --json` prints. With replicas, it is one replica's."""
         return self._network.call(wire.Status).status
 
     def stream(
         self,
-        dataset: str | None = None,
+        dataset: DatasetArgument = None,
         *,
         batch_size: int,
         recipe: RecipeArgument = None,
@@ -165,6 +189,7 @@ class Client:
         **unknown_options: object,
     ) -> Stream:
         """An iterator of batches of `batch_size` for this rank. `docs/api.md` explains each option."""
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "unknown_options")}
         _refuse_unknown(unknown_options, Client.stream)
         batch_size = validation.integer("batch_size", batch_size, 1)
         epochs = None if epochs is None else validation.integer("epochs", epochs, 1)
@@ -173,10 +198,15 @@ class Client:
             raise ConfigError("tail='short' would give ranks unequal batches; use 'pad', 'even', 'drop' or 'wrap'")
         collator: Any = ItemCollator() if recipe is _WHOLE_ITEMS else Collator.checked(dtype, layout, dynamic_pad)
         collator.targets = TargetCollator.checked(box_format, normalize_boxes, max_objects, mask_fill)
-        sampler = check_sampler(sampler)
+        sampler = check_sampler(sampler, batch_size)
+        collator.bucket_sizes = bucket_sizes(sampler)
+        name, mixture = _name_or_mixture(dataset)
+        if recipe is _WHOLE_ITEMS and (mixture or bucket_sizes(sampler)):
+            raise ConfigError("items and a collate_fn cannot be used with a mixture or buckets; use an ordinary stream")
+        subset, max_bytes = without_masks(dataset, indices, self._size_of), self._network.limits.max_request_bytes
         sharding = Sharding(world_size, group_of(sampler))
         request = self._open_request(
-            dataset,
+            name,
             recipe,
             size,
             targets,
@@ -187,7 +217,8 @@ class Client:
             evaluation=validation.boolean("evaluation", evaluation),
             shuffle=validation.boolean("shuffle", shuffle),
             sampler=sampler,
-            indices=None if indices is None else self._subset(indices),
+            indices=None if subset is None else as_sent(dataset, subset, self._size_of, max_bytes),
+            mixture=mixture,
             stride=world_size,
             items=recipe is _WHOLE_ITEMS or None,
             **_target_keys(mask_fill, flip_pairs),
@@ -195,7 +226,11 @@ class Client:
         reader = BatchReader(self._network, request, collator, prefetch, max_errors)
         try:
             schedule = Schedule(reader.opened.epoch_size, epochs, tail, rank, sharding)
-            return Stream(self, reader, schedule, batch_size, int(start))
+            # For `set_options`. These are the checked copies of what the caller or the environment could change.
+            arguments |= {"sampler": sampler, "indices": subset, "rank": rank, "world_size": world_size}
+            arguments["dataset"] = copy.copy(dataset)
+            reopen = functools.partial(self.stream, **arguments)
+            return Stream(self, reader, schedule, batch_size, int(start), Options(arguments), reopen)
         except BaseException:
             reader.close()
             raise
@@ -216,6 +251,10 @@ class Client:
         Takes the options of `stream` that do not concern order. Rows that only pad a rank are not valid, and have
         the label -100.
         """
+        if isinstance(dataset, Mapping):
+            raise ConfigError(
+                "evaluate gives each record once, and a mixture does not; evaluate each dataset by itself"
+            )
         if refused := options.keys() & {"shuffle", "sampler", "epochs", "start", "evaluation"}:
             raise ConfigError(f"evaluate gives each record once, in order, so it does not take {min(refused)}")
         if options.get("on_error") == "substitute":
@@ -270,13 +309,8 @@ class Client:
     def _keys(self, dataset: str | None, indices: Array) -> list[str]:
         return self._network.call(lambda request_id: wire.Keys(request_id, indices, _name(dataset))).keys
 
-    def _subset(self, indices: Any) -> Array:
-        subset = validation.record_indices("indices", indices)
-        if subset.size and subset.max() < 2**31:
-            subset = subset.astype(np.int32)
-        if subset.nbytes > (limit := self._network.limits.max_request_bytes):
-            raise ConfigError(f"indices takes {subset.nbytes} bytes, over the daemon's max_request_bytes ({limit})")
-        return subset
+    def _size_of(self, dataset: str | None) -> int:
+        return self.describe(dataset).size
 
     def _open_request(
         self,
@@ -297,7 +331,7 @@ class Client:
         return wire.Open(
             next(self._network.request_ids),
             _name(dataset),
-            _json_copy("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MAX_HEADER_BYTES)),
+            json_copy("recipe", recipe, min(self._network.limits.max_request_bytes, wire.MAX_HEADER_BYTES)),
             None if size is None else validation.size("size", size),
             control=validation.integer("control", control),
             seed=validation.integer("seed", seed, -(2**63), 2**64 - 1),
@@ -329,6 +363,12 @@ def _name(dataset: object) -> str | None:
     return dataset
 
 
+def _name_or_mixture(dataset: object) -> tuple[str | None, list[wire.Share] | None]:
+    if isinstance(dataset, Mapping):
+        return None, [wire.Share(*share) for share in check_weights(dataset).items()]
+    return _name(dataset), None
+
+
 def _target_keys(mask_fill: object, flip_pairs: object) -> JsonDict:
     """Those of `open`. They are left out while they have their defaults."""
     fill = check_mask_fill(mask_fill)
@@ -343,28 +383,6 @@ def _refuse_unknown(options: Mapping[str, object], method: Callable[..., object]
         parameters = inspect.signature(method).parameters.values()
         known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
         raise unknown("option", next(iter(options)), known)
-
-
-def _json_copy(name: str, value: Any, max_bytes: int) -> Any:
-    """A copy of `value` made of nothing but what the wire can carry."""
-
-    def simplify(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic):
-            return item.tolist()
-        if isinstance(item, enum.Enum):
-            return item.value
-        if isinstance(item, Mapping):
-            return dict(item)
-        raise TypeError(f"{item!r:.200} is not a number, text, list or dict")
-
-    try:
-        text = json.dumps(value, default=simplify)
-        if len(text) > max_bytes:
-            raise ValueError(f"it takes {len(text)} bytes, and the daemon reads at limit {max_bytes}")
-        # msgpack has no integers beyond 64 bits.
-        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else float(digits))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"cannot send the {name}: {error}") from None
 
 
 def rank_of(rank: int | str, world_size: int | None) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from queuesvc._client.batch import Batch
 from queuesvc._client.image_collation import ImageCollator, floats_only
 from queuesvc._client.item_fields import item_fields
 from queuesvc._client.target_collation import TargetCollator, rows_of
+from queuesvc._order.mixture import Numbering
 from queuesvc._sample.items import ITEM_FIELDS, STEP_FIELDS
 from queuesvc._sample.parts import IMAGE, Arrays
 from queuesvc._sample.samples import Samples
@@ -22,6 +23,9 @@ from queuesvc._wire.messages import Opened
 class Collator:
     images: ImageCollator
     targets: TargetCollator = field(default_factory=TargetCollator)
+    mixture: Numbering | None = None
+    bucket_sizes: list[list[int]] = field(default_factory=list)
+    _channels: int = 3
 
     @classmethod
     def checked(cls, dtype: Any, layout: object, dynamic_pad: object) -> "Collator":
@@ -47,6 +51,8 @@ class Collator:
         if self.dtype == np.uint8 and not opened.uint8:
             raise floats_only()
         self.images.max_bytes, self.images.shape = max_batch_bytes, tuple(opened.shape) if opened.shape else None
+        self.mixture = Numbering(opened.dataset_sizes) if opened.dataset_sizes else None
+        self._channels = opened.recipe[0].get("channels") or 3
         self.targets.expect(opened, max_batch_bytes)
 
     def check_size(self, rows: int, values_per_row: float) -> None:
@@ -55,14 +61,21 @@ class Collator:
     def batch(self, chunks: Sequence[Samples], positions: Array, next_position: int) -> Batch:
         """Rows at position -1 are padding."""
         indices = _joined([chunk.indices for chunk in chunks], np.int64)
+        datasets, indices = self.mixture.split(indices) if self.mixture else (None, indices)
+        buckets = [chunk.buckets for chunk in chunks if chunk.buckets is not None]
+        if buckets:  # A group whose every record is bad has its bucket's size too.
+            self.images.shape = (*self.bucket_sizes[buckets[0][0, 0]], self._channels)
         images = self.images.collate([cast(Arrays, chunk.parts[IMAGE]) for chunk in chunks], indices)
         valid = positions >= 0
         valid[images.missing] = False
+        if buckets:
+            valid &= np.concatenate(buckets)[:, 1] == 0
         rows = {name: rows_of(chunks, name) for name in self.targets.part_types}
         return Batch(
             images.values,
             _joined([chunk.labels for chunk in chunks], np.int32),
             indices=indices,
+            datasets=datasets,
             positions=positions,
             valid=valid,
             fields=_fields(chunks),

@@ -35,6 +35,8 @@ class _Call:
     request: Any
     prefetcher: Prefetcher | None
     """If given, only daemons that serve this stream may answer."""
+    features: list[str]
+    """Only daemons that have these are asked."""
     sent_at: dict[Connection, float] = field(default_factory=dict)
     reply: Any = None
 
@@ -69,11 +71,13 @@ class Network:
             self.wait(self._changed, lambda: any(each.welcome for each in connections))
             self._changed.wait_for(lambda: all(each.has_been_tried for each in connections), 0.5)
 
-    def call(self, make_request: Callable[[int], Any], prefetcher: Prefetcher | None = None) -> Any:
+    def call(
+        self, make_request: Callable[[int], Any], prefetcher: Prefetcher | None = None, features: Sequence[str] = ()
+    ) -> Any:
         """Send the request that `make_request` makes of an id, as often as it takes, and return the reply."""
         self.check_process()
         request_id = next(self.request_ids)
-        call = _Call(make_request(request_id), prefetcher)
+        call = _Call(make_request(request_id), prefetcher, list(features))
         with self.lock:
             self._calls[request_id] = call
             try:
@@ -252,6 +256,11 @@ class Network:
                 connections = [each for each in self.connections.values() if each.welcome and each not in call.sent_at]
                 if call.prefetcher is not None:
                     connections = list(filter(call.prefetcher.is_open_at, connections))
+                refusals = [each.welcome and each.welcome.refusal(call.features, each.address) for each in connections]
+                connections = [each for each, refusal in zip(connections, refusals, strict=True) if not refusal]
+                if not (connections or call.sent_at) and (refusal := next(filter(None, refusals), None)):
+                    call.reply = wire.Failure.of(refusal, None)
+                    self._changed.notify_all()
                 if connections:
                     call.sent_at[connections[0]] = now
                     connections[0].send(call.request)

@@ -80,6 +80,8 @@ def difference(known: Opened, offered: Opened, address: object) -> ConfigError |
         reason = f"its recipe differs: where the stream has {ours}, it has {theirs}"
     elif offered.targets != known.targets:
         reason = f"its targets differ: the stream has {known.targets or []}, and it has {offered.targets or []}"
+    elif offered.buckets != known.buckets:
+        reason = "its images fall into other buckets: a file has changed its size, or only one daemon can read it"
     elif offered.pixel_version != known.pixel_version:
         reason = (
             f"its pixel version differs: the stream has {known.pixel_version!r}, and it has {offered.pixel_version!r}"

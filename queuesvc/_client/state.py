@@ -1,5 +1,6 @@
 """A stream's checkpoint: a position, and enough to tell that it belongs to the same sequence of records."""
 
+import copy
 import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ from queuesvc._base.types import JsonDict
 from queuesvc._order.sharding import MAX_POSITION
 from queuesvc._wire.messages import Open, Opened
 
-VERSION = 1
+VERSION = 2
+"""A state that has none of `mixture`, `buckets` and `options` is written as version 1, which release 0.1.0 reads."""
 
 
 def identity(request: Open, opened: Opened) -> JsonDict:
@@ -19,8 +21,10 @@ def identity(request: Open, opened: Opened) -> JsonDict:
     if request.indices is not None:
         digest = hashlib.sha256(request.indices.astype("<i8").tobytes()).hexdigest()[:32]
         subset = {"count": len(request.indices), "digest": digest}
+    mixture = request.mixture and [[share.dataset, share.weight] for share in request.mixture]
+    added = {name: value for name, value in {"mixture": mixture, "buckets": opened.buckets}.items() if value}
     return {
-        "version": VERSION,
+        "version": VERSION if added else 1,
         "dataset": opened.dataset,
         "size": opened.size,
         "fingerprint": opened.fingerprint,
@@ -28,19 +32,28 @@ def identity(request: Open, opened: Opened) -> JsonDict:
         "shuffle": request.shuffle,
         "sampler": request.sampler,
         "indices": subset,
-    }
+    } | added
+
+
+def at(identity: JsonDict, position: int, options: JsonDict | None) -> JsonDict:
+    """A whole state. `options` are those from `set_options`."""
+    added = {} if options is None else {"version": VERSION, "options": options}
+    return copy.deepcopy(identity) | {"position": position} | added
 
 
 def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = None) -> int:
     """The state's position, if the stream whose `identity` is `own` can go on from it."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError("cannot resume: this is not what a stream's state_dict() gives")
-    if state["version"] != VERSION:
+    if state["version"] not in (1, VERSION):
         raise ConfigError(
             f"cannot resume: the state has format version {state['version']!r}, and this release reads up to "
             f"{VERSION}; upgrade queuesvc"
         )
-    if missing := [key for key in (*own, "position") if key not in state]:
+    if state.get("mixture") != own.get("mixture"):
+        theirs, ours = (each.get("mixture") or "none" for each in (state, own))
+        raise ConfigError(f"cannot resume: the state's mixture is {theirs}, and this stream's is {ours}")
+    if missing := [key for key in (*own, "position") if key not in state and key != "buckets"]:
         raise ConfigError(f"cannot resume: the state lacks {missing[0]!r}")
     if state["fingerprint"] != own["fingerprint"]:
         advice = "restore the data, or start without the state"
@@ -58,4 +71,9 @@ def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = N
         if state[key] != own[key]:
             name = "subset (indices)" if key == "indices" else key
             raise ConfigError(f"cannot resume: the state's {name} is {state[key]!r}, and this stream's is {own[key]!r}")
+    if state.get("buckets") != own.get("buckets"):
+        raise ConfigError(
+            "cannot resume: the images fall into other buckets than when the state was saved; "
+            "a file has changed its size, or has become readable or unreadable"
+        )
     return validation.integer("the state's position", state["position"], 0, MAX_POSITION)

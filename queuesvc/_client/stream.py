@@ -1,8 +1,7 @@
 """A numbered sequence of samples, cut into batches."""
 
-import copy
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,8 @@ from queuesvc._client.batch import Batch
 from queuesvc._client.batch_reader import BatchReader, Collate
 from queuesvc._client.collation import Collator
 from queuesvc._client.items import Items
+from queuesvc._client.options import Options, saved_in
+from queuesvc._order.samplers import bucket_sizes, group_name
 from queuesvc._order.schedule import BatchPlan, Schedule
 from queuesvc._order.sharding import MAX_POSITION
 from queuesvc._sample.samples import MASKED_LABEL, Samples
@@ -26,7 +27,18 @@ class Stream:
     The sample at a position never depends on workers, ranks, replicas, batch size, timing, caches or crashes.
     """
 
-    def __init__(self, client: object, reader: BatchReader, schedule: Schedule, batch_size: int, start: int) -> None:
+    def __init__(
+        self,
+        client: object,
+        reader: BatchReader,
+        schedule: Schedule,
+        batch_size: int,
+        start: int,
+        options: Options,
+        reopen: Callable[..., "Stream"],
+    ) -> None:
+        """`reopen` opens the same stream again, with other arguments in place of some."""
+        self._options, self._reopen = options, reopen
         self._client = client  # Kept alive, since a client that is dropped closes itself.
         self._reader, self._schedule, self._batch_size = reader, schedule, batch_size
         self._identity = state.identity(reader.request, reader.opened)
@@ -45,7 +57,7 @@ class Stream:
 
     @property
     def epoch_size(self) -> int:
-        """Positions in an epoch: the records of the dataset or subset, in whole groups under `people`."""
+        """Positions in an epoch: the records of the dataset or subset, in whole groups if the sampler has them."""
         return self._schedule.epoch_size
 
     @property
@@ -103,6 +115,14 @@ class Stream:
         """Move to the start of an epoch. What was prefetched is kept if that is where the stream was going."""
         position = validation.integer("epoch", epoch) * self.epoch_size
         self._position = self._checked_position(position, "the epoch's position")
+        self._options.forget_earlier()
+
+    def set_options(self, **changes: Any) -> None:
+        """Change `recipe`, `size` or `control` from the next batch on. After an error, all is as it was.
+
+        The position stays, and states record the options. Every rank must make the same call at the same step.
+        """
+        self._use(self._options.changed(changes), self._position)
 
     def state_dict(self, after: Batch | None = None) -> JsonDict:
         """A small, JSON-safe checkpoint that serves for every rank.
@@ -111,12 +131,20 @@ class Stream:
         """
         if after is not None and not isinstance(after, Batch | Items):
             raise ConfigError(f"after must be a batch of this stream, not {type(after).__name__}")
-        return copy.deepcopy(self._identity) | {"position": self._position if after is None else after.next_position}
+        if after is None:
+            return state.at(self._identity, self._position, self._options.at(None))
+        return state.at(self._identity, after.next_position, self._options.at(after.next_position))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a checkpoint, at any batch size, world size or recipe, in constant time."""
+        """Go on from a checkpoint, at any batch size, world size or recipe, in constant time.
+
+        The options become those that `set_options` had put in force when it was saved, or else this stream's first.
+        """
         position = state.position_in(state_dict, self._identity, self._corrections)
-        self._position = self._checked_position(position, "the state's position")
+        position = self._checked_position(position, "the state's position")
+        self._use(saved_in(state_dict), position)
+        self._position = position
+        self._options.forget_earlier()
 
     def close(self) -> None:
         self._reader.close()
@@ -130,13 +158,34 @@ class Stream:
     def __repr__(self) -> str:
         return f"<Stream of {self._reader.opened.dataset!r} at position {self._position}>"
 
+    def _use(self, options: JsonDict | None, position: int) -> None:
+        if (values := self._options.values(options)) != self._options.values(self._options.current):
+            if self._reader.request.items:
+                raise ConfigError("items come as the dataset makes them, so they have no recipe, size or control")
+            self._reader.network.check_open(self._reader.prefetcher)
+            old, new = self._reader, self._reopen(start=position, **values)
+            try:
+                state.position_in(state.at(self._identity, position, None), new._identity)
+            except ConfigError as error:
+                new.close()
+                raise ConfigError(f"the daemon's data has changed since the stream was opened: {error}") from None
+            new._reader.bad_keys, new._reader.prefetcher.waited_s = old.bad_keys, old.prefetcher.waited_s
+            self._reader = new._reader
+            old.close()
+        self._options.record(position, options)
+
     def _check(self, rows: int) -> None:
+        group = self._schedule.sharding.group
+        if bucket_sizes(self._reader.request.sampler) and rows != group:
+            raise ConfigError(f"a batch is one group of the buckets sampler, so it has {group} rows, not {rows}")
         self._schedule.check(rows)
         self._reader.check_size(self._schedule.max_rows(rows))
 
     def _checked_position(self, position: int, name: str) -> int:
         if position % (group := self._schedule.sharding.group):
-            raise ConfigError(f"{name} {position} is not a multiple of people x images ({group})")
+            raise ConfigError(
+                f"{name} {position} is not a multiple of {group_name(self._reader.request.sampler)} ({group})"
+            )
         return validation.integer(name, position, 0, MAX_POSITION)
 
     def _next_before(self, epoch_end: int) -> Batch | None:
@@ -162,13 +211,14 @@ class Stream:
 
 def _padded_batch(collator: Collator, plan: BatchPlan, mask_labels: bool, chunks: Sequence[Samples]) -> Batch:
     positions = plan.span.positions()
-    if not plan.padding:
-        return collator.batch(chunks, positions, plan.next_position)
-    last_row = chunks[-1].cut(len(chunks[-1]) - 1, len(chunks[-1]))
-    real_chunks = list(chunks) if plan.real else []
-    positions = np.append(positions[: plan.real], np.full(plan.padding, -1))
-    batch = collator.batch(real_chunks + [last_row] * plan.padding, positions, plan.next_position)
-    if mask_labels:
-        batch.labels[plan.real :] = MASKED_LABEL
-        collator.targets.clear(batch.parts, plan.real)
+    # The copies that fill a bucket's last group come at its end, as padding does.
+    real = max(plan.real - sum(int(chunk.buckets[:, 1].sum()) for chunk in chunks if chunk.buckets is not None), 0)
+    if plan.padding:
+        last_row = chunks[-1].cut(len(chunks[-1]) - 1, len(chunks[-1]))
+        chunks = [*(chunks if plan.real else ()), *[last_row] * plan.padding]
+        positions = np.append(positions[: plan.real], np.full(plan.padding, -1))
+    batch = collator.batch(chunks, positions, plan.next_position)
+    if mask_labels and real < len(positions):
+        batch.labels[real:] = MASKED_LABEL
+        collator.targets.clear(batch.parts, real)
     return batch

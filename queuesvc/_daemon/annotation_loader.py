@@ -5,9 +5,11 @@ import threading
 from concurrent.futures import Future
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.futures import complete, when_all_done
 from queuesvc._base.limits import Limits
 from queuesvc._base.text import printable
 from queuesvc._config.catalog import Dataset
+from queuesvc._config.mixtures import Mixture
 from queuesvc._sources.annotations import store
 from queuesvc._sources.annotations.base import Summary
 from queuesvc._sources.annotations.child import read_in_child
@@ -22,6 +24,8 @@ class AnnotationLoader:
 
     def load(self, dataset: Dataset) -> Future[Summary]:
         """Once it is done, `Source.annotations` is quick in every process. A failure is tried again."""
+        if isinstance(dataset, Mixture):
+            return self._load_mixture(dataset)
         future = self._futures.get(dataset.name)
         if future is None or (future.done() and future.exception()):
             future = self._futures[dataset.name] = Future()
@@ -32,6 +36,19 @@ class AnnotationLoader:
                 ).start()
             else:
                 future.set_result(Summary())
+        return future
+
+    def _load_mixture(self, mixture: Mixture) -> Future[Summary]:
+        future: Future[Summary] = Future()
+        members = [self.load(member) for member in mixture.members]
+
+        def joined() -> Summary:
+            for member in members:
+                member.result()  # Raises its failure.
+            annotations = mixture.source.annotations()
+            return annotations.summary if annotations else Summary()
+
+        when_all_done(members, lambda: complete(future, joined))
         return future
 
     def _read(self, dataset: Dataset, future: Future[Summary]) -> None:

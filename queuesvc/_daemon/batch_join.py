@@ -24,6 +24,7 @@ from queuesvc._base.errors import Error, Unavailable
 from queuesvc._config.catalog import Catalog, Dataset
 from queuesvc._config.config import Config
 from queuesvc._daemon.annotation_loader import AnnotationLoader
+from queuesvc._daemon.image_sizes import ImageSizes
 from queuesvc._daemon.listener import Listener
 from queuesvc._daemon.monitoring.counters import Counters
 from queuesvc._daemon.monitoring.status import Status
@@ -53,7 +54,7 @@ class Collector:
         self._config, self._listener = config, listener
         self._datasets = list(catalog.datasets.values())
         self._scheduler = scheduler = Scheduler(config.memory, _KEEP_BYTES if config.cache else 0)
-        self._counters, self._poller, tables = Counters(), zmq.Poller(), SamplerTables()
+        self._counters, self._poller, tables = Counters(), zmq.Poller(), SamplerTables(ImageSizes(config))
         self._streams = streams = Streams(scheduler, catalog, config.limits, tables.fd)
         setup = _setup(config, catalog, tables.fd)
         self._arena = mmap.mmap(setup.arena_fd, config.memory)
@@ -317,7 +318,7 @@ class Collector:
                 self._logging_errors(self._end_stream, state, internal_error(error))
 
     def _dataset_of(self, chunk: Chunk) -> Dataset:
-        return self._datasets[self._streams.definitions[chunk.shard.job].dataset]
+        return self._streams.datasets[chunk.shard.job]
 
     def _name(self, chunk: Chunk, record: int) -> str:
         dataset = self._dataset_of(chunk)

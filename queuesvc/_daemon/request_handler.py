@@ -11,7 +11,9 @@ from queuesvc._base.errors import ConfigError, Error, Unavailable
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
 from queuesvc._config.catalog import Catalog
+from queuesvc._config.mixtures import dataset_of, members_of
 from queuesvc._daemon.annotation_loader import AnnotationLoader, require_targets
+from queuesvc._daemon.columns import Columns
 from queuesvc._daemon.sampler_tables import SamplerTables
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
@@ -49,6 +51,7 @@ class RequestHandler:
     limits: Limits
     status: Callable[[], JsonDict]
     _opening: dict[tuple[bytes, int], _Opening] = dataclasses.field(default_factory=dict)
+    _columns: Columns = dataclasses.field(default_factory=Columns)
 
     def answer(self, peer: bytes, request: Any) -> Any:
         """The reply. None if the request needs none, or if `late_replies` will give it."""
@@ -58,6 +61,8 @@ class RequestHandler:
         try:
             if isinstance(request, wire.Describe):
                 return self._describe(peer, request)
+            if isinstance(request, wire.Column | wire.ImageSizes):
+                return self._slow_query(peer, request)
             if not is_about_stream:
                 return self._query(request)
             if (peer, number) in self._opening:
@@ -96,20 +101,24 @@ class RequestHandler:
             self.streams.close(old)
         if len(self.streams.by_state) + len(self._opening) >= self.limits.max_streams:
             raise Unavailable(f"the daemon has max_streams ({self.limits.max_streams}) streams open; close some")
-        dataset = self.catalog.dataset(request.dataset)
-        recipe = self.catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
-        wanted = [target for target in recipe.with_targets(request.targets).targets if target in ANNOTATED_TARGETS]
+        dataset = dataset_of(self.catalog, request)
+        recipe, *_ = self.streams.recipes(dataset, request)
+        wanted = [target for target in recipe.targets if target in ANNOTATED_TARGETS]
         if not wanted:
             return self._await_tables(peer, request)
 
         def with_annotations(summary: Future[Summary]) -> Any:
-            require_targets(dataset.name, summary.result(), wanted)
+            joined = summary.result()
+            for member in members_of(dataset):
+                require_targets(member.name, self.annotations.load(member).result(), wanted)
+            if unlike := [target for target in wanted if target not in joined.targets]:
+                raise ConfigError(f"the datasets of {dataset.name!r} store {unlike[0]!r} in forms that cannot be mixed")
             return self._await_tables(peer, request)
 
         return self._after(peer, request, self.annotations.load(dataset), with_annotations)
 
     def _await_tables(self, peer: bytes, request: wire.Open) -> Any:
-        tables = self.tables.get(self.catalog.dataset(request.dataset), check_sampler(request.sampler), request.indices)
+        tables = self.tables.get(dataset_of(self.catalog, request), check_sampler(request.sampler), request.indices)
         return self._after(peer, request, tables, lambda built: self._finish_opening(peer, request, built.result()))
 
     def _after(self, peer: bytes, request: Any, awaited: Future[Any], resume: Callable[[Future[Any]], Any]) -> Any:
@@ -146,6 +155,17 @@ class RequestHandler:
                 self.streams.close(stream)
         return None
 
+    def _slow_query(self, peer: bytes, request: wire.Column | wire.ImageSizes) -> Any:
+        dataset = self.catalog.dataset(request.dataset)
+        if (peer, request.id) in self._opening:
+            return None  # It has been asked already.
+        if len(self._opening) >= self.limits.max_streams:
+            raise Unavailable(f"max_streams ({self.limits.max_streams}) requests are waiting already; ask again later")
+        if isinstance(request, wire.Column):
+            return self._after(peer, request, self._columns.get(dataset.source, request), Future.result)
+        sizes = self.tables.image_sizes.get(dataset)
+        return self._after(peer, request, sizes, lambda read: wire.Numbers(request.id, read.result()))
+
     def _query(self, request: Any) -> Any:
         match request:
             case wire.Hello():
@@ -163,8 +183,8 @@ class RequestHandler:
         return wire.Numbers(request.id, source.labels)
 
     def _describe(self, peer: bytes, request: wire.Describe) -> Any:
-        dataset = self.catalog.dataset(request.dataset)
-        source, steps = dataset.source, self.catalog.recipes[dataset.name].steps
+        dataset = dataset_of(self.catalog, request)
+        source, steps = dataset.source, self.catalog.recipes[members_of(dataset)[0].name].steps
         always = [target for target in TARGETS if target not in ANNOTATED_TARGETS]
         plain = wire.Description(
             request.id, dataset.name, source.size, source.classes, source.fingerprint, steps, always

@@ -8,13 +8,18 @@ from dataclasses import asdict, dataclass, replace
 from queuesvc._base import validation
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.limits import Limits
+from queuesvc._config.bucket_recipes import bucket_recipes
 from queuesvc._config.catalog import Catalog, Dataset
+from queuesvc._config.mixtures import Mixture, dataset_of, recipe_of
 from queuesvc._config.targets import target_options
 from queuesvc._daemon.scheduler.chunks import Job, Workload
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.scheduler.stream_state import StreamState
-from queuesvc._order.samplers import check_sampler, group_of, make_order
+from queuesvc._order.buckets import buckets_digest
+from queuesvc._order.mixture import make_mixture
+from queuesvc._order.samplers import bucket_sizes, check_sampler, group_of, make_order
 from queuesvc._order.sharding import MAX_POSITION, Sharding, Span
+from queuesvc._recipes import Recipe
 from queuesvc._wire.children import Define, SharedTables
 from queuesvc._wire.messages import MAX_REQUESTS, ON_ERROR, Fetch, Open, Opened
 
@@ -43,6 +48,7 @@ class Streams:
         self.by_peer: dict[bytes, dict[int, Stream]] = {}
         self.by_state: dict[StreamState, Stream] = {}
         self.definitions: dict[Job, Define] = {}
+        self.datasets: dict[Job, Dataset] = {}
         self._jobs: dict[str, Job] = {}
         self._workloads: dict[str, Workload] = {}
         self._serials = itertools.count(1)
@@ -50,10 +56,16 @@ class Streams:
     def get(self, peer: bytes, number: int) -> Stream | None:
         return self.by_peer.get(peer, {}).get(number)
 
+    def recipes(self, dataset: Dataset, request: Open) -> list[Recipe]:
+        """The stream's recipe or, with buckets, its recipe at each size."""
+        if sizes := bucket_sizes(check_sampler(request.sampler)):
+            return bucket_recipes(lambda size: recipe_of(self._catalog, dataset, request, size), sizes, request.size)
+        return [recipe_of(self._catalog, dataset, request, request.size)]
+
     def open(self, peer: bytes, request: Open, tables: SharedTables, pixel_version: str) -> Opened:
-        dataset = self._catalog.dataset(request.dataset)
-        recipe = self._catalog.recipe(dataset, request.recipe, request.size, request.evaluation)
-        recipe = recipe.with_targets(request.targets)
+        dataset = dataset_of(self._catalog, request)
+        members, weights = (dataset.members, dataset.weights) if isinstance(dataset, Mixture) else ([], [])
+        recipe, *_ = recipes = self.recipes(dataset, request)
         if request.items and not dataset.source.runs_user_code:
             raise ConfigError(
                 f"dataset {dataset.name!r} is not a Python source, so it has no items and takes no collate_fn; "
@@ -61,7 +73,12 @@ class Streams:
             )
         options = target_options(recipe, dataset.source, request.evaluation, request.mask_fill, request.flip_pairs)
         sampler = check_sampler(request.sampler)
-        order = make_order(dataset.source, request.seed, request.shuffle, sampler, tables.map(self._tables_fd))
+        mapped, has_buckets = tables.map(self._tables_fd), bool(bucket_sizes(sampler))
+        if members:
+            sources = [member.source for member in members]
+            order = make_mixture(sources, weights, request.seed, request.shuffle, sampler, mapped)
+        else:
+            order = make_order(dataset.source, request.seed, request.shuffle, sampler, mapped)
         sharding = Sharding(
             validation.integer("world_size", request.stride, 1, _MAX_STRIDE),
             validation.integer("people x images", group_of(sampler), 1, _MAX_GROUP),
@@ -83,10 +100,16 @@ class Streams:
                 recipe.targets,
                 bool(request.items),
                 options,
+                mixture=[member.number for member in members],
+                weights=weights,
+                bucket_steps=[each.steps for each in recipes] if has_buckets else [],
             )
         )
+        self.datasets[job] = dataset
         if recipe.shape and job.workload.row_bytes is None:
-            job.workload.row_bytes = math.prod(recipe.shape) * (1 if recipe.can_end_uint8 else 4)
+            job.workload.row_bytes = max(math.prod(each.shape or ()) for each in recipes) * (
+                1 if recipe.can_end_uint8 else 4
+            )
         state = self._scheduler.stream_opened(job, sharding, start)
         stream = Stream(peer, request.id, next(self._serials), dataset, state)
         self.by_state[state] = stream
@@ -99,11 +122,13 @@ class Streams:
             dataset.source.fingerprint,
             recipe.steps,
             pixel_version,
-            list(recipe.shape) if recipe.shape else None,
+            list(recipe.shape) if recipe.shape and not has_buckets else None,
             recipe.can_end_uint8,
             recipe.targets or None,
             corrections=dataset.handle.plain.get("corrections") or None,
             keypoint_count=(options.keypoint_count or None) if options else None,
+            dataset_sizes=[member.source.size for member in members] or None,
+            buckets=buckets_digest(mapped),
         )
 
     def fetch(self, stream: Stream, request: Fetch) -> None:
@@ -114,6 +139,8 @@ class Streams:
         if len(state.requests) >= MAX_REQUESTS:
             raise ConfigError(f"a stream may have at most {MAX_REQUESTS} fetches unfinished")
         indices = controls = None
+        if request.indices is not None and self.definitions[state.job].bucket_steps:
+            raise ConfigError("the buckets sampler chooses the records, so a fetch cannot name indices")
         if request.indices is not None:
             indices = validation.record_indices("indices", request.indices, stream.dataset.source.size)
             controls = None if request.controls is None else validation.controls(request.controls)
@@ -141,6 +168,7 @@ class Streams:
         used = self._scheduler.jobs_in_use()
         self._jobs = {key: job for key, job in self._jobs.items() if job in used}
         self.definitions = {job: define for job, define in self.definitions.items() if job in used}
+        self.datasets = {job: dataset for job, dataset in self.datasets.items() if job in used}
         return {job.number for job in used}
 
     def _job(self, define: Define) -> Job:
@@ -152,7 +180,10 @@ class Streams:
         return job
 
     def _workload(self, define: Define) -> Workload:
-        key = json.dumps([define.dataset, define.steps, define.targets, define.items], sort_keys=True)
+        key = json.dumps(
+            [define.dataset, define.mixture, define.bucket_steps or define.steps, define.targets, define.items],
+            sort_keys=True,
+        )
         workload = self._workloads.pop(key, Workload())
         self._workloads[key] = workload  # At the end, as the most recently used.
         if len(self._workloads) > _REMEMBERED_WORKLOADS:

@@ -28,6 +28,8 @@ class Samples:
     faults: list[Fault] = field(default_factory=list)
     fields: dict[str, Array | list[str]] = field(default_factory=dict)
     """The dataset's other columns. No step sees them, and a bad record has them too."""
+    buckets: Array | None = None
+    """With that sampler, int32 (rows, 2): each row's bucket, and 1 if the row is a copy that fills its group."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -51,4 +53,5 @@ class Samples:
             {name: part.cut(start, stop) for name, part in self.parts.items()},
             [replace(fault, row=fault.row - start) for fault in self.faults if start <= fault.row < stop],
             {name: column[start:stop] for name, column in self.fields.items()},
+            None if self.buckets is None else self.buckets[start:stop],
         )

@@ -33,6 +33,7 @@ class Rows:
     offset: Tensor | None
     fields: dict[str, Tensor | list[str]]
     next_position: int
+    datasets: Tensor | None = None
 
 
 class Batch(NamedTuple):
@@ -45,6 +46,11 @@ class Batch(NamedTuple):
     def indices(self) -> Tensor:
         """int64: the record in each row."""
         return rows_of(self).indices
+
+    @property
+    def datasets(self) -> Tensor | None:
+        """In a mixture, int64: the place of each row's dataset in the dict. `indices` are that dataset's."""
+        return rows_of(self).datasets
 
     @property
     def positions(self) -> Tensor:
@@ -170,7 +176,8 @@ def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     arrays = batch.indices, batch.positions, batch.valid, batch.sizes, batch.scale, batch.offset
     indices, positions, valid, sizes, scale, offset = (None if a is None else torch.from_numpy(a) for a in arrays)
     fields = {name: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist() for name, a in batch.fields.items()}
-    rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position)
+    datasets = None if batch.datasets is None else torch.from_numpy(batch.datasets)
+    rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position, datasets)
     parts = _with_long_classes(_map(batch.parts, np.ndarray, torch.from_numpy))
     return with_rows(images, labels if labels.is_floating_point() else labels.long(), rows, parts)
 

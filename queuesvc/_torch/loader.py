@@ -1,6 +1,6 @@
 """`Loader`: a stream that behaves like a `DataLoader`."""
 
-import copy
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -10,7 +10,10 @@ import torch
 from queuesvc._base import validation
 from queuesvc._base.errors import Cancelled, ConfigError, Error
 from queuesvc._base.types import JsonDict
+from queuesvc._client import state
 from queuesvc._client.client import rank_of
+from queuesvc._client.options import Options, saved_in
+from queuesvc._client.subsets import DatasetArgument, without_masks
 from queuesvc._order.schedule import ceil_div
 from queuesvc._torch import frameworks
 from queuesvc._torch.batch import Batch
@@ -44,7 +47,7 @@ class Loader:
     def __init__(
         self,
         client: Target,
-        dataset: str | None = None,
+        dataset: DatasetArgument = None,
         *,
         batch_size: int,
         device: torch.device | str | int | None = None,
@@ -86,6 +89,8 @@ class Loader:
         try:
             if self._transform is not None:
                 options = self._transform.stream_options(self._handle.client, dataset, options)
+            if options.get("indices") is not None:
+                options["indices"] = without_masks(dataset, options["indices"], self._handle.client._size_of)
             rest = self._transform.rest if self._transform else None
             self._settings = Settings(dataset, options, device, pin_memory, collate_fn, rest)
             stream = self._reader().stream
@@ -95,6 +100,7 @@ class Loader:
             raise
         self._progress = Progress(stream.epoch_size, stream.position)
         self._state = stream.state_dict()
+        self._options = Options(options)
 
     @property
     def batch_size(self) -> int:
@@ -146,6 +152,13 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. It starts at its beginning, unless a state from within it was just loaded."""
         self._progress.set_epoch(epoch)
+        self._options.forget_earlier()
+
+    def set_options(self, **changes: Any) -> None:
+        """Change `recipe`, `size` or `control` from the next batch on, also inside a loop. States record them."""
+        if self._transform is not None and (replaced := changes.keys() & {"recipe", "size"}):
+            raise ConfigError(f"this loader's transform takes the place of a recipe, so it has no {min(replaced)}")
+        self._use(self._options.changed(changes), self._progress.position)
 
     def state_dict(self, after: Batch | None = None) -> JsonDict:
         """A stream's checkpoint, which serves for every rank. It counts the batches that have been handed out.
@@ -155,13 +168,16 @@ class Loader:
         if after is not None and not isinstance(after, Batch):
             raise ConfigError(f"after must be a batch of this loader, not {type(after).__name__}")
         position = self._progress.position if after is None else after.next_position
-        return copy.deepcopy(self._state) | {"position": position}
+        return state.at(self._state, position, self._options.at(None if after is None else position))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on from a checkpoint, at any batch size, world size or recipe."""
         stream = self._reader().stream
-        stream.load_state_dict(state_dict)
+        # The loader applies the options itself, since they decide whether batches can cross as uint8.
+        stream.load_state_dict({**state_dict, "options": None} if isinstance(state_dict, Mapping) else state_dict)
+        self._use(saved_in(state_dict), stream.position)
         self._progress.resume(stream.position)
+        self._options.forget_earlier()
 
     def close(self) -> None:
         """End the stream, and the connection if the loader made it. Dropping the loader does the same."""
@@ -181,6 +197,20 @@ class Loader:
 
     def __repr__(self) -> str:
         return f"<Loader of {self.dataset.name!r} at position {self._progress.position}>"
+
+    def _use(self, options: JsonDict | None, position: int) -> None:
+        if (values := self._options.values(options)) != self._options.values(self._options.current):
+            earlier = self._reader()
+            settings = dataclasses.replace(self._settings, options=self._settings.options | values)
+            reader = Reader(self._handle.client, settings, *self._ranks())
+            try:
+                reader.stream.load_state_dict(self._state)  # The daemon may have other data by now.
+            except ConfigError:
+                reader.close()
+                raise
+            self._settings, self._current_reader = settings, reader
+            reader.take_over(earlier)
+        self._options.record(position, options)
 
     def _ranks(self) -> tuple[int, int]:
         """Looked up for each loop, since launchers often set up the process group after the loader is built."""
@@ -260,7 +290,7 @@ class EpochIterator:
             self._position = self._start.position
         self._start.calls_left -= 1
         end = (self._start.epoch + 1) * progress.epoch_size
-        read = self._reader.read(self._position, end)
+        read = (self._loader._current_reader or self._reader).read(self._position, end)
         if read is None:
             self._ended, self._start.calls_left = True, 0
             if self._position % progress.epoch_size:  # It was resumed in a tail that is dropped.
@@ -290,6 +320,4 @@ def _stream_options(given: JsonDict, drop_last: bool) -> JsonDict:
         raise ConfigError("a Loader's batches stay within their epoch; for tail='wrap' use client.stream")
     if drop_last and options["tail"] != "drop":
         raise ConfigError(f"drop_last=True means tail='drop', but tail is {options['tail']!r}; pass only one of them")
-    if options.get("indices") is not None:
-        options["indices"] = validation.record_indices("indices", options["indices"])
     return options

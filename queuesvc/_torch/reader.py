@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
-    dataset: str | None
+    dataset: Any
+    """A name, a mixture, or None."""
     options: JsonDict
     """Those of `Client.stream`."""
     device: torch.device | None
@@ -83,6 +84,12 @@ class Reader:
         if looks_ahead and callable(read.result) and read.next_position < epoch_end:
             self._ahead = self._read(read.next_position, epoch_end)
         return read
+
+    def take_over(self, earlier: "Reader") -> None:
+        """Close the reader of the same stream under other options, and go on with its counts."""
+        self._earlier_waits_s += earlier.waited_s
+        self.stream._reader.bad_keys = earlier.stream._reader.bad_keys
+        earlier.close()
 
     def close(self) -> None:
         self._ahead = None

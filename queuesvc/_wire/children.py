@@ -78,6 +78,11 @@ class Define:
     targets: list[str] = field(default_factory=list)
     items: bool = False
     target_options: TargetOptions | None = None
+    mixture: list[int] = field(default_factory=list)
+    """A mixture's datasets, of which `dataset` is the first."""
+    weights: list[float] = field(default_factory=list)
+    bucket_steps: list[list[JsonDict]] = field(default_factory=list)
+    """The steps at each bucket's size. `steps` are the first's."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +125,12 @@ class Task:
 
 @dataclass(frozen=True)
 class Examine:
-    """From `queuesvc check`: decode these records."""
+    """Decode these records for `queuesvc check`, or read only their headers."""
 
     dataset: int
     start: int
     stop: int
+    sizes_only: bool = False
 
 
 @dataclass(frozen=True)

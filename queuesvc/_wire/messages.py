@@ -16,7 +16,9 @@ MAX_KEYS = 20_000
 MAX_HEADER_BYTES = 4 << 20
 MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
+_ADDED_SAMPLERS = ("buckets", "repeated")
 FEATURES = ["recipe_table", "items", *(f"target:{name}" for name in TARGETS)]
+FEATURES += ["column", "image_sizes", "mixture", *(f"sampler:{kind}" for kind in _ADDED_SAMPLERS)]
 """What this daemon can do that the first release could not. That one ignores the keys that ask for them."""
 
 # From a client. `id` is the client's own number for a request, and comes back in the reply.
@@ -28,9 +30,18 @@ class Hello:
 
 
 @dataclass(frozen=True)
+class Share:
+    """One dataset of a mixture."""
+
+    dataset: str
+    weight: float
+
+
+@dataclass(frozen=True)
 class Describe:
     id: int
     dataset: str | None = None
+    mixture: list[Share] | None = field(default=None, metadata=ADDED)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,19 @@ class Find:
 
 @dataclass(frozen=True)
 class Labels:
+    id: int
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    id: int
+    name: str
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class ImageSizes:
     id: int
     dataset: str | None = None
 
@@ -81,11 +105,15 @@ class Open:
     """Whether each row is a Python source's whole item, in place of an image."""
     mask_fill: int | None = field(default=None, metadata=ADDED)
     flip_pairs: list[list[int]] | None = field(default=None, metadata=ADDED)
+    mixture: list[Share] | None = field(default=None, metadata=ADDED)
+    """In place of `dataset`. Records are then numbered as if its datasets lay end to end."""
 
     def features(self) -> list[str]:
         """Those of `FEATURES` that a daemon needs to serve this stream."""
         needed = ["recipe_table"] if isinstance(self.recipe, dict) else []
         needed += ["items"] if self.items else []
+        needed += ["mixture"] if self.mixture else []
+        needed += [f"sampler:{kind}" for kind in _ADDED_SAMPLERS if self.sampler and self.sampler["kind"] == kind]
         return needed + [f"target:{name}" for name in self.targets or ()]
 
 
@@ -162,10 +190,12 @@ class KeyList:
 
 @dataclass(frozen=True)
 class Numbers:
-    """Indices in reply to `Find`, or labels in reply to `Labels`: None if only reading the records can tell."""
+    """The reply to `Find`, `Labels`, `Column` and `ImageSizes`. Labels are None if only the records can tell."""
 
     id: int
     values: Array | None
+    offsets: Array | None = field(default=None, metadata=ADDED)
+    """For a column of text, whose `values` are UTF-8: where each text starts, and where the last one ends."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +220,10 @@ class Opened:
     corrections: list[str] | None = field(default=None, metadata=ADDED)
     """How release 0.1.0 misread the dataset, which explains why a state that it saved has another fingerprint."""
     keypoint_count: int | None = field(default=None, metadata=ADDED)
+    dataset_sizes: list[int] | None = field(default=None, metadata=ADDED)
+    """Of a mixture."""
+    buckets: str | None = field(default=None, metadata=ADDED)
+    """With that sampler, a digest of which record is in which bucket."""
 
 
 @dataclass(frozen=True)
@@ -205,12 +239,15 @@ class WireSamples:
     faults: list[Fault] = field(default_factory=list)
     fields: dict[str, Array | list[str]] = field(default_factory=dict)
     parts: dict[str, Part] | None = field(default=None, metadata=ADDED)
+    buckets: Array | None = field(default=None, metadata=ADDED)
 
     @classmethod
     def of(cls, samples: Samples) -> "WireSamples":
         others = dict(samples.parts)
         image = cast(Arrays | None, others.pop(IMAGE, None))
-        wire = cls(samples.indices, samples.labels, None, faults=samples.faults, fields=samples.fields)
+        wire = cls(
+            samples.indices, samples.labels, None, faults=samples.faults, fields=samples.fields, buckets=samples.buckets
+        )
         if image is not None:
             wire = replace(wire, pixels=image.values, scale=image.scale, offset=image.offset, shapes=image.shapes)
         return replace(wire, parts=others) if others else wire
@@ -219,7 +256,7 @@ class WireSamples:
         parts = dict(self.parts or {})
         if self.pixels is not None:
             parts[IMAGE] = Arrays(self.pixels, self.scale, self.offset, self.shapes)
-        return Samples(self.indices, self.labels, parts, self.faults, self.fields)
+        return Samples(self.indices, self.labels, parts, self.faults, self.fields, self.buckets)
 
 
 @dataclass(frozen=True)
@@ -263,5 +300,5 @@ _ERRORS: dict[str, type[errors.Error]] = {
     "unavailable": errors.Unavailable,
 }
 
-REQUESTS = Codec([Hello, Describe, Keys, Find, Labels, Status, Open, Fetch, Cancel, Credit, Close])
+REQUESTS = Codec([Hello, Describe, Keys, Find, Labels, Column, ImageSizes, Status, Open, Fetch, Cancel, Credit, Close])
 REPLIES = Codec([Welcome, Description, KeyList, Numbers, Report, Opened, Rows, Progress, Failure])

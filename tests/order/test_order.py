@@ -1,8 +1,6 @@
 """The pinned values here are a promise to users: if one fails, mend the code, never the number."""
 
-import hashlib
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -11,25 +9,9 @@ from queuesvc import ConfigError
 from queuesvc._order import draws
 from queuesvc._order.permutation import epoch_order, permute
 from queuesvc._order.samplers import build_tables, check_sampler, make_order
+from support.orders import Records, pin
 
 SIZES = [0, 1, 2, 3, 63, 64, 65, 4095, 4096, 4097, 65535, 65536, 65537]
-
-
-@dataclass
-class Records:
-    labels: np.ndarray
-    weight: np.ndarray = None
-    file_numbers: np.ndarray = None
-
-    @property
-    def size(self):
-        return len(self.labels)
-
-    def column(self, name):
-        return getattr(self, name)
-
-    def files(self):
-        return self.file_numbers
 
 
 LOPSIDED = Records(np.repeat([0, 2, 5, 7], [80, 12, 6, 2]), np.arange(100) % 4, np.arange(100) // 10)
@@ -42,10 +24,6 @@ def order_of(sampler, indices=None, records=LOPSIDED, seed=0):
 
 def records_at(sampler, count, indices=None, records=LOPSIDED, seed=0):
     return order_of(sampler, indices, records, seed).records(np.arange(count))
-
-
-def pin(values):
-    return hashlib.sha256(np.asarray(values, "<i8").tobytes()).hexdigest()[:16]
 
 
 def test_draws_are_pinned():
@@ -172,3 +150,11 @@ def test_substitute_keeps_the_class_under_a_class_sampler():
 def test_wrong_sampler_is_named(sampler, records, message):
     with pytest.raises(ConfigError, match=message):
         records_at(sampler, 1, records=records)
+
+
+@pytest.mark.parametrize("times", [1, 3, 7])
+def test_repeated_gives_each_record_of_the_plain_order_several_positions(times):
+    order, plain = order_of({"kind": "repeated", "times": times}), order_of(None)
+    assert order.epoch_size == 100
+    assert order.records(np.arange(200 * times)).tolist() == np.repeat(plain.records(np.arange(200)), times).tolist()
+    assert {order.substitute(5 * times + copy, 0, 1) for copy in range(times)} == {plain.substitute(5, 0, 1)}

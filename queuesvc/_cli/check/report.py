@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._cli.check.scan import Findings
+from queuesvc._daemon.record_scan import Findings
 from queuesvc._sources.base import Source
 
 _COMMONEST_SIZES = 5

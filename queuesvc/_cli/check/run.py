@@ -7,9 +7,9 @@ from tqdm import tqdm
 
 from queuesvc._base.types import JsonDict
 from queuesvc._cli.check import report
-from queuesvc._cli.check.scan import Scan
 from queuesvc._config.catalog import open_all
 from queuesvc._config.config import Config
+from queuesvc._daemon.record_scan import Scan
 from queuesvc._sources import attach, ignored_files
 
 

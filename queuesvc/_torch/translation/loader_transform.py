@@ -5,6 +5,7 @@ from typing import Any
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._client.client import Client
+from queuesvc._client.subsets import DatasetArgument
 from queuesvc._torch.translation.plan import explained
 from queuesvc._torch.translation.rest import RestOfTransform
 from queuesvc._torch.translation.transforms import translate_transform
@@ -27,7 +28,7 @@ class LoaderTransform:
             step, self.snapshot = self.rest.as_step()
             self.daemon_options, self.rest = {"recipe": [*self.steps, step]}, None
 
-    def stream_options(self, client: Client, dataset: str | None, given: JsonDict) -> JsonDict:
+    def stream_options(self, client: Client, dataset: DatasetArgument, given: JsonDict) -> JsonDict:
         """The options that were given, with those that the transform stands for."""
         if self.daemon_options:
             return given

@@ -1,9 +1,9 @@
 """Makes one chunk: reads its records, runs the recipe, and applies `on_error` to those that fail."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, count, groupby, repeat
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class ChunkMaker:
     pipeline: Pipeline
     task: wire.Task
     memory: Array
+    bucket_pipelines: Sequence[Pipeline] = ()
+    """With buckets, `pipeline` is set to the one of the row that is being made."""
     faults: list[Fault] = field(default_factory=list)
     stamps: list[list[Stamp | None]] = field(default_factory=list)
     """For each row, of all its records."""
@@ -64,6 +66,7 @@ class ChunkMaker:
         task = self.task
         self._positions = task.span.positions()
         self._known_bad = {entry.record: entry.reason for entry in task.known_bad}
+        self._buckets = self.job.order.buckets(self._positions) if self.bucket_pipelines else None
         self._labels: dict[int, object] = {}
 
     @property
@@ -73,8 +76,16 @@ class ChunkMaker:
     def make(self) -> Samples:
         """As many rows as fit, and at least one."""
         plan = self._plan(slice(None), self.task.indices)
-        whole = None if self.task.one_by_one or self._known_bad else self._as_block(plan)
+        whole = None if self.task.one_by_one or self._known_bad or self.bucket_pipelines else self._as_block(plan)
         return whole if whole is not None else self._row_by_row(plan)
+
+    def _plans_by_bucket(self, buckets: Array) -> Iterator[tuple[Plan, int]]:
+        """Each row's plan, and its row in that."""
+        start = 0
+        for bucket, run in groupby(buckets.tolist()):
+            rows, self.pipeline = slice(start, start + len(list(run))), self.bucket_pipelines[bucket]
+            yield from zip(repeat(self._plan(rows, self.task.indices[rows])), range(rows.stop - start))
+            start = rows.stop
 
     def _plan(self, rows: slice, records: Array) -> Plan:
         return _plan_of(self.job, self.task, self.pipeline, rows, records)
@@ -97,14 +108,15 @@ class ChunkMaker:
         slot, reader = Slot(self.memory), self.tools.reader
         records = self.task.indices.tolist()
         reads = reads_of(self.job, self.task, self.pipeline, plan)
+        plans = zip(repeat(plan), count()) if self._buckets is None else self._plans_by_bucket(self._buckets[:, 0])
         for row, record in enumerate(records):
             if reads and reader.active and reader.runs_low:
                 self.tools.status.show(wire.READING)
                 reader.expect(chain(chain.from_iterable(reads[row:]), self.tools.later_reads()))
             elif reads and reader.is_empty:
                 ahead = chain.from_iterable(reads[row:])
-                reader.burst(ahead, lambda read: self.tools.status.show(wire.READING, read[1]))
-            sample = self._attempt(plan, row, row, record, slot.free)
+                reader.burst(ahead, lambda read: self.tools.status.show(wire.READING, self.job.record_at(*read[:2])))
+            sample = self._attempt(*next(plans), row, record, slot.free)
             if sample is None and self.job.spec.on_error == "substitute":
                 sample, records[row] = self._substitute(row, record, slot.free)
             # After storage has failed, the scheduler decides when to try again.
@@ -145,26 +157,26 @@ class ChunkMaker:
         sample = self.pipeline.run(plan, planned_row, picture, out, targets, partners)
         self.stamps.append(stamps)
         if fetched.label is not None:
-            self._labels[row] = fetched.label
+            self._labels[row] = self.job.label(records[0], fetched.label)
         return sample | other_values
 
     def _fetch(self, row: int, records: RowRecords, place: int) -> tuple[Fetched, SampleParts]:
         """One of the row's records, and the other values of a Python source's item."""
-        source, dataset, options = self.job.source, self.job.spec.dataset, self.pipeline.decode
+        dataset, index = self.job.locate(records[place])
+        source, options = self.job.datasets[dataset], self.pipeline.decode
         if isinstance(source, PythonSource):
-            record = self._begin(records, place, wire.COMPUTING)
-            read, other_values = call_seeded(self._seed(row, place), source.read_with_fields, record)
-            return Fetched(dataset, record, options, *read), other_values
-        record = self._begin(records, place, wire.READING)
-        fetched = self.tools.reader.take((dataset, record, options))
+            self._begin(records, place, wire.COMPUTING)
+            read, other_values = call_seeded(self._seed(row, place), source.read_with_fields, index)
+            return Fetched(dataset, index, options, *read), other_values
+        self._begin(records, place, wire.READING)
+        fetched = self.tools.reader.take((dataset, index, options))
         records.show(wire.COMPUTING, place)
         return fetched, {}
 
-    def _begin(self, records: RowRecords, place: int, phase: int) -> int:
+    def _begin(self, records: RowRecords, place: int, phase: int) -> None:
         records.show(phase, place)
         if records.current in self._known_bad:
             raise BadRecord(self._known_bad[records.current])
-        return records.current
 
     def _seed(self, row: int, place: int) -> int:
         """For the draws that a Python source makes itself."""
@@ -198,7 +210,8 @@ class ChunkMaker:
         self.faults = [fault for fault in self.faults if fault.row < rows]
         labels = self._labels_of(indices)
         labels[[row for row, sample in enumerate(slot.samples) if sample is None]] = MASKED_LABEL
-        return Samples(indices, labels, slot.parts(), self.faults, source.fields(indices))
+        buckets = None if self._buckets is None else self._buckets[:rows]
+        return Samples(indices, labels, slot.parts(), self.faults, source.fields(indices), buckets)
 
     def _labels_of(self, indices: Array) -> Array:
         known = self.job.source.labels
@@ -208,6 +221,8 @@ class ChunkMaker:
         values = np.array(list(given.values()))
         integers = values.ndim == 1 and values.dtype.kind in "iub"
         labels = np.full((len(indices), *values.shape[1:]), -1, np.int32 if integers else np.float32)
+        if known is not None and (others := known[indices]).shape == labels.shape:
+            labels[:] = others  # A mixture has rows of other datasets too.
         labels[list(given)] = values
         return labels
 
@@ -238,8 +253,7 @@ def reads_of(job: Job, task: wire.Task, pipeline: Pipeline, plan: Plan | None = 
     rows = records_of(job, task, pipeline, plan)
     if not {entry.record for entry in task.known_bad}.isdisjoint(chain.from_iterable(rows)):
         return []
-    dataset, options = job.spec.dataset, pipeline.decode
-    return [[(dataset, record, options) for record in records] for records in rows]
+    return [[(*job.locate(record), pipeline.decode) for record in records] for records in rows]
 
 
 def _kind_of(error: Exception) -> str:

@@ -40,6 +40,9 @@ class RowRecords:
     def __len__(self) -> int:
         return len(self._records)
 
+    def __getitem__(self, place: int) -> int:
+        return self._records[place]
+
     @property
     def current(self) -> int:
         return self._records[self._place]

@@ -44,6 +44,7 @@ class Worker:
         self._tools = Tools(status, pictures, reader, self._later_reads)
         self._prepared = functools.lru_cache(maxsize=64)(self._prepare)
         self._pipelines: dict[int, Pipeline] = {}
+        self._bucket_pipelines: dict[int, list[Pipeline]] = {}
         self._reported: Counter[str] = Counter()
         self._prepared_datasets: set[int] = set()
         if not setup.is_replacement:
@@ -59,6 +60,7 @@ class Worker:
         if not isinstance(message, wire.Task):
             self._jobs.apply(message)
             self._pipelines.pop(message.job, None)
+            self._bucket_pipelines.pop(message.job, None)
             return None
         self._tools.status.begin(message.chunk)
         with roots_kept_open():
@@ -86,6 +88,7 @@ class Worker:
     def _pipeline_of(self, task: wire.Task) -> Pipeline:
         if task.job not in self._pipelines:
             spec = self._jobs[task.job].spec
+            self._bucket_pipelines[task.job] = [self._prepared(json.dumps(steps)) for steps in spec.bucket_steps]
             self._pipelines[task.job] = self._prepared(json.dumps(spec.steps))
             self._tools.status.show(wire.PREPARING)
             prepare_targets(spec.targets)
@@ -93,16 +96,16 @@ class Worker:
 
     def _make(self, task: wire.Task) -> wire.Made | wire.Unreadable:
         job, reader = self._jobs[task.job], self._tools.reader
-        if job.spec.dataset not in self._prepared_datasets:
+        for dataset in job.datasets.keys() - self._prepared_datasets:
             try:
-                self._prepare_dataset(job.spec.dataset)
+                self._prepare_dataset(dataset)
             except Error as error:
                 # A Python source that could be built when the daemon started has most likely lost its files.
                 return wire.Unreadable(-1, describe(error))
         pipeline = self._pipeline_of(task)
         began, waited_before_s = time.perf_counter(), reader.waited_s
         memory = self._arena[task.offset : task.offset + task.size]
-        maker = ChunkMaker(self._tools, job, pipeline, task, memory)
+        maker = ChunkMaker(self._tools, job, pipeline, task, memory, self._bucket_pipelines[task.job])
         samples = maker.make()
         rows, last_fault = len(samples), samples.faults[-1] if samples.faults else None
         if last_fault and last_fault.kind == "storage":

@@ -1,14 +1,16 @@
-"""Spreads all records over a pool of workers, under the daemon's rules for crashes and hangs."""
+"""Spreads records over a pool of workers, under the daemon's rules for crashes and hangs."""
 
+import dataclasses
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import zmq
 
 from queuesvc._base.errors import ConfigError, Unavailable
+from queuesvc._base.types import Array
 from queuesvc._config.config import Config
 from queuesvc._daemon.scheduler import restart
 from queuesvc._daemon.worker_pool import WorkerPool
@@ -33,25 +35,35 @@ class Findings:
 
     def add(self, task: wire.Examine, result: wire.Examined) -> None:
         rows = slice(task.start, task.stop)
-        self.sides[rows], self.labels[rows] = result.sides, result.labels
-        self.digests[rows] = result.digests.view(self.digests.dtype).reshape(-1)
+        self.sides[rows] = result.sides
+        if not task.sizes_only:
+            self.labels[rows], self.digests[rows] = result.labels, result.digests.view(self.digests.dtype).reshape(-1)
         self.bad.update((each.record, each.reason) for each in result.bad)
 
 
 class Scan:
     def __init__(
-        self, config: Config, handles: Sequence[Handle], sources: Sequence[Source], progress: Callable[[int], object]
+        self,
+        config: Config,
+        handles: Sequence[Handle],
+        sources: Sequence[Source],
+        progress: Callable[[int], object],
+        sizes_of: Array | None = None,
     ) -> None:
-        """`progress` is told how many more records are done."""
+        """`progress` is told how many more records are done.
+
+        With `sizes_of`, which are ascending indices, only the headers of those records are read.
+        """
         self._sources, self._progress, self._timeout_s = sources, progress, config.sample_timeout_s
         sizes = [source.size for source in sources]
         self._findings = [Findings(size) for size in sizes]
         self._failures: list[Counter[int]] = [Counter() for _ in sizes]
         step = min(max(sum(sizes) // (config.workers * _TASKS_PER_WORKER), 1), _MAX_RECORDS_PER_TASK)
         self._queued = deque(
-            wire.Examine(dataset, start, min(start + step, size))
+            wire.Examine(dataset, start, min(start + step, stop), sizes_only=sizes_of is not None)
             for dataset, size in enumerate(sizes)
-            for start in range(0, size, step)
+            for first, stop in ([(0, size)] if sizes_of is None else _runs(sizes_of))
+            for start in range(first, stop, step)
         )
         self._assigned: dict[int, wire.Examine] = {}
         """By worker."""
@@ -60,13 +72,13 @@ class Scan:
         workers, self._poller = min(config.workers, len(self._queued)), zmq.Poller()
         self._pool = WorkerPool(workers, setup, fds, self._poller, "queuesvc_workers.check", with_producer=False)
 
-    def run(self) -> list[Findings]:
+    def run(self, on_failure: str = "cannot finish the check") -> list[Findings]:
         try:
             self._pool.start()
             while self._queued or self._assigned:
                 self._turn()
         except (ConfigError, Unavailable) as error:
-            raise Unavailable(f"cannot finish the check: {error}") from None
+            raise Unavailable(f"{on_failure}: {error}") from None
         finally:
             self._pool.stop()
         return self._findings
@@ -109,4 +121,12 @@ class Scan:
             self._progress(1)
         else:
             ranges.append((record, record + 1))
-        self._queued.extendleft(wire.Examine(task.dataset, start, stop) for start, stop in ranges if start < stop)
+        self._queued.extendleft(
+            dataclasses.replace(task, start=start, stop=stop) for start, stop in ranges if start < stop
+        )
+
+
+def _runs(indices: Array) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of consecutive numbers."""
+    for run in np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1):
+        yield int(run[0]), int(run[-1]) + 1
