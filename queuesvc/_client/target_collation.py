@@ -137,7 +137,7 @@ def collate(rows: list[Any], part_type: PartType) -> Array | list[Any]:
         if row is None or row.shape != largest:
             values[number] = fill
         if row is not None:
-            values[(number, *map(slice, row.shape))] = row
+            values[number][tuple(map(slice, row.shape))] = row
     return values
 
 

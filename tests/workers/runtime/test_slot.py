@@ -45,7 +45,7 @@ def through(codec, message):
 
 def delivered(samples, arena, start, stop):
     samples, shared = split_shared(samples, arena)
-    made = through(Codec([Made]), Made(samples, shared, None, 0.0, 0.0, {}, False))
+    made = through(Codec([Made]), Made(samples, shared, len(samples), None, 0.0, 0.0, {}))
     cut = join_shared(made.samples, made.shared, arena).cut(start, stop)
     return through(messages.REPLIES, messages.Rows(1, 1, messages.WireSamples.of(cut))).samples.unpacked()
 

@@ -52,14 +52,14 @@ def sample(source: Array, where: Mapping, out: Array) -> None:
 def draw_runs(counts: Array, size: tuple[int, int], where: Mapping, out: Array, value: int) -> None:
     """Set `value` where COCO's run lengths, of a source of `size`, say 1."""
     _check(where, out)
-    _draw(np.cumsum(counts, dtype=np.int64), *size, *where, out, value)
+    _draw(np.cumsum(counts, dtype=np.int64), size[0], size[1], *where, out, value)
 
 
 def draw_polygon(points: Array, size: tuple[int, int], where: Mapping, out: Array, value: int) -> bool:
     """Set `value` where COCO fills a polygon of (x, y) rows. False if a corner is beyond `MAX_COORDINATE`."""
     _check(where, out)
     toggles, is_sound = _polygon_toggles(read_only(np.ascontiguousarray(points, np.float64)), *size)
-    _draw(toggles, *size, *where, out, value)
+    _draw(toggles, size[0], size[1], *where, out, value)
     return is_sound
 
 

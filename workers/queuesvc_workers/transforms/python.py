@@ -71,14 +71,11 @@ class Python(Step):
             raise TypeError(f"the python step {self.args.call!r} returned a wrong sample: {error}") from None
 
     def _result(self, given: Any, draws: list[int]) -> Any:
-        def call() -> Any:
-            args = self.args.args
-            return function(
-                deepcopy(given), np.random.Generator(np.random.PCG64(draws[0])), **(args and deepcopy(args))
-            )
+        return call_seeded(draws[1], self._call, self._function, given, draws[0])
 
-        function = self._function
-        return call_seeded(draws[1], call)
+    def _call(self, function: Callable[..., Any], given: Any, seed: int) -> Any:
+        args = self.args.args
+        return function(deepcopy(given), np.random.Generator(np.random.PCG64(seed)), **(args and deepcopy(args)))
 
     def _new_image(self, result: Any, given: Array, image: Canvas) -> Array:
         array = self._as_array(result, given)
