@@ -1,9 +1,7 @@
 """Collates a part that holds pixels: applies scale and offset, and gives the trainer's type and layout."""
 
 import math
-import weakref
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,32 +10,9 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import format_bytes
 from queuesvc._base.types import Array
+from queuesvc._client.buffer_pool import BufferPool
 from queuesvc._sample.parts import Arrays
-from queuesvc._sample.scaling import finish
-
-_MIN_RECYCLED_BYTES = 1 << 18
-
-
-class _BufferPool:
-    """Recycles the memory of batches that the trainer has let go of: fresh pages cost as much as filling them."""
-
-    def __init__(self) -> None:
-        self._free: deque[Array] = deque(maxlen=2)
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size = math.prod(shape) * dtype.itemsize
-        if size < _MIN_RECYCLED_BYTES:
-            return np.empty(shape, dtype)
-        try:
-            memory = self._free.pop()
-        except IndexError:
-            memory = np.empty(0, np.uint8)
-        if not size + 64 <= len(memory) <= 2 * size:
-            memory = np.empty(size + 64, np.uint8)
-        # Every view of `root`, and every tensor made from one, keeps `root` alive.
-        root = np.frombuffer(memory.data, dtype, math.prod(shape), -memory.ctypes.data % 64)
-        weakref.finalize(root, self._free.append, memory).atexit = False
-        return root.reshape(shape)
+from queuesvc._sample.scaling import assignable, finish
 
 
 class Images(NamedTuple):
@@ -59,7 +34,8 @@ class ImageCollator:
     max_bytes: int = 0
     shape: tuple[int, ...] | None = None
     """Of a sample, for a batch in which no row has one: the recipe's, or the last that was seen."""
-    _buffers: _BufferPool = field(default_factory=_BufferPool, init=False)
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = field(default_factory=lambda: BufferPool(2).empty)
+    """Gives the memory of a batch's images."""
 
     def check_size(self, rows: int, values_per_row: float) -> None:
         if (size := rows * values_per_row * self.dtype.itemsize) > self.max_bytes:
@@ -99,7 +75,7 @@ class ImageCollator:
     ) -> tuple[Array, Array | None, Array | None]:
         """The images, scales and offsets. A group is rows of one shape, or None for one row that has no sample."""
         transposed = self.channels_first and len(shape) == 3
-        images = self._buffers.empty((rows, shape[2], *shape[:2]) if transposed else (rows, *shape), self.dtype)
+        images = self.allocate((rows, shape[2], *shape[:2]) if transposed else (rows, *shape), self.dtype)
         channels_last = images.transpose(0, 2, 3, 1) if transposed else images
         as_bytes = self.dtype == np.uint8
         channels = shape[-1] if len(shape) == 3 or not as_bytes else max(map(_scale_count, groups), default=1)
@@ -129,7 +105,7 @@ class ImageCollator:
                 continue
             if padded:
                 images[some] = 0
-            channels_last[(some, *map(slice, pixels.shape[1:]))] = pixels
+            channels_last[(some, *map(slice, pixels.shape[1:]))] = assignable(pixels, self.dtype)
         if numbers is None:
             return images, None, None
         broadcastable = (rows, channels, 1, 1) if transposed else (rows, *[1] * (len(shape) - 1), channels)

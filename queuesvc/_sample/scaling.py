@@ -1,11 +1,24 @@
 """uint8 pixels with a scale and an offset: when a sample can travel that way, and how it becomes floats."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from queuesvc._base.types import Array
 
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+"""NumPy lacks the type. This one holds its bits, and refuses arithmetic, where a plain uint16 would give nonsense."""
+IMAGE_DTYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": BFLOAT16,
+    "uint8": np.dtype(np.uint8),
+}
+
+_MIN_KERNEL_VALUES = 1 << 17  # A program that finishes only small arrays would not gain the time to load LLVM.
+_MAX_KERNEL_CHANNELS = 4
+_MIN_STREAMING_BYTES = 4 << 20  # A smaller output may still be in the CPU's cache when the trainer reads it.
 _FINISH_VALUES = 240_000  # This many float32 values stay in the CPU's cache between the three passes.
 _LONG_AXIS = 8192  # NumPy copies a broadcast operand through a buffer unless the last axis is this long.
 
@@ -23,11 +36,61 @@ def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_firs
     """Write `pixels * scale + offset` to `out`: a float32 multiply, then an add, never fused.
 
     `pixels` is uint8 (rows, ..., channels), and `scale` and `offset` are (rows, channels) or (rows, 1). `out` is
-    C-contiguous, and with `channels_first` it is (rows, channels, height, width).
+    C-contiguous, and with `channels_first` it is (rows, channels, height, width). Other floats than float32 are
+    rounded from the float32 result.
     """
-    rows, channels = scale.shape
-    if not out.size:
+    if out.size >= _MIN_KERNEL_VALUES and _finish_in_one_pass(pixels, scale, offset, out, channels_first):
         return
+    if out.size:
+        _finish_with_numpy(pixels, scale, offset, out, channels_first)
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
+
+
+def assignable(values: Array, dtype: np.dtype[Any]) -> Array:
+    """What to assign to an array of `dtype`. NumPy rounds by itself to any type but `BFLOAT16`."""
+    if dtype != BFLOAT16:
+        return values
+    bits = values.astype(np.float32, copy=False).view(np.uint32)
+    rounded = ((bits + ((bits >> 16) & 1) + 0x7FFF) >> 16).astype(np.uint16)  # To the nearest, with ties to even.
+    rounded[np.isnan(values)] = 0x7FC0
+    return rounded.view(BFLOAT16)
+
+
+@functools.cache
+def _kernels() -> Any:
+    """None in a client that has only NumPy."""
+    try:
+        from queuesvc._sample import finish_kernel
+    except (ImportError, OSError):
+        return None
+    return finish_kernel
+
+
+def _finish_in_one_pass(pixels: Array, scale: Array, offset: Array, out: Array, channels_first: bool) -> bool:
+    """False if there is no kernel for these arrays."""
+    rows, channels = len(pixels), pixels.shape[-1] if channels_first else scale.shape[1]
+    count = pixels[0].size // channels
+    # The kernel checks nothing, and the pixels are as a peer sent them.
+    fits = pixels.dtype == np.uint8 and pixels.size == out.size == rows * count * channels and out.flags.c_contiguous
+    if not fits or channels > _MAX_KERNEL_CHANNELS or (kernels := _kernels()) is None or count < kernels.BLOCK_PIXELS:
+        return False
+    is_aligned = not (out.ctypes.data % kernels.ALIGNMENT or count % kernels.BLOCK_PIXELS)
+    streaming = is_aligned and out.nbytes >= _MIN_STREAMING_BYTES
+    kernel = kernels.compiled(channels, channels_first, dtype_name(out.dtype), streaming)
+    if kernel is None:
+        return False
+    numbers = np.empty((2, rows, channels), np.float32)
+    numbers[0], numbers[1] = scale, offset
+    arrays = np.ascontiguousarray(pixels), *numbers, out
+    kernel(*(array.ctypes.data for array in arrays), rows, count)
+    return True
+
+
+def _finish_with_numpy(pixels: Array, scale: Array, offset: Array, out: Array, channels_first: bool) -> None:
+    rows, channels = scale.shape
     if channels_first:
         source = pixels.reshape(rows, -1, pixels.shape[-1]).transpose(0, 2, 1)
         scale, offset = scale[:, :, None], offset[:, :, None]
@@ -46,7 +109,7 @@ def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_firs
         floats *= scale[some]
         floats += offset[some]
         if scratch is not None:
-            target[some] = floats
+            target[some] = assignable(floats, out.dtype)
 
 
 def _repeated(numbers: Array, shape: tuple[int, ...]) -> Array:

@@ -15,6 +15,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._client.batch import Batch
 from queuesvc._order import draws
 from queuesvc._pickling.snapshot import LoadedSnapshot, Snapshot, SnapshotAddress
+from queuesvc._sample.scaling import assignable
 from queuesvc._sample.translated import ImageForm
 
 _CALL = "queuesvc._torch.translation.rest:step"
@@ -65,7 +66,7 @@ class RestOfTransform(NamedTuple):
             (len(seeds), *((channels, height, width) if channels_first else (height, width, channels))), dtype
         )
         for row, image in results.items():
-            images[row] = image.transpose(2, 0, 1) if channels_first else image
+            images[row] = assignable(image.transpose(2, 0, 1) if channels_first else image, images.dtype)
         return Batch(images, batch.labels, **vars(batch) | {"sizes": None, "scale": None, "offset": None})
 
 
