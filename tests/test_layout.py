@@ -70,7 +70,8 @@ def imports():
 def may_import(module, imported):
     package, group = module.split(".")[:2]
     if "." not in imported:
-        return imported not in ("numba", "llvmlite") or package == "queuesvc_workers"
+        is_finish_kernel = (module, imported) == ("queuesvc._sample.finish_kernel", "llvmlite")
+        return imported not in ("numba", "llvmlite") or package == "queuesvc_workers" or is_finish_kernel
     other_package, other_group = imported.split(".")[:2]
     if package != other_package:
         return package == "queuesvc_workers" and other_group in OPEN_TO_WORKERS

@@ -16,6 +16,7 @@ from queuesvc._order.mixture import Numbering
 from queuesvc._sample.items import ITEM_FIELDS, STEP_FIELDS
 from queuesvc._sample.parts import IMAGE, Arrays
 from queuesvc._sample.samples import Samples
+from queuesvc._sample.scaling import IMAGE_DTYPES
 from queuesvc._wire.messages import Opened
 
 
@@ -32,7 +33,7 @@ class Collator:
         name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
         return cls(
             ImageCollator(
-                np.dtype(validation.choice("dtype", name, ("float32", "float16", "uint8"))),
+                IMAGE_DTYPES[validation.choice("dtype", name, tuple(IMAGE_DTYPES))],
                 validation.choice("layout", layout, ("NHWC", "NCHW")) == "NCHW",
                 validation.boolean("dynamic_pad", dynamic_pad),
             )

@@ -17,8 +17,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from queuesvc._base.types import Array
 from queuesvc._client.batch import Batch as ArrayBatch
 from queuesvc._client.batch import second_element
+from queuesvc._sample.scaling import BFLOAT16, dtype_name
 
 _ROWS = WeakIdKeyDictionary()
 
@@ -172,7 +174,7 @@ def rows_of(batch: Batch) -> Rows:
 
 def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     """Shares the images' memory."""
-    images, labels = torch.from_numpy(batch.images), torch.from_numpy(batch.labels)
+    images, labels = _image_tensor(batch.images), torch.from_numpy(batch.labels)
     arrays = batch.indices, batch.positions, batch.valid, batch.sizes, batch.scale, batch.offset
     indices, positions, valid, sizes, scale, offset = (None if a is None else torch.from_numpy(a) for a in arrays)
     fields = {name: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist() for name, a in batch.fields.items()}
@@ -180,6 +182,18 @@ def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position, datasets)
     parts = _with_long_classes(_map(batch.parts, np.ndarray, torch.from_numpy))
     return with_rows(images, labels if labels.is_floating_point() else labels.long(), rows, parts)
+
+
+def _image_tensor(images: Array) -> Tensor:
+    owner: Any = images
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, Tensor) and owner.nbytes == images.nbytes > 0:
+        # From `Transfer.empty_pinned`. PyTorch tracks the copies out of pinned memory by its storage.
+        return owner.view(getattr(torch, dtype_name(images.dtype))).view(images.shape)
+    if images.dtype == BFLOAT16:
+        return torch.from_numpy(images.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(images)
 
 
 def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:

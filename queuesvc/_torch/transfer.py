@@ -1,13 +1,16 @@
 """Takes batches to a device, or into pinned memory, on a thread of its own."""
 
+import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.types import Array
 from queuesvc._torch.batch import Batch, mapped, rows_of, with_rows
 
 Sent = Future[tuple[Batch, Any]]
@@ -49,12 +52,20 @@ class Transfer:
         """With no device, batches are only pinned."""
         self._device, self._copy_stream = device, None
         self._thread = ThreadPoolExecutor(1, "queuesvc-transfer")
-        if device is None or device.type == "cuda":
+        self.pins = device is None or device.type == "cuda"
+        if self.pins:
             index = torch.cuda.current_device() if device is None or device.index is None else device.index
+            self._index = index
             # A new thread starts on device 0, where pinning would leave a context behind for every rank.
             self._thread.submit(torch.cuda.set_device, index).result()
             if device is not None:
                 self._device, self._copy_stream = torch.device("cuda", index), torch.cuda.Stream(index)
+
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Memory to collate images in, on any thread, so that pinning them copies nothing. PyTorch recycles it."""
+        with torch.cuda.device(self._index):
+            memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
+        return memory.numpy().view(dtype).reshape(shape)
 
     def send(self, batch: Batch, finish: Finish | None) -> Sent:
         return self._thread.submit(self._move, batch, finish)
