@@ -17,6 +17,7 @@ from queuesvc._client.client import Client
 from queuesvc._client.collation import Collator
 from queuesvc._client.stream import Stream
 from queuesvc._order import draws
+from queuesvc._sample.scaling import dtype_name
 from queuesvc._torch.batch import Batch, from_arrays
 from queuesvc._torch.transfer import Finish, Transfer
 
@@ -109,7 +110,7 @@ class Reader:
             stream = self._open(dtype="uint8", layout="NHWC")
         except ConfigError:
             return None  # The recipe ends in floats. Any other cause is raised by the next attempt too.
-        self._finish = Finish(getattr(torch, wanted.dtype.name), wanted.channels_first)
+        self._finish = Finish(getattr(torch, dtype_name(wanted.dtype)), wanted.channels_first)
         return stream
 
     def _skip(self, position: int, epoch_end: int) -> int:
@@ -167,4 +168,6 @@ class Reader:
             if self._settings.device is None and not (self._settings.pin_memory and torch.cuda.is_available()):
                 return lambda: batch
             self._transfer = Transfer(self._settings.device)
+        if self._transfer.pins and not self._settings.rest:
+            self.stream._reader.collator.images.allocate = self._transfer.empty_pinned
         return functools.partial(self._transfer.receive, self._transfer.send(batch, self._finish))
