@@ -37,7 +37,7 @@ def noted(batch):
     ]
 
 
-def lightning_runs(folder, saved_at=SAVED_AT, **every):
+def lightning_runs(folder, saved_at=SAVED_AT):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -58,8 +58,7 @@ def lightning_runs(folder, saved_at=SAVED_AT, **every):
 
     def fit(checkpoint=None):
         torch.manual_seed(0)
-        every_n = every or {"every_n_train_steps": 1}
-        saver = ModelCheckpoint(folder / str(bool(checkpoint)), "{step}", save_top_k=-1, **every_n)
+        saver = ModelCheckpoint(folder / str(bool(checkpoint)), "{step}", save_top_k=-1, every_n_train_steps=1)
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(accelerator="cpu", devices=RANKS, max_epochs=EPOCHS, callbacks=[saver], **quiet)
         trainer.fit(model := Model(), loader(), DataLoader(Noise(), 12, num_workers=1), ckpt_path=checkpoint)

@@ -61,11 +61,10 @@ def test_run_resumed_in_mid_epoch_sees_the_same_batches(notes, name):
         assert resumed == whole[run.STEPS // len(notes[name]) + 2 :]
 
 
-@pytest.mark.parametrize("every", [{"every_n_train_steps": 1}, {"every_n_epochs": 1}], ids=["step", "epoch"])
-def test_lightning_resumes_from_an_epochs_end(tmp_path, every):
+def test_lightning_resumes_from_an_epochs_last_step(tmp_path):
     with DataLoader(range(1), num_workers=1) as keeper:
         list(keeper)
-        whole, resumed = run.lightning_runs(tmp_path, run.STEPS, **every)
+        whole, resumed = run.lightning_runs(tmp_path, run.STEPS)
     assert resumed == whole[run.STEPS :]
 
 

@@ -1,6 +1,7 @@
 """`DataLoader` itself."""
 
 import functools
+import itertools
 import operator
 import os
 import sys
@@ -23,7 +24,6 @@ from queuesvc._torch.dataloader.dispatcher import Dispatcher
 from queuesvc._torch.dataloader.iterators import InProcessIterator, WorkerIterator, pinning
 from queuesvc._torch.dataloader.passes import History, Pass, Passes
 from queuesvc._torch.dataloader.pool import Pool
-from queuesvc._torch.dataloader.samplers import Samplers
 from queuesvc._torch.translation.plan import TranslatedDataset
 
 _OTHERWISE = "pass num_workers=0"
@@ -146,8 +146,10 @@ class DataLoader(torch.utils.data.DataLoader):
     def __iter__(self) -> Iterator[Any]:
         if self._is_iterable:
             return super().__iter__()
-        if frameworks.is_lightning_trainer(sys._getframe(1)) and (state := self._passes.take_state_at_end(self)):
-            return self._epoch_after(state)
+        if frameworks.is_lightning_trainer(sys._getframe(1)) and self._passes.drop_state_at_end(self):
+            # Lightning takes this iterator for the next epoch's, but first validates and sets that epoch. So the pass
+            # begins with the first call of `next`.
+            return itertools.chain.from_iterable([self])
         current = self._passes.begin(self, self._framework_epoch() if self._framework_epoch else None)
         if not self.num_workers:
             plan, objects = self._work(current)
@@ -170,15 +172,6 @@ class DataLoader(torch.utils.data.DataLoader):
     @property
     def _is_iterable(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
-
-    def _epoch_after(self, state: JsonDict) -> Iterator[Any]:
-        """Lightning drops this iterator or takes it for the next epoch's, and only later sets that epoch.
-
-        Meanwhile it may validate again, which draws from the generators.
-        """
-        if state["is_own"]:
-            Samplers(self._index_sampler, self.generator).restore_generators(state["now"])
-        yield from self
 
     def _translated(self) -> TranslatedDataset | None:
         """Done for each pass, as scripts change a dataset's transform between epochs."""

@@ -131,13 +131,13 @@ class Passes:
         self._latest, self._has_workers_kept = current, loader.persistent_workers
         return current
 
-    def take_state_at_end(self, loader: Any) -> JsonDict | None:
-        """The state that was loaded, if it is from after a pass's last batch. The next pass is then a new one."""
+    def drop_state_at_end(self, loader: Any) -> bool:
+        """Whether a state was loaded that is from after a pass's last batch. The next pass is then a new one."""
         saved = self._loaded and self._loaded["pass"]
         if not saved or not hasattr(loader._index_sampler, "__len__") or saved["taken"] < len(loader):
-            return None
-        state, self._loaded = self._loaded, None
-        return state
+            return False
+        self._loaded = None
+        return True
 
     def state_dict(self, loader: Any) -> JsonDict:
         if self._loaded is not None:

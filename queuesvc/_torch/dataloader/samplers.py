@@ -72,10 +72,8 @@ class Samplers:
                 each.set_epoch(state["epoch"])
         for each, own in zip(self._stateful(), state["samplers"], strict=False):
             each.load_state_dict(copy.deepcopy(own))
-        if generators:
-            self.restore_generators(state)
-
-    def restore_generators(self, state: JsonDict) -> None:
+        if not generators:
+            return
         torch.set_rng_state(torch.from_numpy(_array(state["torch"], "u1")))
         for name, generator in self._generators().items():
             if name in state["generators"]:
