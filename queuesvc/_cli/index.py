@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.logs import start_logging
@@ -39,8 +38,7 @@ def run(args: argparse.Namespace) -> int:
             print(printable(f"{name}: {source.size} records, fingerprint {source.fingerprint}"))
     finally:
         for handle in handles.values():
-            for fd in handle.fds:
-                os.close(fd)
+            handle.close()
     size = format_bytes(sum(path.stat().st_size for path in files))
     print(printable(f"the index takes {size} in {config.cache_folder.path}"))
     return 0

@@ -58,7 +58,7 @@ class Child:
         """An `ending` that does not say how is completed from the exit status."""
         self.ending = ending
         launch.signal_group(self.process, signal.SIGKILL)
-        self.channel.connection.close()
+        self.channel.close()
 
     def reap(self, now: float) -> restart.Exit | None:
         """How a killed child ended: once it is gone, or is seen to be blocked in I/O that SIGKILL cannot interrupt."""

@@ -20,6 +20,7 @@ log = logging.getLogger("queuesvc")
 
 PRODUCER = 0
 """The producer's id. Workers have 1 to N, and spare workers those above."""
+WORKER_MODULE = "queuesvc_workers.preprocess"
 
 
 class WorkerPool:
@@ -29,14 +30,17 @@ class WorkerPool:
         setup: wire.Setup,
         fds: Sequence[int],
         poller: zmq.Poller,
-        worker_module: str = "queuesvc_workers.preprocess",
+        worker_module: str = WORKER_MODULE,
         with_producer: bool = True,
     ) -> None:
         self.children: dict[int, Child] = {}
         self.restarts = 0
         self.pixel_version = ""
+        self.setup = setup
+        self.dataset_fds: Sequence[int] = ()
+        """A new child inherits these besides `fds`. A reload changes them together with `setup`."""
         self._workers, self._spares = workers, 0
-        self._setup, self._fds, self._poller = setup, fds, poller
+        self._fds, self._poller = fds, poller
         self._worker_module, self._with_producer = worker_module, with_producer
         self._budgets: defaultdict[int, restart.RestartBudget] = defaultdict(restart.RestartBudget)
         self._was_ready = False
@@ -85,11 +89,19 @@ class WorkerPool:
         """The change is made by the next `inspect`."""
         self._spares = count
 
-    def send(self, worker_id: int, message: Any) -> None:
+    def send(self, worker_id: int, message: Any, fds: Sequence[int] = ()) -> None:
         child = self.children[worker_id]
         if child.ending is None:
-            child.channel.send(message)
+            child.channel.send(message, fds)
             self._flush(worker_id)
+
+    def broadcast(self, message: wire.Update, fds: Sequence[int] = ()) -> None:
+        """A child that cannot be told is replaced, and learns it from `setup`."""
+        for worker_id in self.children:
+            try:
+                self.send(worker_id, message, fds)
+            except OSError as error:
+                self.kill(worker_id, restart.Exit(f"was replaced, since it could not be told of a reload ({error})"))
 
     def id_of(self, fd: int) -> int | None:
         return self._running.get(fd)
@@ -163,7 +175,7 @@ class WorkerPool:
 
     def stop(self) -> None:
         for child in self.children.values():
-            child.channel.connection.close()
+            child.channel.close()
         launch.stop([child.process for child in self.children.values()], asked_s=0.5, terminated_s=0.3)
 
     def _start(self, worker_id: int) -> None:
@@ -171,8 +183,8 @@ class WorkerPool:
             name, module = "the producer", "queuesvc_workers.index_producer"
         else:
             name, module = f"worker {worker_id}", self._worker_module
-        setup = dataclasses.replace(self._setup, is_replacement=self._was_ready)
-        child = self.children[worker_id] = Child(name, module, setup, self._fds)
+        setup = dataclasses.replace(self.setup, is_replacement=self._was_ready)
+        child = self.children[worker_id] = Child(name, module, setup, [*self._fds, *self.dataset_fds])
         self._running[child.fd] = worker_id
         self._poller.register(child.fd, zmq.POLLIN)
         self._flush(worker_id)

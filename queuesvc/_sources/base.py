@@ -1,7 +1,8 @@
 """What the rest of the project knows about a dataset, whatever its format."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from queuesvc._base.types import Array, JsonDict
@@ -22,13 +23,32 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Handle:
-    """Lets any child of the daemon attach to one dataset, exactly as it was when the daemon started."""
+    """Lets any child of the daemon attach to one dataset, exactly as it was when it was opened."""
 
     plain: JsonDict
     """What `attach` needs, as values that JSON can hold."""
     fds: tuple[int, ...] = ()
-    """Open files that `plain` refers to by number. Children inherit them under the same numbers."""
+    """Open files that `plain` refers to by number, under keys that end in `_fd`."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, plain: JsonDict) -> "Handle":
+        """In a child that has inherited the descriptors."""
+        return cls(plain, tuple(_descriptors(plain).values()))
+
+    def renumbered(self, fds: Sequence[int]) -> "Handle":
+        """The same handle in a process that has its files under these numbers."""
+        numbers = dict(zip(self.fds, fds, strict=True))
+        plain = self.plain | {key: numbers[fd] for key, fd in _descriptors(self.plain).items()}
+        return replace(self, plain=plain, fds=tuple(fds))
+
+    def close(self) -> None:
+        for fd in self.fds:
+            os.close(fd)
+
+
+def _descriptors(plain: JsonDict) -> dict[str, int]:
+    return {key: fd for key, fd in plain.items() if key.endswith("_fd") and fd is not None}
 
 
 class Source(Protocol):

@@ -1,10 +1,12 @@
 """The one way in which queuesvc's processes talk to their children: messages over a socket pair.
 
 Each child has its own pair, so its death can break nothing that another needs. A message is its length, the number of
-its frames, each frame's length, and the frames.
+its frames, each frame's length, and the frames. Descriptors may go with its first byte.
 """
 
+import array
 import contextlib
+import errno
 import os
 import select
 import socket
@@ -21,6 +23,7 @@ from queuesvc._wire.transport import TOKEN_VARIABLE
 
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 16
+_FDS_BYTES = socket.CMSG_SPACE(253 * array.array("i").itemsize)  # The most that Linux passes at once.
 # Each child is one core's worth of work: libraries must not start a thread for every core in each of them.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "TOKIO_WORKER_THREADS"), "1"
@@ -35,28 +38,48 @@ class Channel:
     def __init__(self, connection: socket.socket, outgoing: Codec, incoming: Codec) -> None:
         self.connection = connection
         self._outgoing, self._incoming = outgoing, incoming
-        self._unsent: deque[memoryview] = deque()
+        self._unsent: deque[tuple[memoryview, list[int]]] = deque()
         self._received = bytearray()
+        self._received_fds: deque[int] = deque()
 
-    def send(self, message: Any) -> None:
+    def send(self, message: Any, fds: Sequence[int] = ()) -> None:
+        """The peer gets copies of `fds` from `take_fds`. The caller may close its own at once."""
         frames = self._outgoing.encode(message)
         lengths = struct.pack(f"<{len(frames) + 1}Q", len(frames), *map(len, frames))
         total = _LENGTH.pack(len(lengths) + sum(map(len, frames)))
-        self._unsent.append(memoryview(b"".join([total, lengths, *frames])))
+        self._unsent.append((memoryview(b"".join([total, lengths, *frames])), [os.dup(fd) for fd in fds]))
         self.flush()
 
     def flush(self) -> bool:
         """Whether everything has been sent. What is sent to a dead peer is dropped: `receive` reports the death."""
         try:
             while self._unsent:
-                self._unsent[0] = self._unsent[0][self.connection.send(self._unsent[0]) :]
-                if not self._unsent[0]:
+                data, fds = self._unsent[0]
+                sent = socket.send_fds(self.connection, [data], fds) if fds else self.connection.send(data)
+                self._unsent[0] = data[sent:], []
+                _close_all(fds)
+                if sent == len(data):
                     self._unsent.popleft()
         except BlockingIOError:
             return False
         except ConnectionError:
-            self._unsent.clear()
+            self._drop_unsent()
         return True
+
+    def take_fds(self, count: int) -> list[int]:
+        """The descriptors of the oldest message whose own have not been taken. The caller then owns them."""
+        if len(self._received_fds) < count:
+            raise OSError(errno.EMFILE, "a message has lost its descriptors, since too many files are open")
+        return [self._received_fds.popleft() for _ in range(count)]
+
+    def close(self) -> None:
+        self.connection.close()
+        self._drop_unsent()
+        _close_all(self.take_fds(len(self._received_fds)))
+
+    def _drop_unsent(self) -> None:
+        while self._unsent:
+            _close_all(self._unsent.pop()[1])
 
     def wait(self, timeout_s: float) -> bool:
         """Whether something arrives within the time."""
@@ -66,14 +89,19 @@ class Channel:
 
     def receive(self, wait: bool = False) -> list[Any]:
         """The messages that one read completes. Raises `EOFError` once the peer has gone."""
+        size, flags = max(_READ_BYTES, len(self._received)), 0 if wait else socket.MSG_DONTWAIT
         try:
-            data = self.connection.recv(max(_READ_BYTES, len(self._received)), 0 if wait else socket.MSG_DONTWAIT)
+            data, ancillary, _, _ = self.connection.recvmsg(size, _FDS_BYTES, flags)
         except BlockingIOError:
             return []
         except ConnectionError:
-            data = b""
+            raise EOFError from None
         if not data:
             raise EOFError
+        for _, _, packed in ancillary:
+            for fd in array.array("i", packed):
+                os.set_inheritable(fd, False)
+                self._received_fds.append(fd)
         self._received += data
         messages = []
         while len(self._received) >= _LENGTH.size:
@@ -130,6 +158,11 @@ def parent_channel(outgoing: Codec, incoming: Codec) -> Channel:
     connection.setblocking(True)
     connection.set_inheritable(False)
     return Channel(connection, outgoing, incoming)
+
+
+def _close_all(fds: Sequence[int]) -> None:
+    for fd in fds:
+        os.close(fd)
 
 
 def _split(body: memoryview) -> list[memoryview]:

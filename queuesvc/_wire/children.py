@@ -25,7 +25,8 @@ class Setup:
 
     parent: int
     path: list[str]
-    datasets: list[JsonDict]
+    datasets: list[JsonDict | None]
+    """By number. None stands for one that has been released."""
     limits: dict[str, int]
     log_format: str
     log_level: str
@@ -88,6 +89,36 @@ class Define:
 @dataclass(frozen=True)
 class Forget:
     job: int
+
+
+@dataclass(frozen=True)
+class Attach:
+    """A dataset from a reload. Its descriptors come with the message; `plain` and `fds` have the daemon's numbers."""
+
+    dataset: int
+    plain: JsonDict
+    fds: list[int]
+
+
+@dataclass(frozen=True)
+class Detach:
+    dataset: int
+
+
+@dataclass(frozen=True)
+class ExtendPath:
+    """More folders to look in for the user's Python."""
+
+    path: list[str]
+
+
+@dataclass(frozen=True)
+class RenewCache:
+    """An empty decoded cache, whose descriptor comes with the message, takes the place of the old one."""
+
+
+Update = Attach | Detach | ExtendPath | RenewCache
+"""What follows from a reload. None of them has a reply."""
 
 
 @dataclass(frozen=True)
@@ -192,5 +223,5 @@ class Failed:
     reason: str
 
 
-TO_CHILD = Codec([Setup, Define, Forget, DequeueMany, Task, Examine])
+TO_CHILD = Codec([Setup, Define, Forget, Attach, Detach, ExtendPath, RenewCache, DequeueMany, Task, Examine])
 FROM_CHILD = Codec([Ready, Block, Made, Checked, Examined, Unreadable, Cancelled, Failed])

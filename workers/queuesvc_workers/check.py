@@ -20,7 +20,7 @@ from queuesvc_workers.runtime.program import Inbox, WorkerStatus, run_program
 class Checker:
     def __init__(self, setup: wire.Setup, status: WorkerStatus, inbox: Inbox) -> None:
         self._status, self._limits = status, Limits(**setup.limits)
-        self._sources = [attach(plain, self._limits) for plain in setup.datasets]
+        self._sources = [attach(plain, self._limits) for plain in setup.datasets if plain]
         for source in self._sources:
             if source.runs_user_code:
                 source.prepare()  # Here, so that it does not count against the first record's timeout.

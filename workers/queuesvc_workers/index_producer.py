@@ -5,16 +5,22 @@ import time
 from queuesvc._wire import children as wire
 from queuesvc_workers.runtime.jobs import Jobs
 from queuesvc_workers.runtime.program import Inbox, WorkerStatus, run_program
+from queuesvc_workers.runtime.sources import collect_garbage
 
 
 class Producer:
     def __init__(self, setup: wire.Setup, status: WorkerStatus, inbox: Inbox) -> None:
-        self._jobs, self._status = Jobs(setup), status
+        self._jobs, self._status, self._inbox = Jobs(setup), status, inbox
 
     def ready(self) -> wire.Ready:
         return wire.Ready()
 
-    def answer(self, message: wire.Define | wire.Forget | wire.DequeueMany) -> wire.Block | None:
+    def answer(self, message: wire.Define | wire.Forget | wire.DequeueMany | wire.Update) -> wire.Block | None:
+        if isinstance(message, wire.Update):
+            self._status.show(wire.PREPARING)
+            self._jobs.apply_update(message, self._inbox)
+            collect_garbage(message)
+            return None
         if not isinstance(message, wire.DequeueMany):
             self._jobs.apply(message)
             return None

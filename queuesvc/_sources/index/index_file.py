@@ -141,6 +141,12 @@ def is_copy(path: Path, fd: int) -> bool:
     return False
 
 
+def are_equal(fd: int, other: int) -> bool:
+    """Whether two indexes hold the same, going by their lengths and checksums."""
+    first, second = ((os.fstat(each).st_size, os.pread(each, _PREFIX.size, 0)) for each in (fd, other))
+    return first == second
+
+
 def _copy_intact(kept: BinaryIO, file: BinaryIO) -> bool:
     prefix = kept.read(_PREFIX.size)
     magic, version, expected = _PREFIX.unpack(prefix)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,13 +51,22 @@ class Pictures:
     ) -> None:
         """`fill_share` is the most of its time that the worker may spend on decoding whole JPEGs for the cache."""
         self._fill_share, self._may_fill_at = fill_share, 0.0
-        self._sources = sources
-        self._limits = limits
-        self._jpeg = JpegPictures(limits, folder, [(source.identity, source.size) for source in sources])
+        self._limits, self._memory_fd, self._memory_bytes = limits, memory_fd, memory_bytes
+        self._jpeg = JpegPictures(limits, folder, [])
         self._cache: DecodedCache | None = None
-        if memory_fd is not None and DecodedCache.is_possible(memory_bytes):
-            self._cache = DecodedCache(memory_fd, memory_bytes)
         self._hits = self._misses = self._stored_bytes = 0
+        self.use(dict(enumerate(sources)))
+        self.map_cache()
+
+    def use(self, sources: Mapping[int, Source]) -> None:
+        """Serve these datasets from here on. A number must never come to mean other data: it keys the cache."""
+        self._sources = dict(sources)
+        self._jpeg.use({number: (source.identity, source.size) for number, source in sources.items()})
+
+    def map_cache(self) -> None:
+        """Call it again when another file has been put under `memory_fd`."""
+        if self._memory_fd is not None and DecodedCache.is_possible(self._memory_bytes):
+            self._cache = DecodedCache(self._memory_fd, self._memory_bytes)
 
     @property
     def counters(self) -> dict[str, int]:

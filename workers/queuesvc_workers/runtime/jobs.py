@@ -9,10 +9,11 @@ from queuesvc._base.limits import Limits
 from queuesvc._order.mixture import make_mixture
 from queuesvc._order.order import Order
 from queuesvc._order.samplers import make_order
-from queuesvc._sources import attach
 from queuesvc._sources.base import Source
 from queuesvc._sources.mixed import MixedSource
 from queuesvc._wire import children as wire
+from queuesvc_workers.runtime.program import Inbox
+from queuesvc_workers.runtime.sources import Sources
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Jobs(dict[int, Job]):
         super().__init__()
         self._tables_fd = setup.tables_fd
         self.limits = Limits(**setup.limits)
-        self.sources = [attach(plain, self.limits) for plain in setup.datasets]
+        self.sources = Sources(setup)
         self._mixed = functools.lru_cache(16)(lambda *numbers: MixedSource([self.sources[each] for each in numbers]))
 
     def apply(self, message: wire.Define | wire.Forget) -> None:
@@ -69,3 +70,7 @@ class Jobs(dict[int, Job]):
             self[message.job] = Job(message, source, self._tables_fd)
         else:
             del self[message.job]
+
+    def apply_update(self, message: wire.Update, inbox: Inbox) -> None:
+        self.sources.apply(message, inbox)
+        self._mixed.cache_clear()  # It may hold a dataset that has been detached.

@@ -63,6 +63,10 @@ class Inbox:
             self.waiting.extend(self._channel.receive(wait=True))
         return self.waiting.popleft()
 
+    def take_fds(self, count: int) -> list[int]:
+        """Those that came with the message that was taken last."""
+        return self._channel.take_fds(count)
+
 
 class Role(Protocol):
     """What differs between the programs."""
@@ -122,6 +126,8 @@ def _serve(role: Role, status: WorkerStatus, inbox: Inbox, channel: Channel) -> 
             role.rest()
             reply = wire.Cancelled()
         except Exception as error:
+            if isinstance(message, wire.Update):
+                raise  # The daemon expects no reply. The next child gets the same from its `Setup`.
             reply = wire.Failed(describe(error))
         status.end()
         if reply is not None:

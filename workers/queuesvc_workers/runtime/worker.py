@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from queuesvc._base.errors import Error
+from queuesvc._base.errors import Error, StorageError
 from queuesvc._decoders import pixel_version
 from queuesvc._sample.shared import split_shared
 from queuesvc._sources.base import Source
@@ -24,6 +24,7 @@ from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_
 from queuesvc_workers.runtime.jobs import Jobs
 from queuesvc_workers.runtime.program import Inbox, WorkerStatus, describe
 from queuesvc_workers.runtime.read_ahead import ReadAhead
+from queuesvc_workers.runtime.sources import collect_garbage
 from queuesvc_workers.transforms.pipeline import Pipeline
 from queuesvc_workers.transforms.targets import prepare_targets
 
@@ -34,9 +35,8 @@ class Worker:
         self._arena = np.frombuffer(mmap.mmap(setup.arena_fd, 0), np.uint8)
         kept = setup.cache_folder
         folder = CacheFolder(Path(kept["path"]), kept["limit_bytes"], kept["named"]) if kept else None
-        pictures = Pictures(
-            self._jobs.sources, self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder, setup.cache_fill_share
-        )
+        pictures = Pictures([], self._jobs.limits, setup.cache_fd, setup.cache_bytes, folder, setup.cache_fill_share)
+        pictures.use(self._jobs.sources)
         reader: ReadAhead[Read, Fetched] = ReadAhead(
             lambda read: pictures.fetch(*read),
             lambda fetched: len(fetched.data) if isinstance(fetched.data, bytes) else 0,
@@ -48,7 +48,7 @@ class Worker:
         self._reported: Counter[str] = Counter()
         self._prepared_datasets: set[int] = set()
         if not setup.is_replacement:
-            for dataset in range(len(self._jobs.sources)):
+            for dataset in self._jobs.sources:
                 self._prepare_dataset(dataset)
         for steps in setup.recipes:
             self._prepared(json.dumps(steps))
@@ -56,7 +56,10 @@ class Worker:
     def ready(self) -> wire.Ready:
         return wire.Ready(pixel_version())
 
-    def answer(self, message: wire.Define | wire.Forget | wire.Task) -> object:
+    def answer(self, message: wire.Define | wire.Forget | wire.Task | wire.Update) -> object:
+        if isinstance(message, wire.Update):
+            self._update(message)
+            return None
         if not isinstance(message, wire.Task):
             self._jobs.apply(message)
             self._pipelines.pop(message.job, None)
@@ -68,6 +71,15 @@ class Worker:
 
     def rest(self) -> None:
         self._tools.reader.rest()
+
+    def _update(self, message: wire.Update) -> None:
+        self._tools.status.show(wire.PREPARING)
+        self._tools.reader.rest()
+        self._jobs.apply_update(message, self._inbox)
+        self._tools.pictures.use(self._jobs.sources)
+        if isinstance(message, wire.RenewCache):
+            self._tools.pictures.map_cache()
+        collect_garbage(message)
 
     def _prepare(self, steps: str) -> Pipeline:
         self._tools.status.show(wire.PREPARING)
@@ -106,7 +118,11 @@ class Worker:
         began, waited_before_s = time.perf_counter(), reader.waited_s
         memory = self._arena[task.offset : task.offset + task.size]
         maker = ChunkMaker(self._tools, job, pipeline, task, memory, self._bucket_pipelines[task.job])
-        samples = maker.make()
+        try:
+            samples = maker.make()
+        except StorageError as error:  # Not from a record's own read: from its fields, which lie in the cache folder.
+            reader.rest()
+            return wire.Unreadable(-1, str(error))
         rows, last_fault = len(samples), samples.faults[-1] if samples.faults else None
         if last_fault and last_fault.kind == "storage":
             rows, samples = last_fault.row, dataclasses.replace(samples, faults=samples.faults[:-1])

@@ -1,7 +1,7 @@
 """JPEGs as pictures that decode only the box asked for, and leave anything irregular to the reference decoder."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
@@ -44,12 +44,18 @@ class JpegPictures:
     def __init__(self, limits: Limits, folder: CacheFolder | None, datasets: Sequence[tuple[str, int]]) -> None:
         self.limits, self._decoders = limits, [_SharedDecoder()]
         self.counters = dict.fromkeys(("entry_hits", "entry_misses", "entry_bytes", "jpeg_fallbacks"), 0)
-        self._files: list[EntryPointFile] = []
-        if folder:
-            per_record = _FOLDER_SHARE * folder.limit_bytes / max(sum(size for _, size in datasets), 1)
-            self._files = [
-                EntryPointFile(folder, identity, size, int(per_record * size)) for identity, size in datasets
-            ]
+        self._folder = folder
+        self._files: dict[int, EntryPointFile] = {}
+        self.use(dict(enumerate(datasets)))
+
+    def use(self, datasets: Mapping[int, tuple[str, int]]) -> None:
+        """Keep entry points for these datasets, by number, from here on."""
+        if folder := self._folder:
+            per_record = _FOLDER_SHARE * folder.limit_bytes / max(sum(size for _, size in datasets.values()), 1)
+            self._files = {
+                number: EntryPointFile(folder, identity, size, int(per_record * size))
+                for number, (identity, size) in datasets.items()
+            }
 
     def prepare(self) -> None:
         """Compile or load the kernels."""
