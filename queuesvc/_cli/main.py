@@ -18,6 +18,7 @@ COMMANDS = {
     "index": "build the index of a source ahead, for daemons that share a cache folder",
     "preview": "draw a labelled grid of what a trainer would get",
     "status": "show a daemon's queues, workers, streams and bottleneck",
+    "reload": "have a daemon read its configuration again, and index what has changed",
     "bench": "pull batches as fast as possible and print the rate",
     "keygen": "write CURVE keys for a daemon and a client",
 }

@@ -13,11 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser, OPTIONS)
     parser.epilog = (
         "The daemon's options are also variables, such as QUEUESVC_WORKERS, and keys of the TOML file. A flag beats "
-        "a variable, which beats the file. QUEUESVC_TOKEN sets the token that clients must give."
+        "a variable, which beats the file. QUEUESVC_TOKEN sets the token that clients must give. SIGHUP, or "
+        "`queuesvc reload`, has it read its datasets and recipes again."
     )
 
 
 def run(args: argparse.Namespace) -> int:
     start_daemon_logging()
-    run_daemon(config_from(args), lambda address: output.announce(f"ready {address}"))
+    run_daemon(lambda: config_from(args), lambda address: output.announce(f"ready {address}"))
     return 0

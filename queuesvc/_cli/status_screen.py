@@ -54,7 +54,24 @@ def _summary(status: JsonDict) -> list[str]:
         f"memory   {format_bytes(memory['used'])} of {format_bytes(memory['limit'])}",
         f"cache    {caches}",
         f"faults   bad records {status['bad_records']:,}, restarts {status['restarts']:,}",
+        *_reloads(status.get("reloads")),
     ]
+
+
+def _reloads(reloads: JsonDict | None) -> list[str]:
+    """Nothing until there has been one. A daemon of the first release has none."""
+    if not reloads or not (reloads["last"] or reloads["running"]):
+        return []
+    facts = [f"{reloads['succeeded']:,} done, {reloads['failed']:,} failed"]
+    if reloads["running"]:
+        facts.append("one is running")
+    if reloads["retired_datasets"]:
+        facts.append(f"replaced datasets still in use {reloads['retired_datasets']:,}")
+    if reloads["last_failed"]:
+        facts.append("the last failed: " + reloads["last"]["error"].rpartition("\n")[2])
+    elif reloads["last"] and reloads["last"]["needs_restart"]:
+        facts.append("a restart is needed for " + ", ".join(reloads["last"]["needs_restart"]))
+    return [printable("reloads  " + "; ".join(facts))]
 
 
 def _streams(streams: list[JsonDict]) -> list[str]:

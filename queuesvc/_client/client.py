@@ -156,6 +156,20 @@ class Client:
         """What `queuesvc status --json` prints. With replicas, it is one replica's."""
         return self._network.call(wire.Status).status
 
+    def reload(self) -> JsonDict:
+        """Have the daemon read its configuration again. Waits until new data is indexed, and returns what changed.
+
+        A wrong configuration raises `ConfigError`, and changes nothing. The client must have exactly one daemon.
+        """
+        with self._network.lock:
+            welcomes = {each.address: each.welcome for each in self._network.connections.values() if each.has_answered}
+        if len(welcomes) > 1:
+            raise ConfigError(f"reload takes one daemon at a time: connect to each of {', '.join(map(str, welcomes))}")
+        for address, welcome in welcomes.items():
+            if welcome and (refusal := welcome.refusal(["reload"], address)):
+                raise refusal
+        return self._network.call(wire.Reload).changes
+
     def stream(
         self,
         dataset: DatasetArgument = None,

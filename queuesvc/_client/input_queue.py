@@ -217,7 +217,8 @@ class InputQueue:
         return found
 
     def _find(self, keys: list[str]) -> Array:
-        find = functools.partial(Find, keys=keys, dataset=self._reader.request.dataset)
+        request = self._reader.request
+        find = functools.partial(Find, keys=keys, dataset=request.dataset, for_stream=request.id)
         return self._reader.network.call(find, self._reader.prefetcher).values
 
 

@@ -1,9 +1,12 @@
 """The daemon's datasets, each with its recipe."""
 
 import contextlib
+import copy
+import itertools
 import logging
-import os
 import sys
+import weakref
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +15,6 @@ from queuesvc._base.text import printable, unknown
 from queuesvc._config import numbering
 from queuesvc._config.config import Config, DatasetConfig
 from queuesvc._recipes import Recipe, resolve
-from queuesvc._recipes.presets import PRESETS
 from queuesvc._sources import attach, open_datasets
 from queuesvc._sources.base import Handle, Source
 from queuesvc._sources.splits import LIKELY
@@ -32,8 +34,8 @@ def open_all(config: Config) -> dict[str, Handle]:
         common: dict[str, Any] = {"base": config.base, "cache": config.cache_folder, "limits": config.limits}
         opened = open_datasets(entry.name, entry.table, classes=classes, progress=sys.stderr.isatty(), **common)
         for name, handle in opened.items():
-            for fd in handles[name].fds if name in handles else ():
-                os.close(fd)
+            if name in handles:
+                handles[name].close()
             handles[name], sources[name] = handle, attach(handle.plain, config.limits)
 
     def open_after_its_classes(entry: DatasetConfig, waiting: tuple[str | None, ...]) -> None:
@@ -77,26 +79,54 @@ def check_recipes(config: Config) -> None:
 @dataclass(frozen=True)
 class Dataset:
     number: int
+    """Tells this version of its data from every other that the daemon has had."""
     name: str
     handle: Handle
     source: Source
     entry: DatasetConfig
 
+    def when_released(self, forget: Callable[..., object], *arguments: object) -> None:
+        """Call it, on any thread, once a reload has replaced this data and nothing uses it. It must not refer to it."""
+        weakref.finalize(self.source, forget, *arguments).atexit = False
+
 
 class Catalog:
     def __init__(self, config: Config) -> None:
-        self._config = config
-        entries = {entry.name: entry for entry in config.datasets}
-        self.datasets = {
-            name: Dataset(number, name, handle, attach(handle.plain, config.limits), entries.get(name) or entries[None])
-            for number, (name, handle) in enumerate(open_all(config).items())
-        }
-        self.recipes = {name: self.recipe(dataset) for name, dataset in self.datasets.items()}
+        self.datasets: dict[str, Dataset] = {}
+        self._fill(config, open_all(config), itertools.count())
 
-    def log(self) -> None:
-        if problem := self._config.cache_folder.write_problem():
-            log.warning("%s", problem)
+    def successor(self, config: Config, handles: Mapping[str, Handle | None], numbers: Iterator[int]) -> "Catalog":
+        """The catalog of a reload. A dataset without a handle keeps the data and the number that it has here."""
+        catalog = copy.copy(self)
+        catalog._fill(config, handles, numbers)
+        return catalog
+
+    def adopt(self, successor: "Catalog") -> None:
+        vars(self).update(vars(successor))
+
+    def _fill(self, config: Config, handles: Mapping[str, Handle | None], numbers: Iterator[int]) -> None:
+        entries, datasets = {entry.name: entry for entry in config.datasets}, {}
+        for name, handle in handles.items():
+            entry = entries.get(name) or entries[None]
+            if handle is None:
+                datasets[name] = replace(self.datasets[name], entry=entry)
+            else:
+                datasets[name] = Dataset(next(numbers), name, handle, attach(handle.plain, config.limits), entry)
+        self.config, self.datasets = config, datasets
+        self.recipes = {name: self.recipe(dataset) for name, dataset in datasets.items()}
+
+    @property
+    def python_path(self) -> list[str]:
+        """Where workers look for the user's Python, if any is named."""
+        runs_user_code = self.config.recipes or any(
+            dataset.source.runs_user_code or self.recipes[name].has_python for name, dataset in self.datasets.items()
+        )
+        return [str(self.config.base)] if runs_user_code else []
+
+    def log(self, only: Container[str] | None = None) -> None:
         for name, dataset in self.datasets.items():
+            if only is not None and name not in only:
+                continue
             for warning in dataset.handle.warnings:
                 log.warning("dataset %r: %s", name, warning)
             source = dataset.source
@@ -117,13 +147,12 @@ class Catalog:
         own, entry = recipe is None, dataset.entry
         if own:
             recipe = dataset.source.default_recipe if entry.recipe is None else entry.recipe
-            recipe = "imagenet" if entry.recipe is None and recipe not in PRESETS else recipe
         options: dict[str, Any] = {
             "size": entry.size if own and size is None else size,
             "default_size": entry.size,
-            "named": self._config.recipes,
+            "named": self.config.recipes,
             "trusted": own,
-            "limits": self._config.limits,
+            "limits": self.config.limits,
         }
         if own and dataset.name.lower() in _EVALUATED:
             with contextlib.suppress(ConfigError):  # A custom recipe need not have an evaluation form.

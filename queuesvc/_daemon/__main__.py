@@ -38,7 +38,7 @@ def main() -> int:
 
     try:
         defaults = {"bind": settings["bind"], "log_level": "warning"}
-        run_daemon(load_config(settings["source"], settings["options"], defaults), announce)
+        run_daemon(lambda: load_config(settings["source"], settings["options"], defaults), announce)
     except Error as error:
         if has_started:
             print("queuesvc:", printable(str(error), keep="\n"), file=sys.stderr)

@@ -20,15 +20,16 @@ log = logging.getLogger("queuesvc")
 class AnnotationLoader:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._futures: dict[str, Future[Summary]] = {}
+        self._futures: dict[int, Future[Summary]] = {}
 
     def load(self, dataset: Dataset) -> Future[Summary]:
         """Once it is done, `Source.annotations` is quick in every process. A failure is tried again."""
         if isinstance(dataset, Mixture):
             return self._load_mixture(dataset)
-        future = self._futures.get(dataset.name)
+        future = self._futures.get(dataset.number)
         if future is None or (future.done() and future.exception()):
-            future = self._futures[dataset.name] = Future()
+            future = self._futures[dataset.number] = Future()
+            dataset.when_released(self._futures.pop, dataset.number, None)
             if store.FD in dataset.handle.plain:
                 # An executor's thread would hold up the daemon's exit.
                 threading.Thread(

@@ -28,6 +28,8 @@ from queuesvc._daemon.image_sizes import ImageSizes
 from queuesvc._daemon.listener import Listener
 from queuesvc._daemon.monitoring.counters import Counters
 from queuesvc._daemon.monitoring.status import Status
+from queuesvc._daemon.reloading.reloader import Reloader
+from queuesvc._daemon.reloading.versions import Versions
 from queuesvc._daemon.request_handler import RequestHandler
 from queuesvc._daemon.sampler_tables import SamplerTables
 from queuesvc._daemon.scheduler import restart
@@ -50,18 +52,26 @@ _KEEP_BYTES = 128 << 20
 
 
 class Collector:
-    def __init__(self, config: Config, catalog: Catalog, listener: Listener) -> None:
+    def __init__(
+        self,
+        config: Config,
+        catalog: Catalog,
+        listener: Listener,
+        read_config: Callable[[], Config],
+        reload_signalled: Callable[[], bool],
+    ) -> None:
         self._config, self._listener = config, listener
-        self._datasets = list(catalog.datasets.values())
         self._scheduler = scheduler = Scheduler(config.memory, _KEEP_BYTES if config.cache else 0)
         self._counters, self._poller, tables = Counters(), zmq.Poller(), SamplerTables(ImageSizes(config))
         self._streams = streams = Streams(scheduler, catalog, config.limits, tables.fd)
-        setup = _setup(config, catalog, tables.fd)
+        setup = _setup(config, tables.fd)
         self._arena = mmap.mmap(setup.arena_fd, config.memory)
         self._arena_touched = False
-        fds = [setup.arena_fd, setup.cache_fd, tables.fd, *(fd for each in self._datasets for fd in each.handle.fds)]
+        fds = [setup.arena_fd, setup.cache_fd, tables.fd]
         self._pool = pool = WorkerPool(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
-        self._status = Status(config, listener.address, catalog, pool, scheduler, streams, self._counters)
+        self._versions = Versions(catalog, pool, self._counters)
+        self._reloader = reloader = Reloader(catalog, self._versions, read_config, reload_signalled)
+        self._status = Status(config, listener.address, catalog, pool, scheduler, streams, self._counters, reloader)
         self._handler = RequestHandler(
             catalog,
             streams,
@@ -71,6 +81,7 @@ class Collector:
             AnnotationLoader(config.limits),
             config.limits,
             self._status.report,
+            reloader.request,
         )
         self._sending: list[tuple[Chunk, list[zmq.MessageTracker]]] = []
         """The chunks whose slots ZeroMQ may still be reading."""
@@ -111,6 +122,7 @@ class Collector:
             self._next_tick, self._ticks = now + _TICK_S * 0.9, self._ticks + 1
             self._logging_errors(self._status.tick, now)
             self._logging_errors(self._send_progress)
+            self._logging_errors(self._advance_reload)
             self._ending_streams_on_error(self._supervise, now)
         self._ending_streams_on_error(self._advance)
 
@@ -123,6 +135,12 @@ class Collector:
         for action in self._scheduler.advance():
             self._carry_out(action)
         self._request_blocks()
+
+    def _advance_reload(self) -> None:
+        if self._reloader.has_finished:
+            for peer, reply in [*self._reloader.finish(), *self._handler.answer_waiting_again()]:
+                self._listener.send(peer, reply)
+        self._reloader.start_if_wanted()
 
     # Events.
 
@@ -173,7 +191,7 @@ class Collector:
     def _chunk_made(self, worker_id: int, made: children.Made) -> None:
         chunk = self._scheduler.workers[worker_id][0]
         samples = join_shared(made.samples, made.shared, self._arena)
-        self._logging_errors(self._counters.chunk_made, worker_id, self._dataset_of(chunk).name, made)
+        self._logging_errors(self._counters.chunk_made, worker_id, self._dataset_of(chunk), made)
         done = Done(samples, made.rows, samples.nbytes, made.busy_s, made.stamp)
         self._scheduler.chunk_done(worker_id, done)
 
@@ -201,7 +219,9 @@ class Collector:
         pool.inspect(now, busy, self._config.sample_timeout_s)
         for pid in pool.reaped_late():
             scheduler.worker_reaped(pid)
-        pool.forget_all_but(self._streams.forget_unused_jobs())
+        jobs = self._streams.forget_unused_jobs()
+        pool.forget_all_but(jobs)
+        self._logging_errors(self._versions.release_unused, now, jobs)
         if self._arena_touched and not self._streams.by_peer and not scheduler.store.used_bytes:
             self._arena_touched = False
             system.release_pages(self._arena)
@@ -273,7 +293,7 @@ class Collector:
 
     def _send_progress(self) -> None:
         """Tell waiting clients that the daemon is alive, and idle ones at times: a failed send shows who has gone."""
-        peers = self._handler.waiting_peers()
+        peers = self._handler.waiting_peers() | self._reloader.waiting_peers()
         for peer, streams in self._streams.by_peer.items():
             is_owed = any(stream.state.requests for stream in streams.values())
             if self._ticks % 4 == 0 or (is_owed and peer not in self._just_served):
@@ -327,19 +347,16 @@ class Collector:
         return f"{dataset.source.keys(np.array([record]))[0]!r} of dataset {dataset.name!r}"
 
 
-def _setup(config: Config, catalog: Catalog, tables_fd: int) -> children.Setup:
+def _setup(config: Config, tables_fd: int) -> children.Setup:
+    """`Versions` fills in what a reload can change."""
     folder = config.cache_folder
-    runs_user_code = config.recipes or any(
-        dataset.source.runs_user_code or catalog.recipes[name].has_python for name, dataset in catalog.datasets.items()
-    )
     return children.Setup(
         parent=os.getpid(),
-        path=[str(config.base)] if runs_user_code else [],
-        datasets=[dataset.handle.plain for dataset in catalog.datasets.values()],
+        path=[],
+        datasets=[],
         limits=vars(config.limits),
         log_format=config.log_format,
         log_level=config.log_level,
-        recipes=[recipe.steps for recipe in catalog.recipes.values()],
         arena_fd=system.shared_file("arena", config.memory),
         tables_fd=tables_fd,
         cache_fd=system.shared_file("cache", config.cache) if config.cache else None,

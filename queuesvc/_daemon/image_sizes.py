@@ -40,6 +40,7 @@ class ImageSizes:
         future = self._futures.get(dataset.number)
         if future is None or (future.done() and future.exception()):
             future = self._futures[dataset.number] = Future()
+            dataset.when_released(self._futures.pop, dataset.number, None)
             threading.Thread(
                 target=complete, args=(future, self._load_or_read, dataset), name="queuesvc-sizes", daemon=True
             ).start()

@@ -50,6 +50,7 @@ class RequestHandler:
     annotations: AnnotationLoader
     limits: Limits
     status: Callable[[], JsonDict]
+    reload: Callable[[bytes, int], None]
     _opening: dict[tuple[bytes, int], _Opening] = dataclasses.field(default_factory=dict)
     _columns: Columns = dataclasses.field(default_factory=Columns)
 
@@ -64,7 +65,7 @@ class RequestHandler:
             if isinstance(request, wire.Column | wire.ImageSizes):
                 return self._slow_query(peer, request)
             if not is_about_stream:
-                return self._query(request)
+                return self._query(peer, request)
             if (peer, number) in self._opening:
                 return self._defer(peer, number, request)
             if isinstance(request, wire.Open):
@@ -93,6 +94,14 @@ class RequestHandler:
             if reply is not None:
                 yield peer, reply
             for request in later:
+                if (reply := self.answer(peer, request)) is not None:
+                    yield peer, reply
+
+    def answer_waiting_again(self) -> Iterator[tuple[bytes, Any]]:
+        """After a reload, since what a request waits for may belong to data that has been replaced."""
+        for peer, number in list(self._opening):
+            opening = self._opening.pop((peer, number))
+            for request in (opening.request, *opening.later):
                 if (reply := self.answer(peer, request)) is not None:
                     yield peer, reply
 
@@ -166,20 +175,22 @@ class RequestHandler:
         sizes = self.tables.image_sizes.get(dataset)
         return self._after(peer, request, sizes, lambda read: wire.Numbers(request.id, read.result()))
 
-    def _query(self, request: Any) -> Any:
+    def _query(self, peer: bytes, request: Any) -> Any:
         match request:
             case wire.Hello():
                 return wire.Welcome(request.id, __version__, self.pool.size, vars(self.limits), wire.FEATURES)
             case wire.Status():
                 return wire.Report(request.id, self.status())
+            case wire.Reload():
+                return self.reload(peer, request.id)
+            case wire.Find():
+                source = self.streams.dataset_for(peer, request).source
+                return wire.Numbers(request.id, source.find(_within_max_keys(request.keys)))
         dataset = self.catalog.dataset(request.dataset)
         source = dataset.source
-        match request:
-            case wire.Keys():
-                indices = validation.record_indices("indices", _within_max_keys(request.indices), source.size)
-                return wire.KeyList(request.id, source.keys(indices))
-            case wire.Find():
-                return wire.Numbers(request.id, source.find(_within_max_keys(request.keys)))
+        if isinstance(request, wire.Keys):
+            indices = validation.record_indices("indices", _within_max_keys(request.indices), source.size)
+            return wire.KeyList(request.id, source.keys(indices))
         return wire.Numbers(request.id, source.labels)
 
     def _describe(self, peer: bytes, request: wire.Describe) -> Any:

@@ -1,6 +1,7 @@
 """The daemon's life, from its configuration to its last child."""
 
 import contextlib
+import logging
 import signal
 import sys
 import time
@@ -14,6 +15,9 @@ from queuesvc._config.catalog import Catalog, check_recipes
 from queuesvc._config.config import Config
 from queuesvc._daemon.batch_join import Collector
 from queuesvc._daemon.listener import Listener
+from queuesvc._daemon.reloading.hangup import Hangups
+
+log = logging.getLogger("queuesvc")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INSIST_S = 0.2
@@ -25,7 +29,7 @@ class _Stopped(BaseException):
 
 def _ignore_signals() -> None:
     signal.setitimer(signal.ITIMER_REAL, 0)
-    for number in (*_STOP_SIGNALS, signal.SIGALRM):
+    for number in (*_STOP_SIGNALS, signal.SIGALRM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
 
 
@@ -40,8 +44,13 @@ def _stop(number: int, frame: FrameType | None) -> None:
         raise _Stopped
 
 
-def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
-    """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served."""
+def run_daemon(read_config: Callable[[], Config], announce: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served.
+
+    `read_config` is called at the start, and on a thread at each reload.
+    """
+    hangups = Hangups()  # First, so that a change to the file from here on is not missed.
+    config = read_config()
     start_daemon_logging(config.log_format, config.log_level)
     system.raise_open_file_limit()
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as stack:
@@ -59,6 +68,8 @@ def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
             stack.callback(http.close)
             when_ready.insert(0, http.ready)
         catalog = Catalog(config)
+        if problem := config.cache_folder.write_problem():
+            log.warning("%s", problem)
         catalog.log()
 
         def ready() -> None:
@@ -66,7 +77,7 @@ def run_daemon(config: Config, announce: Callable[[str], None]) -> None:
                 call(listener.address)
 
         try:
-            Collector(config, catalog, listener).run(ready)
+            Collector(config, catalog, listener, read_config, hangups.take).run(ready)
         except Error:
             time.sleep(0.2)  # Clients have just been told why, and ZeroMQ sends in the background.
             raise

@@ -82,6 +82,8 @@ class SamplerTables:
         built = self._of_datasets if is_lasting else self._of_subsets
         if (tables := built.get(key)) is None:
             tables = built[key] = self._share(_build(dataset, sampler, indices, [each.result() for each in sizes]))
+            if is_lasting:
+                dataset.when_released(built.pop, key, None)
         return tables
 
     def _share(self, tables: Tables) -> SharedTables:

@@ -21,7 +21,7 @@ from queuesvc._order.samplers import bucket_sizes, check_sampler, group_of, make
 from queuesvc._order.sharding import MAX_POSITION, Sharding, Span
 from queuesvc._recipes import Recipe
 from queuesvc._wire.children import Define, SharedTables
-from queuesvc._wire.messages import MAX_REQUESTS, ON_ERROR, Fetch, Open, Opened
+from queuesvc._wire.messages import MAX_REQUESTS, ON_ERROR, Fetch, Find, Open, Opened
 
 _REMEMBERED_WORKLOADS = 256
 _MAX_STRIDE = 2**20
@@ -37,6 +37,8 @@ class Stream:
     """The daemon's, which is unique among all clients."""
     dataset: Dataset
     state: StreamState
+    asked_for: str | None = None
+    """The dataset's name in the request."""
     rows_taken: int = 0
     waited_s: float = 0.0
 
@@ -49,6 +51,7 @@ class Streams:
         self.by_state: dict[StreamState, Stream] = {}
         self.definitions: dict[Job, Define] = {}
         self.datasets: dict[Job, Dataset] = {}
+        """This keeps a job's data attached after a reload has replaced it."""
         self._jobs: dict[str, Job] = {}
         self._workloads: dict[str, Workload] = {}
         self._serials = itertools.count(1)
@@ -61,6 +64,16 @@ class Streams:
         if sizes := bucket_sizes(check_sampler(request.sampler)):
             return bucket_recipes(lambda size: recipe_of(self._catalog, dataset, request, size), sizes, request.size)
         return [recipe_of(self._catalog, dataset, request, request.size)]
+
+    def dataset_for(self, peer: bytes, request: Find) -> Dataset:
+        """The data whose indices the peer needs: its stream's, which a reload may since have replaced."""
+        if request.for_stream is not None and (stream := self.get(peer, request.for_stream)):
+            return stream.dataset
+        # A client of the first release does not say which stream it asks for.
+        for stream in reversed(self.by_peer.get(peer, {}).values()):
+            if stream.asked_for == request.dataset:
+                return stream.dataset
+        return self._catalog.dataset(request.dataset)
 
     def open(self, peer: bytes, request: Open, tables: SharedTables, pixel_version: str) -> Opened:
         dataset = dataset_of(self._catalog, request)
@@ -111,7 +124,7 @@ class Streams:
                 1 if recipe.can_end_uint8 else 4
             )
         state = self._scheduler.stream_opened(job, sharding, start)
-        stream = Stream(peer, request.id, next(self._serials), dataset, state)
+        stream = Stream(peer, request.id, next(self._serials), dataset, state, request.dataset)
         self.by_state[state] = stream
         self.by_peer.setdefault(peer, {})[request.id] = stream
         return Opened(
@@ -165,6 +178,11 @@ class Streams:
 
     def forget_unused_jobs(self) -> set[int]:
         """Returns the numbers of the jobs that remain."""
+        # Rows are kept for streams to come, and none can come for data that a reload has replaced.
+        current = {dataset.number for dataset in self._catalog.datasets.values()}
+        retired = {job for job, define in self.definitions.items() if not {define.dataset, *define.mixture} <= current}
+        if unread := {job for job in retired if not self._scheduler.streams_of(job)}:
+            self._scheduler.store.evict_kept(unread)
         used = self._scheduler.jobs_in_use()
         self._jobs = {key: job for key, job in self._jobs.items() if job in used}
         self.definitions = {job: define for job, define in self.definitions.items() if job in used}

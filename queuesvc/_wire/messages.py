@@ -17,7 +17,7 @@ MAX_HEADER_BYTES = 4 << 20
 MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
 _ADDED_SAMPLERS = ("buckets", "repeated")
-FEATURES = ["recipe_table", "items", *(f"target:{name}" for name in TARGETS)]
+FEATURES = ["recipe_table", "items", "reload", *(f"target:{name}" for name in TARGETS)]
 FEATURES += ["column", "image_sizes", "mixture", *(f"sampler:{kind}" for kind in _ADDED_SAMPLERS)]
 """What this daemon can do that the first release could not. That one ignores the keys that ask for them."""
 
@@ -56,6 +56,8 @@ class Find:
     id: int
     keys: list[str]
     dataset: str | None = None
+    for_stream: int | None = field(default=None, metadata=ADDED)
+    """The indices are those of this stream's data, which a reload may have replaced."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,11 @@ class ImageSizes:
 
 @dataclass(frozen=True)
 class Status:
+    id: int
+
+
+@dataclass(frozen=True)
+class Reload:
     id: int
 
 
@@ -205,6 +212,12 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Reloaded:
+    id: int
+    changes: JsonDict
+
+
+@dataclass(frozen=True)
 class Opened:
     id: int
     dataset: str
@@ -300,5 +313,7 @@ _ERRORS: dict[str, type[errors.Error]] = {
     "unavailable": errors.Unavailable,
 }
 
-REQUESTS = Codec([Hello, Describe, Keys, Find, Labels, Column, ImageSizes, Status, Open, Fetch, Cancel, Credit, Close])
-REPLIES = Codec([Welcome, Description, KeyList, Numbers, Report, Opened, Rows, Progress, Failure])
+REQUESTS = Codec(
+    [Hello, Describe, Keys, Find, Labels, Column, ImageSizes, Status, Reload, Open, Fetch, Cancel, Credit, Close]
+)
+REPLIES = Codec([Welcome, Description, KeyList, Numbers, Report, Reloaded, Opened, Rows, Progress, Failure])

@@ -116,7 +116,7 @@ class Frame:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-run_daemon(load_config(sys.argv[1], {"bind": "tcp://127.0.0.1:0", "workers": 1}), lambda address: Frame())
+run_daemon(lambda: load_config(sys.argv[1], {"bind": "tcp://127.0.0.1:0", "workers": 1}), lambda address: Frame())
 """
     assert subprocess.run([sys.executable, "-c", program, folder], capture_output=True, timeout=60).returncode == 0
 

@@ -3,6 +3,8 @@
 import logging
 from collections import Counter, defaultdict, deque
 
+from queuesvc._config.catalog import Dataset
+from queuesvc._config.mixtures import members_of
 from queuesvc._sample.samples import Fault
 from queuesvc._wire.children import Made
 
@@ -22,17 +24,22 @@ class Counters:
         self.samples: Counter[int] = Counter()
         self.counters: Counter[str] = Counter()
         """The caches' own counts, over all workers."""
+        self.cached_bytes: Counter[int] = Counter()
+        """What the decoded cache holds, by dataset number. For the datasets of a mixture it is an estimate."""
         self.samples_sent = 0
         self.bytes_sent = 0
         self.faulty: set[tuple[str, str]] = set()
         """The dataset and key of each record that has failed."""
         self.latest_faults: deque[dict[str, str]] = deque(maxlen=_MAX_SHOWN)
 
-    def chunk_made(self, worker: int, dataset: str, made: Made) -> None:
+    def chunk_made(self, worker: int, made_from: Dataset, made: Made) -> None:
+        dataset = made_from.name
         self.busy_s[worker] += made.busy_s
         self.read_wait_s[worker] += made.read_wait_s
         self.samples[worker] += len(made.samples)
         self.counters.update(made.counters)
+        for member in (members := members_of(made_from)):
+            self.cached_bytes[member.number] += made.counters.get("cache_bytes", 0) // len(members)
         for fault in made.samples.faults:
             if (dataset, fault.key) not in self.faulty and len(self.faulty) < _MAX_NAMED:
                 self.faulty.add((dataset, fault.key))

@@ -11,6 +11,7 @@ from queuesvc._config.config import Config
 from queuesvc._daemon.monitoring.counters import Counters
 from queuesvc._daemon.monitoring.rates import Rates, load_of
 from queuesvc._daemon.monitoring.verdict import judge, storage_wait
+from queuesvc._daemon.reloading.reloader import Reloader
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._daemon.worker_pool import PRODUCER, WorkerPool
@@ -29,6 +30,7 @@ class Status:
     scheduler: Scheduler
     streams: Streams
     counters: Counters
+    reloader: Reloader
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -65,6 +67,7 @@ class Status:
             "producer": {"pid": self.pool.children[PRODUCER].process.pid, "blocks": len(self.scheduler.blocks)},
             "workers": [self._worker(worker_id) for worker_id in self.pool.children if worker_id != PRODUCER],
             "restarts": self.pool.restarts,
+            "reloads": self.reloader.report(),
             "datasets": {name: self._dataset(name) for name in self.catalog.datasets},
             "streams": streams,
             "memory": {"limit": self.config.memory, "used": store.used_bytes, "kept": store.kept_bytes},
@@ -114,6 +117,7 @@ class Status:
         return {
             "id": stream.serial,
             "dataset": stream.dataset.name,
+            "fingerprint": stream.dataset.source.fingerprint,
             "position": state.cursor,
             "rows_asked": state.rows_owed,
             "rows_sent": state.rows_sent,

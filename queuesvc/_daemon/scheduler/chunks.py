@@ -168,6 +168,10 @@ class ChunkStore:
         for chunk in [chunk for chunk, since in self._kept.items() if now - since > KEEP_S]:
             self._evict(chunk)
 
+    def evict_kept(self, jobs: set[Job]) -> None:
+        for chunk in [chunk for chunk in self._kept if chunk.shard.job in jobs]:
+            self._evict(chunk)
+
     def _evict(self, chunk: Chunk) -> None:
         del self._kept[chunk]
         self.kept_bytes -= chunk.size
