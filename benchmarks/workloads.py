@@ -23,7 +23,6 @@ _SSD = [
     {"op": "resize", "size": [300, 300]},
     {"op": "random_flip"},
     {"op": "photometric_distort"},
-    {"op": "filter_boxes"},
     {"op": "normalize", "mean": MEAN, "std": STD},
 ]
 # FaceNet's control flags.

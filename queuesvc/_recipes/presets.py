@@ -108,7 +108,6 @@ def _ssd(size: list[int]) -> list[JsonDict]:
         {"op": "resize", "size": size},
         {"op": "random_flip"},
         {"op": "photometric_distort"},
-        {"op": "filter_boxes"},
         _ZERO_TO_ONE,
     ]
 
@@ -142,7 +141,6 @@ def _multiscale(size: list[int]) -> list[JsonDict]:
         {"op": "decode", "min_side": min(size)},
         {"op": "random_shortest_size", "min_size": sides, "max_size": _longest_side(size)},
         {"op": "random_flip"},
-        {"op": "filter_boxes"},
         _ZERO_TO_ONE,
     ]
 
@@ -161,7 +159,6 @@ def _lsj(size: list[int]) -> list[JsonDict]:
         {"op": "scale_jitter", "target_size": size[::-1]},
         {"op": "fixed_size_crop", "size": size, "fill": _MEAN_COLOUR, "diagonal": True},
         {"op": "random_flip"},
-        {"op": "filter_boxes"},
         _ZERO_TO_ONE,
     ]
 

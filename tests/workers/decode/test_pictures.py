@@ -220,6 +220,15 @@ def test_patient_cache_fills_only_in_its_share_of_the_time(monkeypatch):
     assert hits[-1] > 850
 
 
+def test_a_picture_that_has_just_been_cached_outlasts_the_next(workers):
+    files = [saved(photo(*size), "JPEG", quality=95) for size in [(250, 300), (230, 260)]]
+    (worker, _) = workers([Records(files)])
+    pictures = [worker.open(worker.fetch(0, index, OPTIONS)) for index in range(2)]
+    assert worker.counters["cache_bytes"]
+    for picture, data in zip(pictures, files, strict=True):
+        assert np.array_equal(whole(picture), decode(data))
+
+
 @pytest.mark.parametrize("options", [OPTIONS, DecodeOptions(min_side=60)])
 def test_several_jpegs_may_be_open_at_once(workers, options):
     sizes = [(250, 300), (330, 260), (64, 90), (280, 280)]

@@ -5,8 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders import DecodeOptions, Picture, Pixels, open_picture, whole
@@ -126,7 +124,7 @@ class Pictures:
         if not cache.has_room(_pixel_bytes(origin, fetched.options)):
             return None
         # Without a stamp no entry points are stored, and a picture cached whole needs none.
-        pixels = np.ascontiguousarray(whole(self._picture(fetched, data, name, None)))
+        pixels = whole(self._picture(fetched, data, name, None)).copy()  # The decoder reuses its own memory.
         self._stored_bytes += cache.store(*key, stamp, pixels, origin)
         self._may_fill_at = (
             max(self._may_fill_at, began - _FILL_BURST_S) + (time.monotonic() - began) / self._fill_share

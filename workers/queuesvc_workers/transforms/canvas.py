@@ -27,6 +27,8 @@ class Canvas(Image, Geometry):
     _mirrored: bool
     _own: Array | None
     """The window's pixels, if they exist already and may be changed."""
+    room: Array | None = None
+    """The bytes that `finish` will get, once no step is left that moves pixels. They are then made there."""
 
     def __init__(self, picture: Picture, limits: Limits) -> None:
         self.limits = limits
@@ -50,7 +52,7 @@ class Canvas(Image, Geometry):
         """Like `pixels`, but before `scale_offset`, which is left to be applied later."""
         if self._own is not None:
             return self._own
-        pixels = layers.render(self._picture, self._box(), self._mirrored, None)
+        pixels = layers.render(self._picture, self._box(), self._mirrored, self.room)
         self._start_from(Pixels(pixels), pixels)
         return pixels
 

@@ -110,6 +110,7 @@ class Mosaic(Step):
 
 class FilterBoxes(Step):
     args: specs.FilterBoxes
+    in_place = True
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         objects, args = sample.objects, self.args

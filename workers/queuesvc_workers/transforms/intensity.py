@@ -21,6 +21,7 @@ class _Measuring(StackableStep):
 
 class Normalize(StackableStep):
     args: specs.Normalize
+    in_place = True
 
     def __init__(self, args: specs.Normalize) -> None:
         super().__init__(args)

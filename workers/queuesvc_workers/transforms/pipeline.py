@@ -48,6 +48,7 @@ class Pipeline:
         self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
         self.steps, self._branches = choice.flatten(recipe.specs[1:], build)
         self.limits = limits
+        self._in_place_from = max((n for n, step in enumerate(self.steps, 1) if not step.in_place), default=0)
         seen: Counter[str] = Counter()
         self._occurrences = []
         for step in self.steps:
@@ -87,7 +88,9 @@ class Pipeline:
     ) -> SampleParts:
         """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
         sample = Sample(Canvas(picture, self.limits), targets, partners)
-        for step, (active, drawn) in zip(self.steps, plan.lists, strict=True):
+        for number, (step, (active, drawn)) in enumerate(zip(self.steps, plan.lists, strict=True)):
+            if number == self._in_place_from:
+                sample.image.room = out
             if active[row]:
                 step.apply(sample, drawn[row])
         return sample.finish(out, self.can_end_uint8)

@@ -21,6 +21,7 @@ _CHANNEL_ORDERS = list(itertools.permutations(range(3)))
 class PhotometricDistort(LevelStep):
     args: specs.PhotometricDistort
     uniforms = 11
+    in_place = True
 
     def prepare(self) -> None:
         for change in _CHANGES:
@@ -52,6 +53,7 @@ class PhotometricDistort(LevelStep):
 class Hsv(LevelStep):
     args: specs.Hsv
     uniforms = 3
+    in_place = True
 
     def prepare(self) -> None:
         hsv.adjust(example_image(), 0.0, 1.0, 1.0)
