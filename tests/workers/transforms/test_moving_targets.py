@@ -27,6 +27,15 @@ STEPS = [
     {"op": "rotate", "degrees": 60, "interpolation": "bilinear"},
     {"op": "rotate", "degrees": 180, "interpolation": "bilinear", "expand": True},
     {"op": "rotate", "degrees": 20, "interpolation": "bilinear", "center": [30, 10]},
+    {"op": "random_resize", "min_size": 50, "max_size": 90},
+    {"op": "random_shortest_size", "min_size": [50, 70, 90], "max_size": 110},
+    {"op": "scale_jitter", "target_size": [84, 84], "scale_range": [0.8, 1.5]},
+    {"op": "random_affine", "degrees": 40, "translate": [0.1, 0.1], "shear": 15, "interpolation": "bilinear"},
+    {"op": "random_affine", "degrees": 0, "scale": [0.9, 1.5], "interpolation": "bilinear", "output_size": 70},
+    {"op": "random_perspective", "distortion_scale": 0.2, "p": 1},
+    {"op": "random_zoom_out", "side_range": [1, 1.5]},
+    {"op": "fixed_size_crop", "size": [64, 70]},
+    {"op": "letterbox", "size": [90, 100], "fill": 0},
 ]
 """Each geometric step, with arguments that leave colours alone and pad with black."""
 NAMESAKES = [

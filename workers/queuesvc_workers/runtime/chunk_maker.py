@@ -68,10 +68,14 @@ class ChunkMaker:
         self._known_bad = {entry.record: entry.reason for entry in task.known_bad}
         self._buckets = self.job.order.buckets(self._positions) if self.bucket_pipelines else None
         self._labels: dict[int, object] = {}
+        self._has_read_masks = False
 
     @property
     def stamp(self) -> bytes | None:
-        return None if self.faults or not self.stamps else stamp_of(chain.from_iterable(self.stamps))
+        """None keeps the chunk from later streams. A stamp does not cover a mask's file."""
+        if self.faults or not self.stamps or self._has_read_masks:
+            return None
+        return stamp_of(chain.from_iterable(self.stamps))
 
     def make(self) -> Samples:
         """As many rows as fit, and at least one."""
@@ -145,12 +149,12 @@ class ChunkMaker:
             self.stamps.append([None])
             return call_seeded(self._seed(row, 0), self.job.source.read_whole, records.current)
         fetched, other_values = self._fetch(row, records, 0)
-        picture, targets = self.tools.pictures.open(fetched), self._targets(records.current, fetched)
+        picture, targets = self.tools.pictures.open(fetched), self._targets(records, 0, fetched)
         stamps, partners = [fetched.stamp], []
         for place in range(1, len(records)):
             other, _ = self._fetch(row, records, place)
             image = Canvas(records.watched(self.tools.pictures.open(other)), self.pipeline.limits)
-            partners.append(Sample(image, self._targets(records.current, other)))
+            partners.append(Sample(image, self._targets(records, place, other)))
             stamps.append(other.stamp)
         if partners:
             records.show(wire.COMPUTING, 0)
@@ -182,14 +186,20 @@ class ChunkMaker:
         """For the draws that a Python source makes itself."""
         return int(draws.bits(draws.key(self.job.spec.seed, "source", place), self._positions[[row]])[0, 0])
 
-    def _targets(self, record: int, fetched: Fetched) -> list[Target]:
+    def _targets(self, records: RowRecords, place: int, fetched: Fetched) -> list[Target]:
         spec = self.job.spec
         if not spec.targets:
             return []
         annotated = None
         if spec.target_options and (annotations := self.job.source.annotations()):
-            annotated = Annotated(annotations, record, spec.target_options, self.pipeline.limits)
-        return make_targets(spec.targets, self.tools.pictures.origin(fetched), fetched.options, annotated)
+            annotated = Annotated(annotations, records[place], spec.target_options, self.pipeline.limits)
+        origin = self.tools.pictures.origin(fetched)
+        if annotated and annotated.reads_files(spec.targets):
+            self._has_read_masks = True
+            records.show(wire.READING, place)  # So that storage which hangs does not make it a bad record.
+        targets = make_targets(spec.targets, origin, fetched.options, annotated)
+        records.show(wire.COMPUTING, place)
+        return targets
 
     def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
         tried = {record}

@@ -14,7 +14,7 @@ from queuesvc._decoders.exif import inverse
 from queuesvc._decoders.origin import Origin
 from queuesvc._sample.parts import SampleParts
 from queuesvc._sample.targets import TargetOptions
-from queuesvc._sources.annotations.base import Annotations
+from queuesvc._sources.annotations.base import MASKS, SEGMENTATION, Annotations
 from queuesvc_workers.transforms.interfaces import Geometry, Warp
 
 Matrix = Sequence[Sequence[Any]]
@@ -68,6 +68,11 @@ class Annotated(NamedTuple):
     record: int
     options: TargetOptions
     limits: Limits
+
+    def reads_files(self, names: Sequence[str]) -> bool:
+        """Whether starting these targets reads a mask from storage."""
+        summary = self.annotations.summary
+        return (SEGMENTATION in names and summary.has_class_masks) or (MASKS in names and summary.has_object_masks)
 
 
 class Target(Geometry):
