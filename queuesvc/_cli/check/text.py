@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from queuesvc._base.text import printable
 from queuesvc._base.types import JsonDict
+from queuesvc._cli.check.annotations import count_errors
 
 _MAX_CLASSES = 20
 _EXTREME_CLASSES = 5
@@ -23,7 +24,9 @@ def render(report: JsonDict) -> str:
     lines += [f"warning: {warning}" for warning in report["warnings"]]
     bad = sum(len(dataset["bad"]) for dataset in report["datasets"].values())
     total = _count(sum(dataset["size"] for dataset in report["datasets"].values()), "record")
-    lines.append(f"FAILED: {bad:,} bad of {total}" if bad else f"OK: {total}, none bad")
+    errors = sum(count_errors(dataset.get("annotations")) for dataset in report["datasets"].values())
+    in_annotations = f", and {_count(errors, 'problem')} with annotations" if errors else ""
+    lines.append(f"FAILED: {bad:,} bad of {total}{in_annotations}" if bad or errors else f"OK: {total}, none bad")
     return "\n".join(map(printable, lines))
 
 
@@ -41,7 +44,23 @@ def _dataset(name: str, dataset: JsonDict) -> Iterator[str]:
         differing = sum(group["labels_differ"] for group in duplicates)
         yield f"  duplicates: {_count(len(duplicates), 'picture')}, {differing:,} under different labels"
         yield from _groups([group["keys"] for group in duplicates], "    ")
+    if annotations := dataset.get("annotations"):
+        yield from _annotations(annotations)
     yield ""
+
+
+def _annotations(annotations: JsonDict) -> Iterator[str]:
+    if annotations["targets"]:
+        objects = f"; {_count(annotations['objects'], 'object')}" if annotations["objects"] else ""
+        yield f"  targets: {', '.join(annotations['targets'])}{objects}"
+    if values := annotations.get("mask_values"):
+        yield f"  class ids in the masks: {', '.join(map(str, values))}"
+    by_kind: dict[str, list[JsonDict]] = {}
+    for problem in annotations["problems"]:
+        by_kind.setdefault(problem["problem"], []).append(problem)
+    for kind, problems in by_kind.items():
+        yield f"  {'problem' if problems[0]['is_error'] else 'note'}: {kind} ({len(problems):,})"
+        yield from _groups([[f"{problem['place']}: {problem['detail']}"] for problem in problems], "    ")
 
 
 def _classes(classes: list[JsonDict]) -> Iterator[str]:

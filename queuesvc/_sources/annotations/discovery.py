@@ -160,7 +160,8 @@ def _find_companions(context: ScanContext, found: Found, pictures: list[str], fi
     texts = pairing.pair(pictures, with_extension(".txt"), anywhere=anywhere)
     heads = _heads(context, texts)
     rows = sum(bool(_YOLO_ROW.match(head)) for head in heads)
-    if 2 * rows > len(heads) or found.yaml:
+    is_in_labels = any(_is_in_labels(picture, text) for picture, text in texts.items())
+    if 2 * rows > len(heads) or (rows and is_in_labels) or found.yaml:
         found.yolo = texts
     else:
         found.captions = {picture: text for picture, text in texts.items() if not _is_in_labels(picture, text)}

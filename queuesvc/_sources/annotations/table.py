@@ -97,6 +97,15 @@ class AnnotationTable:
 
     # For reports.
 
+    @property
+    def object_count(self) -> int:
+        return len(self._objects.get("boxes", ()))
+
+    @property
+    def has_caption_field(self) -> bool:
+        """Whether captions are read from the source's index, where no reader has looked at them."""
+        return bool(self._content["caption_field"])
+
     def mask_file(self, part: str, index: int) -> str:
         """Empty if the record has no such mask."""
         table = self._content["masks"].get(part)

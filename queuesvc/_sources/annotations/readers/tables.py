@@ -33,7 +33,7 @@ def choose_column(names: Iterable[str], usual: Iterable[str], wanted: str | None
 def masks_in_table(context: ScanContext, file: str) -> set[str]:
     """The locations of the masks that a table names, which are then no pictures. Its faults show when it is used."""
     with contextlib.suppress(ConfigError, DataLoss):
-        sheet = read_sheet(context.read_side_file(file), file, context, len)
+        sheet = read_sheet(context.read_side_file(file), file, context, lambda cells: sum(map(is_image, cells)))
         if name := _mask_column(context, sheet, list(sheet.columns)):
             pictures = [context.root + image for image in context.listing.images]
             return set(filter(None, find_pictures(pictures, list(sheet.columns[name]), file)))

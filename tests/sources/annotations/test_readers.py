@@ -1,0 +1,302 @@
+"""Drawn imitations of the layouts that people have, tidy and untidy."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from queuesvc._base.errors import BadRecord, ConfigError
+from queuesvc._base.limits import Limits
+from queuesvc._cli.check.annotations import check_annotations
+from queuesvc._sources.annotations import readers
+from queuesvc._sources.annotations.readers.regions import bounds_of, parse_region, run_lengths_of
+from support import record_files
+from support.sources import keys
+
+MASK = np.arange(48, dtype=np.uint8).reshape(6, 8) % 3
+
+
+def encoded(pixels, form="PNG"):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, form)
+    return file.getvalue()
+
+
+def write(root, files):
+    """None stands for a photograph of 6 x 8 pixels, an array for a PNG, and a dict for JSON."""
+    for name, content in files.items():
+        if content is None:
+            content = encoded(record_files.pixels(6, 8, 3), "PNG" if name.endswith("png") else "JPEG")
+        elif isinstance(content, np.ndarray):
+            content = encoded(content)
+        elif not isinstance(content, bytes):
+            content = (content if isinstance(content, str) else json.dumps(content)).encode()
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def coco(*names, **changes):
+    images = [{"id": id, "file_name": name, "height": 6, "width": 8} for id, name in enumerate(names)]
+    entries = [
+        {"id": 10 + id, "image_id": id, "category_id": 7, "bbox": [1, 2, 3, 3]} | changes for id in range(len(names))
+    ]
+    return {"images": images, "annotations": entries, "categories": [{"id": 7, "name": "b"}, {"id": 2, "name": "a"}]}
+
+
+def voc(name="cat", right=4):
+    box = f"<bndbox><xmin>2</xmin><ymin>3</ymin><xmax>{right}</xmax><ymax>5</ymax></bndbox>"
+    return f"<annotation>\n<object><part><name>head</name></part><name>{name}</name>{box}</object>\n</annotation>"
+
+
+ROW = "1 0.3125 0.5 0.375 0.5\n"
+YAML = "train: {}\nval: {}\nnames: [a, b]\ndownload: exit 1\n"
+BOXED = {
+    "roboflow coco": {
+        **{"train/a.jpg": None, "train/_annotations.coco.json": coco("a.jpg")},
+        **{"valid/a.jpg": None, "valid/_annotations.coco.json": coco("a.jpg")},
+    },
+    "coco with one folder of pictures": {
+        **{"images/a.jpg": None, "annotations/train.json": coco("a.jpg")},
+        **{"images/b.jpg": None, "annotations/val.json": coco("C:\\data\\b.jpg")},
+    },
+    "coco under images": {
+        **{"images/train2017/a.jpg": None, "annotations/instances_train2017.json": coco("a.jpg")},
+        **{"images/val2017/a.jpg": None, "annotations/instances_val2017.json": coco("a.jpg")},
+    },
+    "yolo with lists": {
+        **{"images/a.jpg": None, "labels/a.txt": ROW, "images/b.jpg": None, "labels/b.txt": ROW},
+        **{
+            "train.txt": "./images/a.jpg",
+            "val.txt": "/home/x/set/images/b.jpg",
+            "set.yaml": YAML.format("train.txt", "val.txt"),
+        },
+    },
+    "yolo with another machine's paths": {
+        **{"train/images/a.jpg": None, "train/labels/a.txt": ROW, "val/images/b.jpg": None, "val/labels/b.txt": ROW},
+        "data.yaml": YAML.format("/content/set/train/images", "/content/set/val/images"),
+    },
+    "darknet": {"train/a.jpg": None, "train/a.txt": ROW, "val/b.jpg": None, "val/b.txt": ROW, "classes.txt": "a\nb\n"},
+    "vocdevkit": {
+        **{f"VOCdevkit/VOC2007/JPEGImages/{stem}.jpg": None for stem in "abc"},
+        **{f"VOCdevkit/VOC2007/Annotations/{stem}.xml": voc("a" if stem == "c" else "b") for stem in "abc"},
+        **{"VOCdevkit/VOC2007/ImageSets/Main/train.txt": "a\n", "VOCdevkit/VOC2007/ImageSets/Main/val.txt": "b\n"},
+        "VOCdevkit/VOC2007/ImageSets/Main/cat_train.txt": "a -1\n",
+    },
+    "labelimg": {
+        **{"train/a.jpg": None, "train/a.xml": voc("b"), "val/b.jpg": None, "val/b.xml": voc("b")},
+        **{"test/c.jpg": None, "test/c.xml": voc("a")},
+    },
+}
+
+
+@pytest.mark.parametrize("layout", BOXED)
+def test_layouts_with_boxes(opener, tmp_path, layout):
+    paths = [write(tmp_path, BOXED[layout]), *tmp_path.glob("*.yaml")]
+    for splits in map(opener.splits, paths):
+        assert len(splits.keys() & {"train", "val", "valid"}) == 2
+        for source in (splits["train"], splits.get("val") or splits["valid"]):
+            table = source.annotations()
+            found = table.objects(0)
+            assert (source.size, source.classes, table.summary.object_classes, table.warnings) == (
+                1,
+                [],
+                ["a", "b"],
+                [],
+            )
+            assert found.labels.tolist() == [1]
+            assert found.boxes.tolist() == [[0.125, 0.25, 0.5, 0.75] if found.normalized else [1, 2, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("picture", "mask", "options"),
+    [
+        ("images/{}.png", "masks/{}.png", {}),
+        ("train_images/{}.jpg", "train_masks/{}_mask.png", {}),
+        ("train/images/{}.jpg", "train/labels/{}.png", {}),
+        ("set/img_dir/train/{}.jpg", "set/ann_dir/train/{}.png", {}),
+        ("leftImg8bit/train/ulm/{}_leftImg8bit.png", "gtFine/train/ulm/{}_gtFine_labelIds.png", {}),
+        ("{}.jpg", "{}_mask.png", {}),
+        ("{}.jpg", "{}.png", {}),
+        ("left/{}.jpg", "truth/{}.png", {"masks": "truth"}),
+        ("left/{}.jpg", "left/m{}-1.png", {"masks": "left/m*-1.png"}),
+    ],
+)
+def test_layouts_with_masks(opener, tmp_path, picture, mask, options):
+    files = {picture.format(n): None for n in range(3)} | {mask.format(n): MASK + n for n in range(3)}
+    source = opener(write(tmp_path, files), **options)
+    assert (source.size, source.classes) == (3, [])
+    assert [source.annotations().class_mask(n).tolist() for n in range(3)] == [(MASK + n).tolist() for n in range(3)]
+
+
+@pytest.mark.parametrize("folders", [("with_mask", "without_mask"), ("face", "mask"), ("gt", "spider")])
+def test_classes_with_the_names_of_masks_stay_classes(opener, tmp_path, folders):
+    source = opener(write(tmp_path, {f"{folder}/{n}.png": None for folder in folders for n in range(3)}))
+    assert (source.size, source.classes, source.annotations()) == (6, list(folders), None)
+
+
+def test_annotations_can_be_turned_off(opener, tmp_path):
+    source = opener(write(tmp_path, {"images/a.png": None, "masks/a.png": MASK}), annotations=False)
+    assert (source.classes, source.default_recipe, source.annotations()) == (["images", "masks"], "imagenet", None)
+
+
+def test_mask_values_and_depths(opener, tmp_path):
+    colours = np.array([[0, 0, 0], [255, 0, 0], [0, 9, 0]], np.uint8)[MASK]
+    masks = {"masks/a.png": colours, "masks/b.png": MASK.astype(np.uint16) * 1000, "masks/c.png": MASK > 0}
+    write(tmp_path, {f"images/{stem}.jpg": None for stem in "abc"} | masks)
+    plain = opener(tmp_path).annotations()
+    assert np.array_equal(plain.class_mask(1), MASK.astype(int) * 1000)
+    assert np.array_equal(plain.class_mask(2), MASK > 0)
+    with pytest.raises(BadRecord, match=r"a\.png.*set mask_values"):
+        plain.class_mask(0)
+    mapped = opener(tmp_path, mask_values={"0": 0, "#ff0000": 1, "0, 9, 0": 2}).annotations()
+    assert np.array_equal(mapped.class_mask(0), MASK)
+    assert mapped.summary.fingerprint != plain.summary.fingerprint
+    with pytest.raises(BadRecord, match="the value 2000, which is not in mask_values"):
+        opener(tmp_path, mask_values=[0, 1000]).annotations().class_mask(1)
+
+
+def test_compressed_run_lengths_equal_pycocotools():
+    tools, rng = pytest.importorskip("pycocotools.mask"), np.random.default_rng(0)
+    for _ in range(50):
+        mask = np.kron(rng.random((4, 5)) < 0.4, np.ones(rng.integers(1, 40, 2))).astype(np.uint8)
+        stored = tools.encode(np.asfortranarray(mask))
+        region = parse_region({"size": stored["size"], "counts": stored["counts"].decode()})
+        assert np.array_equal(region.counts, run_lengths_of(mask).counts)
+        if mask.any():
+            x, y, width, height = tools.toBbox(stored)
+            assert bounds_of(region) == [x, y, x + width, y + height]
+
+
+def test_a_broken_file_fails_only_the_annotations(opener, tmp_path):
+    source = opener(write(tmp_path, {"a.jpg": None, "instances.json": json.dumps(coco("a.jpg"))[:-9]}))
+    assert source.read(0).data
+    with pytest.raises(ConfigError, match=r"instances\.json', line 1, column \d+: not valid JSON"):
+        source.annotations()
+    write(tmp_path, {"instances.json": coco("a.jpg")})
+    assert source.annotations().objects(0).ids.tolist() == [10]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"labels/a.txt": ROW + "1 0.5 0.5 0.1", "labels/b.txt": ROW}, r"a\.txt', line 2: the row has 4 fields"),
+        ({"labels/a.txt": "-1 0.5 0.5 0.1 0.1", "labels/b.txt": ROW}, "line 1: a class must be"),
+        ({"labels/a.txt": "1 0,5 0,5 0,1 0,1", "labels/b.txt": ROW}, "line 1: a row must be numbers"),
+        ({"labels/a.xml": voc(right="x"), "labels/b.xml": voc()}, r"a\.xml', line 2: its <bndbox>"),
+        ({"labels/a.xml": voc()[:-5], "labels/b.xml": voc()}, r"a\.xml', line 3: it is not valid XML"),
+    ],
+)
+def test_a_broken_annotation_makes_one_bad_record(opener, tmp_path, files, message):
+    table = opener(write(tmp_path, {"images/a.jpg": None, "images/b.jpg": None} | files)).annotations()
+    assert len(table.objects(1).boxes) == len(table.warnings) == 1
+    with pytest.raises(BadRecord, match=message):
+        table.objects(0)
+
+
+def test_the_saved_table_is_used_until_it_is_damaged_or_outdated(opener, tmp_path, monkeypatch):
+    reads, read = [], readers.read
+    monkeypatch.setattr(readers, "read", lambda job: reads.append(job) or read(job))
+    write(tmp_path, {"images/a.jpg": None, "labels/a.txt": ROW})
+
+    def fingerprints():
+        source = opener(tmp_path)
+        return source.fingerprint, source.annotations().summary.fingerprint
+
+    assert opener(tmp_path).size == 1
+    assert not reads
+    first = fingerprints()
+    assert (fingerprints(), len(reads)) == (first, 1)
+    (saved,) = (path for path in opener.saved() if path.name.startswith("annotations"))
+    saved.write_bytes(saved.read_bytes()[:-70] + b"\1" * 70)
+    assert (fingerprints(), len(reads)) == (first, 2)
+    write(tmp_path, {"labels/a.txt": "0" + ROW[1:]})
+    assert [same == now for same, now in zip(first, fingerprints(), strict=True)] == [True, False]
+
+
+def test_check_names_each_problem(opener, tmp_path):
+    pictures = {f"images/{stem}.jpg": None for stem in "abc"}
+    labels = {"labels/a.txt": ROW + "0 0.9 0.5 0.4 0.1\n0 0.5 0.5 0 0.1\n2 0.5 0.5 0.1 0.1", "labels/z.txt": ROW}
+    masks = {"masks/a.png": MASK.T.copy(), "masks/b.png": MASK + 1}
+    source = opener(write(tmp_path, pictures | labels | masks | {"classes.txt": "a\nb"}), mask_values=[0, 1, 2])
+    report = check_annotations(source, np.array([[6, 8]] * 3), Limits(), 1)
+    errors = {
+        (each["problem"], each["place"].replace(f"{tmp_path}/", "")) for each in report["problems"] if each["is_error"]
+    }
+    assert errors == {
+        ("a box that reaches outside its picture", "'labels/a.txt', line 2"),
+        ("a box of no area", "'labels/a.txt', line 3"),
+        ("a class that has no name", "'labels/a.txt', line 4"),
+        ("an annotation whose picture is missing", "'labels/z.txt'"),
+        ("a picture without a mask", "'images/c.jpg'"),
+        ("an annotation of another size than its picture", "'masks/a.png'"),
+        ("an annotation that cannot be read", "'masks/b.png'"),
+    }
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.txt": "\ufeffé, x\r\n", "b.txt": ""},
+        {"metadata.jsonl": '{"file_name": "a.jpg",\n "text": "é, x"}\n{"file_name": "b.jpg", "text": ""}'},
+        {"metadata.jsonl": '{"file_name": "a.jpg", "caption": ["é, x"]}\n{"file_name": "b.jpg", "caption": [""]}'},
+        {"captions.csv": 'image;caption\na.jpg;"é, x"\nb.jpg;\n'.encode("utf-16")},
+    ],
+)
+def test_empty_and_missing_captions(opener, tmp_path, files):
+    table = opener(write(tmp_path, {f"{stem}.jpg": None for stem in "abc"} | files)).annotations()
+    assert [table.captions(0), table.captions(1)] == [["é, x"], [""]]
+    with pytest.raises(BadRecord, match="no caption"):
+        table.captions(2)
+    assert "'c.jpg'" in table.warnings[-1]
+
+
+def test_a_column_of_masks(opener, tmp_path):
+    files = {"x/a.jpg": None, "y/p.png": MASK, "x/b.jpg": None, "y/q.png": MASK + 1}
+    write(tmp_path, files | {"list.csv": "image,mask\nx/a.jpg,y/p.png\nx/b.jpg,y/q.png\n"})
+    for source in (opener(tmp_path), opener(tmp_path / "list.csv")):
+        assert (source.size, source.classes, source.default_recipe) == (2, [], "segment")
+        assert np.array_equal(source.annotations().class_mask(1), MASK + 1)
+
+
+def test_boxes_that_cannot_be_cocos_need_box_format(opener, tmp_path):
+    row = {"file_name": "a.jpg", "width": 8, "height": 6, "objects": [{"bbox": [4, 3, 8, 6], "label": "cat"}]}
+    write(tmp_path, {"a.jpg": None, "metadata.jsonl": row})
+    with pytest.raises(ConfigError, match=r"look like 'xyxy'.*box_format"):
+        opener(tmp_path).annotations()
+    assert opener(tmp_path, box_format="xyxy").annotations().objects(0).boxes.tolist() == [[4, 3, 8, 6]]
+
+
+def test_parquet_columns(opener, tmp_path):
+    pyarrow = pytest.importorskip("pyarrow.parquet") and pytest.importorskip("pyarrow")
+    columns = {
+        "image": [{"bytes": encoded(MASK), "path": None}] * 2,
+        "annotation": [{"bytes": encoded(MASK + n), "path": None} for n in range(2)],
+        "objects": [
+            {"id": [5], "bbox": [[3.0, 2.0, 1.0, 1.0]], "category": [1]},
+            {"id": [], "bbox": [], "category": []},
+        ],
+        "caption": [["x", "y"], ["z"]],
+    }
+    features = {"objects": {"feature": {"category": {"names": ["a", "b"]}}}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), tmp_path / "train.parquet")
+    table = opener(tmp_path).annotations()
+    assert table.summary.object_classes == ["a", "b"]
+    assert [table.objects(n).boxes.tolist() for n in range(2)] == [[[3, 2, 4, 3]], []]
+    assert [table.captions(n) for n in range(2)] == [["x", "y"], ["z"]]
+    assert np.array_equal(table.class_mask(1), MASK + 1)
+
+
+def test_tar_members(opener, tmp_path):
+    objects = json.dumps({"objects": {"bbox": [[3, 2, 1, 1]], "category": ["cat"]}}).encode()
+    members = {"a.jpg": encoded(MASK, "JPEG"), "a.mask.png": encoded(MASK), "a.txt": b"12\n", "a.json": objects}
+    source = opener(write(tmp_path, {"0.tar": record_files.tar(members | {"b.jpg": encoded(MASK, "JPEG")})}))
+    table = source.annotations()
+    assert keys(source) == ["0.tar:a", "0.tar:b"]
+    assert (table.captions(0), table.objects(0).boxes.tolist()) == (["12"], [[3, 2, 4, 3]])
+    assert np.array_equal(table.class_mask(0), MASK)
+    with pytest.raises(BadRecord, match="no caption"):
+        table.captions(1)
