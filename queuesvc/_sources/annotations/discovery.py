@@ -1,5 +1,6 @@
 """Finds the annotations among a folder's files, by their names and the first bytes of a few. Nothing is parsed."""
 
+import itertools
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ _COCO_START = re.compile(r'\{\s*"(info|licenses|images|annotations|categories|ty
 _COCO_KEY = re.compile(r'"(info|licenses|file_name|image_id|categories|annotations)"\s*:')
 _NOT_INSTANCES = ("stuff_", "panoptic_")
 _YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
+_PICTURE = re.compile(r"(?i)\.(png|jpe?g|bmp|tiff?|gif|webp)\b")
+_MAX_HEADER_LINES = 8
 _MAX_FILES_IN_A_FOLDER = 64
 _SNIFFED_FILES = 16
 _HEAD_BYTES = 4096
@@ -102,9 +105,13 @@ def table_contents(context: ScanContext, location: str) -> set[str]:
     head = head_of(context, location)
     if NUMBERED_CAPTION.match(head):
         return {"captions"}
-    is_json = head.startswith(("{", "["))
-    keys = re.findall(r'"([^"]+)"\s*:', head) if is_json else re.split(r"[,;|\t]", re.split(r"[\r\n]", head)[0])
-    names = set(map(plain_name, keys)) if len(keys) > 1 else set()
+    if re.search(r"(?m)^\s*[{\[]", head):
+        headers = [re.findall(r'"([^"]+)"\s*:', head)]
+    else:
+        # Titles may come before the header, and a row that names a picture is not the header.
+        lines = itertools.takewhile(lambda line: not _PICTURE.search(line), head.splitlines()[:_MAX_HEADER_LINES])
+        headers = [re.split(r"[,;|\t]", line) for line in lines]
+    names = {plain_name(key) for keys in headers if len(keys) > 1 for key in keys}
     options = context.options
     columns = {
         OBJECTS: [OBJECTS],
@@ -117,7 +124,7 @@ def table_contents(context: ScanContext, location: str) -> set[str]:
 
 def _names_two_pictures(head: str) -> bool:
     rows = re.split(r"\}" if head.startswith(("{", "[")) else r"[\r\n]", head)
-    return any(len(re.findall(r"(?i)\.(png|jpe?g|bmp|tiff?|gif|webp)\b", row)) > 1 for row in rows)
+    return any(len(_PICTURE.findall(row)) > 1 for row in rows)
 
 
 def _given_files(context: ScanContext, given: str) -> list[str]:

@@ -27,7 +27,7 @@ def read_document(context: ScanContext, location: str, with_annotations: bool = 
     if not isinstance(images, list):
         raise ConfigError(f"{location!r} is not in COCO's format: it has no list of `images`")
     for number, image in enumerate(images, 1):
-        if not isinstance(image, dict) or not isinstance(image.get("id"), int | str) or not name_of(image):
+        if not isinstance(image, dict) or not isinstance(image.get("id"), int | float | str) or not name_of(image):
             raise ConfigError(f"{location!r}: entry {number} of `images` needs an `id` and a `file_name`")
     return dict(document)
 

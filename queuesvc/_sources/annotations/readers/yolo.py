@@ -74,7 +74,7 @@ def _classes(document: JsonDict, where: str) -> list[str]:
         names = list(range(count or 0))
     if not isinstance(names, list) or any(isinstance(name, list | dict) for name in names):
         raise ConfigError(f"{where!r} needs `names`, a list of the classes, or `nc`, their number")
-    if count is not None and count != len(names):
+    if count is not None and str(count) != str(len(names)):
         raise ConfigError(f"{where!r}: nc is {count!r}, but there are {len(names)} names; correct one, or remove nc")
     return list(map(str, names))
 
