@@ -1,4 +1,4 @@
-"""Decode every record, and report counts, classes, sizes, bad and ignored files, and duplicates."""
+"""Decode every record, and report counts, classes, sizes, bad and ignored files, duplicates and faulty annotations."""
 
 import argparse
 import json

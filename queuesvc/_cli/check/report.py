@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from queuesvc._base.types import Array, JsonDict
+from queuesvc._cli.check.annotations import count_errors
 from queuesvc._daemon.record_scan import Findings
 from queuesvc._sources.base import Source
 
@@ -25,8 +26,15 @@ class Checked(NamedTuple):
         return np.flatnonzero(self.findings.sides[:, 0])
 
 
-def build(datasets: Mapping[str, Checked], ignored: list[JsonDict], warnings: list[str]) -> JsonDict:
+def build(
+    datasets: Mapping[str, Checked],
+    ignored: list[JsonDict],
+    warnings: list[str],
+    annotations: Mapping[str, JsonDict | None],
+) -> JsonDict:
     described = {name: _describe(checked) for name, checked in datasets.items()}
+    for name, found in annotations.items():
+        described[name] |= {"annotations": found} if found else {}
     leaks = []
     for group in _equal_pictures(datasets):
         for name, indices in group.items():
@@ -34,7 +42,7 @@ def build(datasets: Mapping[str, Checked], ignored: list[JsonDict], warnings: li
                 described[name]["duplicates"].append(_duplicate(datasets[name], indices))
         if len(group) > 1:
             leaks.append({name: datasets[name].source.keys(indices) for name, indices in group.items()})
-    ok = not any(dataset["bad"] for dataset in described.values())
+    ok = not any(dataset["bad"] or count_errors(dataset.get("annotations")) for dataset in described.values())
     return {"ok": ok, "datasets": described, "leaks": leaks, "ignored": ignored, "warnings": warnings}
 
 

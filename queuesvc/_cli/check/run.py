@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from queuesvc._base.types import JsonDict
 from queuesvc._cli.check import report
+from queuesvc._cli.check.annotations import check_annotations
 from queuesvc._config.catalog import open_all
 from queuesvc._config.config import Config
 from queuesvc._daemon.record_scan import Scan
@@ -22,7 +23,11 @@ def check(config: Config) -> JsonDict:
             findings = Scan(config, list(handles.values()), sources, bar.update).run()
         datasets = dict(zip(handles, map(report.Checked, sources, findings), strict=True))
         warnings = dict.fromkeys(warning for handle in handles.values() for warning in handle.warnings)
-        return report.build(datasets, _ignored(config), list(warnings))
+        annotations = {
+            name: check_annotations(source, found.sides, config.limits, config.workers)
+            for name, (source, found) in datasets.items()
+        }
+        return report.build(datasets, _ignored(config), list(warnings), annotations)
     finally:
         for handle in handles.values():
             for fd in handle.fds:
