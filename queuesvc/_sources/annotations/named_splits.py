@@ -57,7 +57,7 @@ def _joined(folder: str, path: str) -> str:
 
 def of_coco_file(context: ScanContext, file: str) -> list[str]:
     """Its pictures in its own order, from the folder nearby that has most of them."""
-    names = list(map(coco.name_of, coco.read_document(context, file, with_annotations=False)["images"]))
+    names = list(map(coco.name_of, coco.read_images(context, file)))
     if not names:
         return []
     folder, backend = posixpath.dirname(file), context.storage.at(file)
@@ -92,7 +92,7 @@ def of_coco_files(context: ScanContext, files: list[str], pictures: list[str]) -
     for split, own in by_split.items() if len(by_split) > 1 else ():
         # The other kinds of file list the same pictures.
         file = min(own, key=lambda file: ("instances" not in stem_of(file), file))
-        images = coco.read_document(context, file, with_annotations=False)["images"]
+        images = coco.read_images(context, file)
         splits[split] = sorted(set(filter(None, find_pictures(pictures, list(map(coco.name_of, images)), file))))
     return splits
 

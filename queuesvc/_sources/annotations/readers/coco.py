@@ -3,8 +3,10 @@
 import array
 import contextlib
 import gc
+import json
 import math
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,22 +14,38 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations.builder import CAPTIONS, OBJECTS, Item
 from queuesvc._sources.annotations.problems import Kind
-from queuesvc._sources.annotations.readers.job import Job, read_json
+from queuesvc._sources.annotations.readers.job import Job, read_json, read_text
 from queuesvc._sources.annotations.readers.regions import bounds_of, parse_region
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._sources.splits import split_of_file, split_role
 
+_IMAGES_KEY = re.compile(r'"images"\s*:\s*(?=\[\s*\{)')
+_ID_TYPES = (int, float, str)
 _MAX_SIDE = 2**31 - 1
 
 
-def read_document(context: ScanContext, location: str, with_annotations: bool = True) -> JsonDict:
+def read_images(context: ScanContext, location: str) -> list[JsonDict]:
+    """Parses that list alone where it can: the annotations beside it take twenty times as long."""
+    text = read_text(context, location)
+    if key := _IMAGES_KEY.search(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            images = json.JSONDecoder().raw_decode(text, key.end())[0]
+            return list(_checked({"images": images}, location)["images"])
+    del text
+    return list(read_document(context, location)["images"])
+
+
+def read_document(context: ScanContext, location: str) -> JsonDict:
     with _without_collection():
-        document = read_json(context, location, object_hook=_packed if with_annotations else _without_annotation)
+        return _checked(read_json(context, location, object_hook=_packed), location)
+
+
+def _checked(document: Any, location: str) -> JsonDict:
     images = document.get("images") if isinstance(document, dict) else None
     if not isinstance(images, list):
         raise ConfigError(f"{location!r} is not in COCO's format: it has no list of `images`")
     for number, image in enumerate(images, 1):
-        if not isinstance(image, dict) or not isinstance(image.get("id"), int | float | str) or not name_of(image):
+        if not isinstance(image, dict) or not isinstance(image.get("id"), _ID_TYPES) or not name_of(image):
             raise ConfigError(f"{location!r}: entry {number} of `images` needs an `id` and a `file_name`")
     return dict(document)
 
@@ -62,10 +80,6 @@ def _packed(entry: JsonDict) -> JsonDict:
         except ValueError as error:
             entry["error"] = str(error)
     return entry
-
-
-def _without_annotation(entry: JsonDict) -> JsonDict | None:
-    return None if "image_id" in entry else entry
 
 
 def split_of(location: str, root: str) -> str | None:
@@ -115,9 +129,10 @@ class _Reader:
         if has_objects and "annotations" in document:
             self._start_objects(file, document, records)
         for number, entry in enumerate(annotations):
-            place = f"{file!r}, annotation {entry.get('id', number)}"
             image_id = entry.get("image_id")
-            if not isinstance(image_id, int | float | str) or image_id not in records:
+            is_known = isinstance(image_id, _ID_TYPES) and image_id in records
+            place = "" if is_known and not has_captions else f"{file!r}, annotation {entry.get('id', number)}"
+            if not is_known:
                 self._builder.report(Kind.MISSING_PICTURE, place, f"no image has the id {image_id!r}")
                 continue
             for record in records[image_id] or ():
@@ -210,7 +225,7 @@ class _Reader:
             box = [x, y, x + width, y + height]
         else:
             raise ValueError(f"its bbox has {len(entry['bbox'])} numbers, and not x, y, width and height")
-        keypoints = entry["keypoints"] or self._keypoints.get((record, str(id)))
+        keypoints = entry["keypoints"] or (self._keypoints.get((record, str(id))) if self._keypoints else None)
         if keypoints and (len(keypoints) % 3 or not math.isfinite(sum(keypoints))):
             raise ValueError("its keypoints are not triples of x, y and visibility")
         crowd = entry.get("iscrowd") not in (None, 0, "0")

@@ -1,7 +1,6 @@
 """Parses COCO's forms of an object's region: lists of polygons, and run lengths as numbers or as text."""
 
 import array
-import itertools
 import math
 from typing import Any
 
@@ -26,13 +25,14 @@ def parse_region(value: Any) -> Polygons | Rle | None:
 
 
 def _polygons(value: Any) -> Polygons:
-    polygons = [polygon for polygon in (value if isinstance(value[0], list) else [value]) if polygon]
-    if any(len(polygon) % 2 for polygon in polygons):
-        raise ValueError("a polygon has an odd number of coordinates")
-    flat = polygons[0] if len(polygons) == 1 else list(itertools.chain.from_iterable(polygons))
-    if not math.isfinite(sum(flat)):
-        raise ValueError("a polygon has a coordinate that is not finite")
-    return Polygons(array.array("d", flat), tuple(len(polygon) // 2 for polygon in polygons))
+    coordinates, lengths = array.array("d"), []
+    for polygon in value if isinstance(value[0], list) else [value]:
+        if len(polygon) % 2 or not math.isfinite(sum(polygon)):
+            raise ValueError("a polygon must be pairs of finite numbers")
+        if polygon:
+            coordinates.fromlist(polygon)
+            lengths.append(len(polygon) // 2)
+    return Polygons(coordinates, lengths)
 
 
 def _run_lengths(value: dict[str, Any]) -> Rle:
