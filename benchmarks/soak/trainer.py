@@ -63,7 +63,8 @@ KINDS: dict[str, Callable[[Client], Iterator[Batch]]] = {"plain": _plain, "twin"
 def main(kind: str, address: str) -> None:
     logging.getLogger("queuesvc").setLevel(logging.ERROR)
     laps: Counter[str] = Counter()
-    with queuesvc.connect(address) as client:
+    # Half of the trainers use the socket, so that the relay cuts messages in the middle of their rows.
+    with queuesvc.connect(address, shared_memory=kind in ("plain", "rank")) as client:
         print("started", flush=True)
         while not laps or not select.select([sys.stdin], [], [], 0)[0]:
             digest = hashlib.sha256()

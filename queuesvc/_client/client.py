@@ -68,12 +68,14 @@ def connect(
     timeout_s: float = 60,
     token: str | None = None,
     keys: str | os.PathLike[str] | None = None,
+    shared_memory: bool = True,
 ) -> "Client":
     """Connect to a daemon by its address or its `Daemon`, to a list of replicas, or to every address of a host name.
 
     `timeout_s` is an inactivity timeout: any waiting call, this one too, raises `Unavailable` when no daemon has sent
     anything for that long. `token` defaults to `QUEUESVC_TOKEN`. `keys` is a folder from `queuesvc keygen`, of which a
-    client needs `server.key` and `client.key_secret`.
+    client needs `server.key` and `client.key_secret`. Rows from a daemon on this host come through shared memory,
+    unless `shared_memory` is false.
     """
     texts = address if isinstance(address, list | tuple) else [address]
     addresses = [Address.parse(text.address if isinstance(text, Daemon) else text) for text in texts]
@@ -92,7 +94,8 @@ def connect(
         secret = read_key(folder, "client", secret=True)
         curve = read_key(folder, "server"), zmq.curve_public(secret), secret
     credentials = Credentials(read_token(token), curve)
-    return Client(Network(addresses, credentials, validation.seconds("timeout_s", timeout_s)))
+    timeout_s = validation.seconds("timeout_s", timeout_s)
+    return Client(Network(addresses, credentials, timeout_s, validation.boolean("shared_memory", shared_memory)))
 
 
 class Client:

@@ -7,17 +7,19 @@ it after a disconnection: every pending request is then sent again.
 import functools
 import os
 import struct
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import zmq
 
 from queuesvc._base.errors import AuthError, Error
+from queuesvc._client.shared_arena import SharedArena
 from queuesvc._wire import transport
 from queuesvc._wire.codec import ProtocolError
-from queuesvc._wire.messages import REPLIES, REQUESTS, Failure, Hello, Welcome
+from queuesvc._wire.messages import REPLIES, REQUESTS, UNKNOWN_STREAM, Failure, Hello, Open, Release, Rows, Welcome
 from queuesvc._wire.transport import Address
 
 _RETRY_S = 0.1
@@ -54,7 +56,7 @@ def _context(pid: int) -> zmq.Context[Any]:
 
 
 class Connection:
-    def __init__(self, address: Address, credentials: Credentials, poller: zmq.Poller) -> None:
+    def __init__(self, address: Address, credentials: Credentials, poller: zmq.Poller, shared_memory: bool) -> None:
         self.address = address
         self.welcome: Welcome | None = None
         """Set while the connection is up."""
@@ -66,6 +68,9 @@ class Connection:
         self.socket: transport.Socket | None = None
         self.monitor: transport.Socket | None = None
         self._credentials, self._poller = credentials, poller
+        self._wants_arena = shared_memory
+        self._arena: SharedArena | None = None
+        self._arrived: deque[Any] = deque()
         self._retry_at = self._connected_at = 0.0
         self._handshake_done = False
         self._failed_handshakes = 0
@@ -93,6 +98,8 @@ class Connection:
             self.send(Hello(_HELLO))
 
     def send(self, request: Any) -> None:
+        if self._arena is not None and isinstance(request, Open):
+            request = replace(request, shared_memory=True)
         if self.socket is not None:
             token = {} if self._credentials.token is None else {"token": self._credentials.token}
             try:
@@ -100,18 +107,28 @@ class Connection:
             except zmq.Again:
                 return  # The connection has just ended, and the monitor is about to say so.
 
-    def replies(self, now: float) -> Iterator[Any]:
-        """What has arrived for calls and streams. Replies about the connection itself are handled here."""
+    def read(self) -> None:
+        """Take messages in for `replies`. This copies rows, and needs no lock, so that no trainer waits meanwhile."""
         while self.socket is not None and (frames := transport.receive(self.socket)) is not None:
-            self.heard_at = now
             try:
                 reply = REPLIES.decode(frames)
+                if isinstance(reply, Rows) and reply.lease is not None:
+                    reply = self._copy_lent_rows(reply, reply.lease)
             except ProtocolError as error:
+                reply = error
+            if isinstance(reply, Welcome) and reply.shared_memory and self._wants_arena:
+                self._arena = SharedArena.attach(reply.shared_memory)
+            self._arrived.append(reply)
+
+    def replies(self, now: float) -> Iterator[Any]:
+        """What has been read for calls and streams. Replies about the connection itself are handled here."""
+        while self._arrived:
+            reply, self.heard_at = self._arrived.popleft(), now
+            if isinstance(reply, ProtocolError):
                 self._refuse(
-                    ProtocolError(f"{self.address} is not a daemon that this client understands: {error}"), now
+                    ProtocolError(f"{self.address} is not a daemon that this client understands: {reply}"), now
                 )
-                return
-            if isinstance(reply, Welcome):
+            elif isinstance(reply, Welcome):
                 self.welcome, self.refusal = reply, None
                 self.has_answered = self.has_been_tried = True
             elif isinstance(reply, Failure) and reply.id in (None, _HELLO):
@@ -138,7 +155,18 @@ class Connection:
             for each in (self.socket, self.monitor):
                 self._poller.unregister(each)
                 each.close(linger_ms)
-        self.socket = self.monitor = self.welcome = None
+        if self._arena is not None:
+            self._arena.close()
+        self.socket = self.monitor = self.welcome = self._arena = None
+        self._arrived.clear()
+
+    def _copy_lent_rows(self, rows: Rows, lease: int) -> Rows | Failure:
+        if self._arena is None:
+            raise ProtocolError("it sent rows in shared memory, which was not asked for")
+        copied = self._arena.copied(rows)
+        self.send(Release(lease))
+        # This failure makes the stream open again and fetch what it lacks.
+        return copied or Failure(UNKNOWN_STREAM, "the rows were not read in time", rows.stream)
 
     @property
     def _probing(self) -> bool:

@@ -42,14 +42,16 @@ class _Call:
 
 
 class Network:
-    def __init__(self, addresses: Sequence[Address], credentials: Credentials, timeout_s: float) -> None:
+    def __init__(
+        self, addresses: Sequence[Address], credentials: Credentials, timeout_s: float, shared_memory: bool
+    ) -> None:
         # A wait on a plain lock can be interrupted while it takes the lock back, and then frees another thread's hold.
         self.lock = threading.RLock()
         self.request_ids = itertools.count(1)
         self.connections: dict[Address, Connection] = {}
         self.limits = Limits()
         self._where = ", ".join(map(str, addresses))
-        self._credentials, self._timeout_s = credentials, timeout_s
+        self._credentials, self._timeout_s, self._shared_memory = credentials, timeout_s, shared_memory
         self._pid = os.getpid()
         self._changed = threading.Condition(self.lock)
         self._calls: dict[int, _Call] = {}
@@ -179,6 +181,9 @@ class Network:
                 events = dict(self._poller.poll(int(max(next_tick - time.monotonic(), 0) * 1000) + 1))
                 if self._wake_receiver.fileno() in events:
                     self._wake_receiver.recv(4096)
+                for connection in self.connections.values():
+                    if connection.socket in events or connection.monitor in events:
+                        connection.read()
                 now = time.monotonic()
                 with self.lock:
                     for connection in self.connections.values():
@@ -228,7 +233,7 @@ class Network:
         addresses = self._resolver.addresses
         for address in addresses:
             if address not in self.connections:
-                self.connections[address] = Connection(address, self._credentials, self._poller)
+                self.connections[address] = Connection(address, self._credentials, self._poller, self._shared_memory)
         for address, connection in list(self.connections.items()):
             # A daemon sends something every second to a client whose streams it has. This one may have dropped them.
             is_silent = now - connection.heard_at > _RECONNECT_AFTER_SILENCE_S

@@ -2,8 +2,8 @@
 
 1. The producer is asked for blocks of record indices (`_request_blocks`), which go to the block queue.
 2. A worker is given a chunk of those indices and a slot of the arena (`_assign`), and writes the samples there.
-3. Finished rows go to their trainer in order (`_send_rows`), straight from the arena. The client's `Collator` puts
-   them together as batches.
+3. Finished rows go to their trainer in order (`_send_rows`), straight from the arena; one on this host is sent
+   only their places. The client's `Collator` puts them together as batches.
 
 Every trainer depends on this loop, so it touches no pixel and no dataset's file, and does nothing that grows with a
 dataset. An unforeseen error in it ends the stream or the child that it concerns, and never the daemon.
@@ -25,6 +25,7 @@ from queuesvc._config.catalog import Catalog, Dataset
 from queuesvc._config.config import Config
 from queuesvc._daemon.annotation_loader import AnnotationLoader
 from queuesvc._daemon.image_sizes import ImageSizes
+from queuesvc._daemon.leases import Leases
 from queuesvc._daemon.listener import Listener
 from queuesvc._daemon.monitoring.counters import Counters
 from queuesvc._daemon.monitoring.status import Status
@@ -67,6 +68,7 @@ class Collector:
         setup = _setup(config, tables.fd)
         self._arena = mmap.mmap(setup.arena_fd, config.memory)
         self._arena_touched = False
+        self._leases = Leases(self._arena, setup.arena_fd, scheduler.frames_released)
         fds = [setup.arena_fd, setup.cache_fd, tables.fd]
         self._pool = pool = WorkerPool(config.workers, setup, [fd for fd in fds if fd is not None], self._poller)
         self._versions = Versions(catalog, pool, self._counters)
@@ -79,6 +81,7 @@ class Collector:
             pool,
             tables,
             AnnotationLoader(config.limits),
+            self._leases,
             config.limits,
             self._status.report,
             reloader.request,
@@ -130,7 +133,9 @@ class Collector:
         for peer, reply in self._handler.late_replies():
             self._listener.send(peer, reply)
         while self._listener.gone:
-            self._streams.close_peer(self._listener.gone.pop())
+            peer = self._listener.gone.pop()
+            self._streams.close_peer(peer)
+            self._leases.release_all(peer)
         self._release_sent_chunks()
         for action in self._scheduler.advance():
             self._carry_out(action)
@@ -212,6 +217,7 @@ class Collector:
     def _supervise(self, now: float) -> None:
         scheduler, pool = self._scheduler, self._pool
         scheduler.time_passed(now)
+        self._leases.expire(now)
         busy = {worker_id for worker_id, chunks in scheduler.workers.items() if chunks}
         if scheduler.blocks.at_producer:
             busy.add(PRODUCER)
@@ -286,6 +292,9 @@ class Collector:
         if stream := self._streams.by_state.get(state):
             samples = chunk.result.cut(reservation.start - chunk.start, reservation.stop - chunk.start)
             rows = Rows(reservation.request.number, stream.number, WireSamples.of(samples), state.credit_due)
+            if stream.shared_memory and (lent := self._leases.lend(stream.peer, rows, chunk, time.monotonic())):
+                rows = lent
+                self._scheduler.store.pin(chunk)
             trackers += self._listener.send(stream.peer, rows)
             self._counters.samples_sent += len(samples)
             self._counters.bytes_sent += samples.nbytes

@@ -14,6 +14,7 @@ from queuesvc._config.catalog import Catalog
 from queuesvc._config.mixtures import dataset_of, members_of
 from queuesvc._daemon.annotation_loader import AnnotationLoader, require_targets
 from queuesvc._daemon.columns import Columns
+from queuesvc._daemon.leases import Leases
 from queuesvc._daemon.sampler_tables import SamplerTables
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.streams import Stream, Streams
@@ -23,6 +24,7 @@ from queuesvc._sample.targets import TARGETS
 from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, Summary
 from queuesvc._version import __version__
 from queuesvc._wire import messages as wire
+from queuesvc._wire import shared_memory
 from queuesvc._wire.children import SharedTables
 
 log = logging.getLogger("queuesvc")
@@ -48,6 +50,7 @@ class RequestHandler:
     pool: WorkerPool
     tables: SamplerTables
     annotations: AnnotationLoader
+    leases: Leases
     limits: Limits
     status: Callable[[], JsonDict]
     reload: Callable[[bytes, int], None]
@@ -56,6 +59,11 @@ class RequestHandler:
 
     def answer(self, peer: bytes, request: Any) -> Any:
         """The reply. None if the request needs none, or if `late_replies` will give it."""
+        if isinstance(request, wire.Release):
+            self.leases.release(peer, request.lease)
+            return None
+        if isinstance(request, wire.Close):
+            self.leases.release_all(peer, request.stream)
         number = request.stream if hasattr(request, "stream") else request.id
         is_about_stream = hasattr(request, "stream") or isinstance(request, wire.Open)
         stream = self.streams.get(peer, number) if is_about_stream else None
@@ -178,7 +186,9 @@ class RequestHandler:
     def _query(self, peer: bytes, request: Any) -> Any:
         match request:
             case wire.Hello():
-                return wire.Welcome(request.id, __version__, self.pool.size, vars(self.limits), wire.FEATURES)
+                offer = self.leases.offer
+                features = [*wire.FEATURES, shared_memory.FEATURE] if offer else wire.FEATURES
+                return wire.Welcome(request.id, __version__, self.pool.size, vars(self.limits), features, offer)
             case wire.Status():
                 return wire.Report(request.id, self.status())
             case wire.Reload():

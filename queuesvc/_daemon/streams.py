@@ -39,6 +39,7 @@ class Stream:
     state: StreamState
     asked_for: str | None = None
     """The dataset's name in the request."""
+    shared_memory: bool = False
     rows_taken: int = 0
     waited_s: float = 0.0
 
@@ -124,7 +125,9 @@ class Streams:
                 1 if recipe.can_end_uint8 else 4
             )
         state = self._scheduler.stream_opened(job, sharding, start)
-        stream = Stream(peer, request.id, next(self._serials), dataset, state, request.dataset)
+        stream = Stream(
+            peer, request.id, next(self._serials), dataset, state, request.dataset, bool(request.shared_memory)
+        )
         self.by_state[state] = stream
         self.by_peer.setdefault(peer, {})[request.id] = stream
         return Opened(

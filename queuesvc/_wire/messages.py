@@ -7,6 +7,7 @@ from queuesvc._base import errors
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sample.parts import IMAGE, Arrays, Part
 from queuesvc._sample.samples import Fault, Samples
+from queuesvc._sample.shared import SharedArrays
 from queuesvc._sample.targets import TARGETS
 from queuesvc._wire.codec import ADDED, Codec, ProtocolError
 
@@ -114,6 +115,8 @@ class Open:
     flip_pairs: list[list[int]] | None = field(default=None, metadata=ADDED)
     mixture: list[Share] | None = field(default=None, metadata=ADDED)
     """In place of `dataset`. Records are then numbered as if its datasets lay end to end."""
+    shared_memory: bool | None = field(default=None, metadata=ADDED)
+    """Whether the client has mapped the arena, so that `Rows` may refer to it."""
 
     def features(self) -> list[str]:
         """Those of `FEATURES` that a daemon needs to serve this stream."""
@@ -157,7 +160,22 @@ class Close:
     stream: int
 
 
+@dataclass(frozen=True)
+class Release:
+    """The rows of this lease have been copied."""
+
+    lease: int
+
+
 # From the daemon.
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    """Where a client on the daemon's host can get the arena, and what it must show there."""
+
+    socket: str
+    ticket: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -167,6 +185,7 @@ class Welcome:
     workers: int
     limits: dict[str, int]
     features: list[str] = field(default_factory=list)
+    shared_memory: SharedMemory | None = field(default=None, metadata=ADDED)
 
     def refusal(self, needed: list[str], address: object) -> errors.ConfigError | None:
         """The error for a request that needs a feature which this daemon lacks."""
@@ -281,6 +300,9 @@ class Rows:
     samples: WireSamples
     credit_due: bool = True
     """False if the daemon can go on for a while without the credit, which may then go with the next fetch."""
+    shared: dict[str, SharedArrays] | None = field(default=None, metadata=ADDED)
+    """The parts that lie in the arena, which `samples` then lacks. They stay there until `lease` ends."""
+    lease: int | None = field(default=None, metadata=ADDED)
 
 
 @dataclass(frozen=True)
@@ -314,6 +336,22 @@ _ERRORS: dict[str, type[errors.Error]] = {
 }
 
 REQUESTS = Codec(
-    [Hello, Describe, Keys, Find, Labels, Column, ImageSizes, Status, Reload, Open, Fetch, Cancel, Credit, Close]
+    [
+        Hello,
+        Describe,
+        Keys,
+        Find,
+        Labels,
+        Column,
+        ImageSizes,
+        Status,
+        Reload,
+        Open,
+        Fetch,
+        Cancel,
+        Credit,
+        Release,
+        Close,
+    ]
 )
 REPLIES = Codec([Welcome, Description, KeyList, Numbers, Report, Reloaded, Opened, Rows, Progress, Failure])
