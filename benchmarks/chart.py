@@ -32,7 +32,11 @@ class _Bar:
 def _bars(results: Results, row: Row) -> list[_Bar]:
     """queuesvc, then the peers from the fastest down. Empty if there is nothing to compare."""
     peers = [
-        _Bar(PEERS[peer].title, median(results.values(row.peer_run(peer))), median(ratios))
+        _Bar(
+            PEERS[peer].title + (", cold" if row.is_mixed(peer) else ""),
+            median(results.values(row.peer_run(peer))),
+            median(ratios),
+        )
         for peer in row.targets
         if (ratios := results.ratios(row.run, row.peer_run(peer)))
     ]

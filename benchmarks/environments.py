@@ -14,6 +14,7 @@ _REQUIREMENTS = {
     "tensorflow": ["tensorflow-cpu==2.22.0"],
     "dali": ["nvidia-dali-cuda120==2.4.0"],
     "ffcv": ["ffcv==1.0.2", "numba", "opencv-python-headless"],
+    "spdl": ["spdl==0.8.0"],
     "albumentations": ["albumentations==2.0.8"],
     "ultralytics": ["ultralytics==8.4.190"],
 }

@@ -95,10 +95,12 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def daemon(source: Path, *, env: Mapping[str, str] | None = None, **options: object) -> Iterator[Daemon]:
-    """`queuesvc serve` on TCP. Unless `cache_dir` names one, its cache folder is new and empty."""
+def daemon(
+    source: Path, *, env: Mapping[str, str] | None = None, ipc: bool = False, **options: object
+) -> Iterator[Daemon]:
+    """`queuesvc serve` on TCP, or a socket file. Unless `cache_dir` names one, its cache folder is new and empty."""
     with tempfile.TemporaryDirectory(prefix="queuesvc-bench-") as folder:
-        options = {"bind": "tcp://127.0.0.1:0", "cache_dir": folder, **options}
+        options = {"bind": f"ipc://{folder}/socket" if ipc else "tcp://127.0.0.1:0", "cache_dir": folder, **options}
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         start = time.perf_counter()
         with Program(Path(sys.executable).with_name("queuesvc"), "serve", source, *flags, env=env) as program:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from benchmarks.peers import PEERS
 from benchmarks.workloads import CORES, WORKLOADS
 
 OURS = "queuesvc"
@@ -45,6 +46,10 @@ class Row:
     def peer_run(self, peer: str) -> Run:
         return Run(self.run.workload, peer)
 
+    def is_mixed(self, peer: str) -> bool:
+        """Whether queuesvc has a warm cache while the peer decodes every file. Such a ratio must say so."""
+        return self.run.setup in ("entry-points", "decoded") and not PEERS[peer].is_warm
+
 
 _FIRST_EPOCH = Limit("first_epoch_images_per_s", "images a second in the first epoch", "{:,.0f}")
 
@@ -52,7 +57,15 @@ ROWS = {
     "imagenet": Row(
         "imagenet, no cache",
         Run("imagenet"),
-        {"dali-cpu": 1.3, "ffcv-jpg": 1.2, "torch-v2": 1.4, "tf.data-service": 3, "tf.data": None, "torch": None},
+        {
+            "dali-cpu": 3.8,
+            "ffcv-jpg": 1.2,
+            "spdl": 1,
+            "torch-v2": 1.4,
+            "tf.data-service": 3,
+            "tf.data": None,
+            "torch": None,
+        },
     ),
     "imagenet-entry-points": Row(
         "imagenet, after one epoch, entry points only",
@@ -63,14 +76,14 @@ ROWS = {
     "imagenet-decoded": Row(
         "imagenet, decoded cache warm",
         Run("imagenet", setup="decoded"),
-        {"dali-cpu": 4, "ffcv-raw": 2},
+        {"ffcv-raw": 2, "dali-cpu": 10},
         (Limit("cached_mb", "decoded pictures held in memory", "{:,.0f} MB"), _FIRST_EPOCH),
     ),
     "augment": Row("imagenet with TrivialAugment, no cache", Run("augment"), {"torch-v2": 1.5, "torch": 1.5}),
     "facenet": Row(
         "facenet, JPEG, no cache",
         Run("facenet"),
-        {"dali-cpu": 1.4, "torch-v2": 2.5, "tf.data": None, "tf.data-service": None, "torch": None},
+        {"dali-cpu": 2.2, "torch-v2": 2.5, "tf.data": None, "tf.data-service": None, "torch": None},
     ),
     "facenet-rotate": Row(
         "facenet-rotate, PNG, no cache", Run("facenet-rotate"), {"dali-cpu": 3, "torch-v2": None, "torch": None}

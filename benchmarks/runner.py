@@ -1,4 +1,4 @@
-"""Takes one measurement: of a peer in its own environment, or of a new daemon and a trainer, joined by TCP."""
+"""Takes one measurement: of a peer in its own environment, or of a new daemon and a trainer, over `ipc://`."""
 
 import contextlib
 import json
@@ -49,7 +49,7 @@ class Runner:
         peer, folder = PEERS[run.loader], self.folder(run)
         if peer.environment != "ffcv":
             return folder
-        converted = folder.with_suffix(f".{peer.variant}.beton")
+        converted = folder.with_suffix(f".{peer.variant}-resized.beton")
         if not converted.exists():
             python = self.environments.python(peer.environment)
             with Program(python, "-m", f"benchmarks.peers.{peer.module}", folder, peer.variant, converted) as program:
@@ -64,7 +64,7 @@ class Runner:
 
     def _daemon(self, run: Run, **options: object) -> contextlib.AbstractContextManager[Daemon]:
         recipe = WORKLOADS[run.workload].preset
-        return daemon(self.folder(run), env=None, recipe=recipe, workers=run.workers, **options)
+        return daemon(self.folder(run), env=None, ipc=True, recipe=recipe, workers=run.workers, **options)
 
     def _ours(self, run: Run, mode: str, **options: object) -> meter.Figures:
         with (

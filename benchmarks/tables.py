@@ -36,7 +36,7 @@ def _speed_lines(results: Results, row: Row) -> Iterator[list[str]]:
         ratio = target = ""
         if ratios := results.ratios(row.run, run):
             spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
-            ratio = f"**{median(ratios):.2f}x**{spread}"
+            ratio = f"**{median(ratios):.2f}x**{spread}{', warm against cold' if row.is_mixed(peer) else ''}"
             target = against_target(f"{minimum:g}x", median(ratios) >= minimum) if minimum else ""
         yield ["", PEERS[peer].title, *_costs(results, run), ratio, target]
 
@@ -70,8 +70,9 @@ def markdown(results: Results) -> str:
         ),
         f"Medians of alternating rounds (`--rounds {results.rounds} --seconds {results.seconds:g}`), with the lowest "
         "and highest ratio in brackets. CPU and PSS are over all processes, the trainer's included. queuesvc's trainer "
-        "is a separate process, reached over TCP. FFCV reads its own converted file; the others read the files as they "
-        "are.",
+        "is a separate process, which connects over `ipc://` and gets its rows through shared memory. FFCV reads its "
+        "own converted file, of at most 500 pixels a side; the others read the files as they are. FFCV and SPDL leave "
+        "normalising to the GPU, so their batches are uint8 and that work is not counted.",
         f"Hardware: {results.hardware}.",
         "Versions: " + ", ".join(f"{name} {version}" for name, version in results.versions.items()) + ".",
     ]

@@ -17,6 +17,8 @@ class Peer:
     """By workload, where it is not in `module`."""
     calls_home: bool = False
     """It contacts its makers' servers by default, so it is run without a network."""
+    is_warm: bool = False
+    """It reads pixels that were decoded beforehand."""
 
 
 PEERS = {
@@ -28,8 +30,11 @@ PEERS = {
     "tf.data-service": Peer("tf.data service", "tensorflow", "tf_data", "service"),
     "dali-cpu": Peer("DALI (CPU)", "dali", "dali_pipeline", "", {"ssd": "dali_targets", "segment": "dali_targets"}),
     "ffcv-jpg": Peer("FFCV jpg", "ffcv", "ffcv_loader", "jpg"),
-    "ffcv-raw": Peer("FFCV raw", "ffcv", "ffcv_loader", "raw"),
+    "ffcv-raw": Peer("FFCV raw", "ffcv", "ffcv_loader", "raw", is_warm=True),
+    "spdl": Peer("SPDL", "spdl", "spdl_pipeline"),
     "albumentations": Peer("albumentations", "albumentations", "albumentations_loader", calls_home=True),
     "ultralytics": Peer("Ultralytics", "ultralytics", "ultralytics_loader", calls_home=True),
-    "ultralytics-ram": Peer("Ultralytics, RAM", "ultralytics", "ultralytics_loader", "ram", calls_home=True),
+    "ultralytics-ram": Peer(
+        "Ultralytics, RAM", "ultralytics", "ultralytics_loader", "ram", calls_home=True, is_warm=True
+    ),
 }

@@ -1,4 +1,4 @@
-"""Measures queuesvc as a service. Each measurement takes half a minute or less, on a machine that does nothing else."""
+"""Measures queuesvc as a service. Each measurement takes a minute or so, on a machine that does nothing else."""
 
 import argparse
 import json
@@ -9,12 +9,13 @@ from pathlib import Path
 
 from benchmarks import options, results, tables
 from benchmarks.processes import BenchmarkError
-from benchmarks.service import distance, neighbours, overhead
+from benchmarks.service import delivery, distance, neighbours, overhead
 from benchmarks.service.base import Finding, Setting
 
 MEASUREMENTS = {
     "shares": overhead.shares,
     "ceiling": overhead.ceiling,
+    "delivery": delivery.delivery,
     "idle": overhead.idle,
     "facenet": overhead.facenet,
     "killed-worker": neighbours.killed_worker,

@@ -12,7 +12,7 @@ from benchmarks import meter, trainer
 from benchmarks.layout import Layout
 from benchmarks.processes import Daemon, daemon
 
-_ROUNDS = 3
+ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,21 @@ class Setting:
 
 
 @contextlib.contextmanager
-def imagenet_stream(address: str) -> Iterator[tuple[Any, Iterator[int]]]:
+def imagenet_stream(address: str, shared_memory: bool = True) -> Iterator[tuple[Any, Iterator[int]]]:
     """A client, and the sizes of the batches that it takes."""
-    with queuesvc.connect(address) as client:
+    with queuesvc.connect(address, shared_memory=shared_memory) as client:
         yield client, trainer.batch_sizes(trainer.open_stream(client, "imagenet"), "imagenet")
 
 
-def imagenet_rate(address: str, seconds: float) -> float:
-    with imagenet_stream(address) as (_, batch_sizes):
+def imagenet_rate(address: str, seconds: float, shared_memory: bool = True) -> float:
+    with imagenet_stream(address, shared_memory) as (_, batch_sizes):
         return meter.measure(batch_sizes, seconds)["images_per_s"]
 
 
 def compare(usual: Callable[[], float], changed: Callable[[], float], title: str, minimum: float) -> list[Finding]:
     """Two rates, taken in alternating rounds, and their median ratio."""
     rates: dict[Callable[[], float], list[float]] = {usual: [], changed: []}
-    for number in range(_ROUNDS):
+    for number in range(ROUNDS):
         for take in (changed, usual) if number % 2 else (usual, changed):
             rates[take].append(take())
     ratio = median(after / before for before, after in zip(rates[usual], rates[changed], strict=True))

@@ -53,7 +53,7 @@ def latency(setting: Setting) -> list[Finding]:
 
     def rate(address: str, delay_ms: float) -> float:
         with Program(sys.executable, "-m", "benchmarks.relay", address, "--delay-ms", delay_ms) as relay:
-            return imagenet_rate(relay.expect("ready"), setting.seconds)
+            return imagenet_rate(relay.expect("ready"), setting.seconds, shared_memory=False)
 
     with setting.imagenet() as served:
         near, far = partial(rate, served.address, 0), partial(rate, served.address, _NETWORK_DELAY_MS)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import numpy as np
 
@@ -33,26 +34,26 @@ def shares(setting: Setting) -> list[Finding]:
 
 
 def ceiling(setting: Setting) -> list[Finding]:
-    """What one core of the collector can send over TCP, when workers only copy 224 x 224 x 3 arrays."""
+    """What one core of the collector can deliver, when workers only copy 224 x 224 x 3 arrays."""
     source = setting.scratch / "images.npy"
     np.save(source, np.random.default_rng(0).integers(0, 256, (1024, *_IMAGE_SHAPE), np.uint8))
-    with daemon(source, recipe="raw", cache=0) as served, queuesvc.connect(served.address) as client:
-        batch_sizes = (len(images) for images, _ in client.stream(batch_size=64, dtype="uint8"))
-        figures = meter.measure(batch_sizes, 2 * setting.seconds, lambda: trainer.roles(client))
-    rate = 1e6 / figures["collector_cpu_us"]
     worker_rate = 1e6 / _imagenet_figures(setting, 2 * setting.seconds)["workers_cpu_us"]
-    return [
-        Finding("images a second, with all processes on these cores", figures["images_per_s"]),
-        Finding("images a second of collector CPU", rate),
-        Finding("bytes a second of collector CPU", rate * int(np.prod(_IMAGE_SHAPE)) / 1e9, "{:.2f} GB"),
-        Finding("imagenet images a second of worker CPU, with no cache", worker_rate),
-        Finding("such workers that one collector core keeps up with", rate / worker_rate),
-        Finding(
-            f"accelerators that it feeds, at {_ACCELERATOR_IMAGES_PER_S:,} images a second each",
-            rate / _ACCELERATOR_IMAGES_PER_S,
-            "{:.1f}",
-        ),
-    ]
+    findings = [Finding("imagenet images a second of worker CPU, with no cache", worker_rate)]
+    with daemon(source, recipe="raw", cache=0) as served:
+        for way, shared_memory in (("TCP", False), ("shared memory", True)):
+            with queuesvc.connect(served.address, shared_memory=shared_memory) as client:
+                batch_sizes = (len(images) for images, _ in client.stream(batch_size=64, dtype="uint8"))
+                figures = meter.measure(batch_sizes, 2 * setting.seconds, partial(trainer.roles, client))
+            rate = 1e6 / figures["collector_cpu_us"]
+            accelerators = f"accelerators that it feeds, at {_ACCELERATOR_IMAGES_PER_S:,} images a second each"
+            findings += [
+                Finding(f"{way}: images a second, with all processes on these cores", figures["images_per_s"]),
+                Finding(f"{way}: images a second of collector CPU", rate),
+                Finding(f"{way}: bytes a second of collector CPU", rate * math.prod(_IMAGE_SHAPE) / 1e9, "{:.2f} GB"),
+                Finding(f"{way}: imagenet workers that one collector core keeps up with", rate / worker_rate),
+                Finding(f"{way}: {accelerators}", rate / _ACCELERATOR_IMAGES_PER_S, "{:.1f}"),
+            ]
+    return findings
 
 
 def idle(setting: Setting) -> list[Finding]:

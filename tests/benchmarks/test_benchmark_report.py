@@ -35,15 +35,25 @@ def test_peers_can_be_filtered():
 
 
 def test_the_ratio_is_the_median_of_each_rounds_own_ratio():
-    # The medians' ratio, 200 / 100, would meet the target of 1.3.
+    # The medians' ratio would be 200 / 100.
     rates = {
         Run("imagenet"): [100, 200, 500],
         Run("imagenet", "dali-cpu"): [100, 160, 100],
         Run("imagenet", "torch-v2"): [50, 100, 250],
     }
     text = tables.markdown(results_with(["imagenet"], rates))
-    assert "**1.25x** (1.00 to 5.00)" in line_with(text, "DALI", "1.3x: **missed**")
+    assert "**1.25x** (1.00 to 5.00)" in line_with(text, "DALI", "3.8x: **missed**")
     assert "**2.00x**" in line_with(text, "DataLoader, v2", "1.4x: met")
+
+
+def test_a_warm_cache_against_a_peer_that_decodes_says_so():
+    row = ROWS["imagenet-decoded"]
+    results = results_with(
+        ["imagenet-decoded"], {row.run: [900], **{row.peer_run(peer): [100] for peer in row.targets}}
+    )
+    text = tables.markdown(results)
+    assert "warm against cold" in line_with(text, "DALI") and "cold" not in line_with(text, "FFCV raw")
+    assert "DALI (CPU), cold" in chart.svg(results)
 
 
 def test_limits_are_judged():
