@@ -20,6 +20,7 @@ from queuesvc._client.shared_arena import SharedArena
 from queuesvc._wire import messages as wire
 from queuesvc._wire.codec import ProtocolError
 from queuesvc._wire.shared_memory import socket_address
+from queuesvc._wire.transport import write_keys
 from support import wait_for
 from support.daemons import Served, digest
 
@@ -203,6 +204,17 @@ def test_client_without_the_token_gets_no_memory(peer):
     offer = peer.ask(wire.Hello(0)).shared_memory
     for ticket in (offer.socket, offer.ticket[:-1], offer.ticket + "0", TOKEN):
         assert not descriptors(replace(offer, ticket=ticket))
+
+
+def test_client_without_the_keys_gets_no_memory(folder, tmp_path, lent):
+    write_keys(tmp_path / "keys")
+    before = arenas_held()
+    with Served(folder, *OPTIONS, "--keys", tmp_path / "keys") as daemon:
+        with pytest.raises(queuesvc.AuthError):
+            queuesvc.connect(daemon.address)
+        assert arenas_held() <= before
+        with queuesvc.connect(daemon.address, keys=tmp_path / "keys") as client:
+            assert len(next(client.stream(**STREAM)).images) == 7 and lent
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
