@@ -31,12 +31,12 @@ TOKEN = "open sesame"
 OPTIONS = ("--workers", 1, "--memory", "2MB", "--cache", 0)
 STREAM = {"batch_size": 7, "epochs": 4, "dtype": "uint8"}
 STOPS_BEFORE_COPYING = f"""
-import hashlib, os, signal, sys, queuesvc
+import hashlib, signal, sys, queuesvc
 from queuesvc._client.shared_arena import SharedArena
 
 def stop_once(arena, rows, copied=SharedArena.copied):
     SharedArena.copied = copied
-    os.kill(os.getpid(), signal.SIGSTOP)
+    signal.raise_signal(signal.SIGSTOP)
     print("stale" if (result := copied(arena, rows)) is None else "fresh")
     return result
 
