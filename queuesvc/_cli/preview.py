@@ -11,7 +11,7 @@ from queuesvc._base.types import JsonDict
 from queuesvc._cli import preview_inputs as inputs
 from queuesvc._cli.options import add_source_arguments
 from queuesvc._client.stream import Stream
-from queuesvc._order.samplers import check_sampler, group_of
+from queuesvc._order.samplers import bucket_sizes, check_sampler, group_name, group_of
 from queuesvc._order.schedule import TAILS, Schedule
 from queuesvc._order.sharding import Sharding
 from queuesvc._preview.grid import draw_grid, png_bytes, title_of
@@ -34,10 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print each row's position, index, key and label")
     add = parser.add_argument_group("which batch").add_argument
     add("--position", metavar="N", type=int, help="where the stream stands (default: 0, or the state's)")
-    add("--state", metavar="FILE", type=Path, help="JSON of state_dict(): dataset, seed, shuffle, sampler, position")
+    add("--state", metavar="FILE", type=Path, help="JSON of state_dict(): dataset, order, position and options")
     add("--step", metavar="N", type=int, default=0, help="batches from there: 0 is the next, and -1 the one before")
     add = parser.add_argument_group("the trainer's stream").add_argument
-    add("--dataset", metavar="NAME", help="default: train, or the only one")
+    add(
+        "--dataset",
+        metavar="NAME|JSON",
+        help='or a mixture, such as {"a": 3, "b": 1} (default: train, or the only one)',
+    )
     add("--batch-size", metavar="N", type=int, help=f"default: {_DEFAULT_ROWS}")
     add("--recipe", metavar="NAME|JSON", help="a name or a list of steps (default: the dataset's)")
     add("--size", metavar="N|HxW", help="default: the dataset's")
@@ -46,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, help="default: 0")
     add("--no-shuffle", dest="shuffle", action="store_const", const=False, help="take the records in order")
     add("--sampler", metavar="KIND|JSON", help='such as balanced, or {"kind": "window", "size": 1000}')
-    add("--indices", metavar="FILE", type=Path, help="the subset: a .npy file, a JSON list, or a number a line")
+    add("--indices", metavar="FILE", type=Path, help="the subset: a .npy file or mask, a JSON list, or a number a line")
     add("--rank", metavar="N", type=int, default=0, help="default: 0")
     add("--world-size", metavar="N", type=int, default=1, help="default: 1")
     add("--tail", choices=TAILS, default="wrap", help="default: wrap; a torch Loader uses even, or drop")
@@ -62,10 +66,16 @@ def run(args: argparse.Namespace) -> int:
     _check_output(args.output)
     state = inputs.read_state(args.state) if args.state else {}
     options = _stream_options(args, state)
+    if isinstance(state.get("options"), dict):
+        # Loading the state would put its options in place of the flags.
+        flags = {name: options[name] for name in ("recipe", "size", "control") if options.get(name)}
+        state["options"] |= flags
+    chosen = inputs.name_or_json("--dataset", args.dataset) or inputs.dataset_in(state)
+    mixture = chosen if isinstance(chosen, dict) else None
     with inputs.client_for(args, options) as client:
-        dataset = client.describe(args.dataset or state.get("dataset"))
+        dataset = client.describe(chosen)
         try:
-            tiles = fetch_tiles(client, dataset, options, lambda stream: _seek(stream, args, options, state))
+            tiles = fetch_tiles(client, dataset, options, lambda stream: _seek(stream, args, options, state), mixture)
         except OutOfRange as error:
             raise ConfigError(f"there is no such batch: {error}") from None
     title = title_of(dataset.name, tiles) + f", seed {options.get('seed', 0)}"
@@ -108,8 +118,9 @@ def _stream_options(args: argparse.Namespace, state: JsonDict) -> JsonDict:
     }
     options = {name: state[name] for name in _STATE_OPTIONS if name in state}
     options |= {name: value for name, value in given.items() if value is not None}
-    group = group_of(check_sampler(options.get("sampler")))
-    rows = max(_DEFAULT_ROWS // group, 1) * group if args.batch_size is None else args.batch_size
+    sampler = check_sampler(options.get("sampler"), args.batch_size or _DEFAULT_ROWS)
+    groups = 1 if bucket_sizes(sampler) else max(_DEFAULT_ROWS // group_of(sampler), 1)
+    rows = groups * group_of(sampler) if args.batch_size is None else args.batch_size
     options["batch_size"] = validation.integer("--batch-size", rows, 1, _MAX_ROWS)
     return options | {name: getattr(args, name) for name in _PASSED_OPTIONS}
 
@@ -118,9 +129,10 @@ def _seek(stream: Stream, args: argparse.Namespace, options: JsonDict, state: Js
     if state:
         stream.load_state_dict(state)
     origin = stream.position if args.position is None else validation.integer("--position", args.position)
-    sharding = Sharding(args.world_size, group_of(check_sampler(options.get("sampler"))))
+    sampler = check_sampler(options.get("sampler"), stream.batch_size)
+    sharding = Sharding(args.world_size, group_of(sampler))
     schedule = Schedule(stream.epoch_size, args.epochs, args.tail, args.rank, sharding)
     position = position_of_step(schedule, stream.batch_size, origin, args.step)
     if position % sharding.group:
-        raise ConfigError(f"--position {position} is not a multiple of people x images ({sharding.group})")
+        raise ConfigError(f"--position {position} is not a multiple of {group_name(sampler)} ({sharding.group})")
     stream.load_state_dict(stream.state_dict() | {"position": position})

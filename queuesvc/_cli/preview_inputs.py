@@ -38,11 +38,21 @@ def read_state(path: Path) -> JsonDict:
     return state
 
 
+def dataset_in(state: JsonDict) -> Any:
+    """The name of a state's dataset, or its mixture."""
+    try:
+        return dict(state["mixture"]) if "mixture" in state else state.get("dataset")
+    except (TypeError, ValueError):
+        raise ConfigError("the state's mixture is not a list of names with their weights") from None
+
+
 def read_indices(path: Path) -> Array:
     data = _bytes_of(path)
     try:
         if data.startswith(b"\x93NUMPY"):
             values = np.load(io.BytesIO(data), allow_pickle=False)
+            if values.dtype == bool:
+                return values
         else:
             text = decode_text(data, str(path)).strip().removeprefix("[").removesuffix("]")
             values = [int(word) for word in text.replace(",", " ").split()]

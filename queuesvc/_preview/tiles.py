@@ -1,6 +1,6 @@
 """Takes one batch, and names its rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from queuesvc._base.validation import INT64_MAX
 from queuesvc._client.batch import Batch
 from queuesvc._client.client import Client, Description
 from queuesvc._client.stream import Stream
+from queuesvc._order.samplers import bucket_sizes, check_sampler
 from queuesvc._preview.pixels import picture_of, value_range
 
 _MAX_LABEL_VALUES = 4
@@ -36,14 +37,18 @@ class Tile:
 
 
 def fetch_tiles(
-    client: Client, dataset: Description, options: JsonDict, seek: Callable[[Stream], None] | None = None
+    client: Client,
+    dataset: Description,
+    options: JsonDict,
+    seek: Callable[[Stream], None] | None = None,
+    mixture: Mapping[str, float] | None = None,
 ) -> list[Tile]:
     """The first batch of a stream with these `options`, once `seek` has set its position."""
     settings: JsonDict = {"on_error": "mask", "max_errors": INT64_MAX, "dynamic_pad": True, "prefetch": 0}
     settings |= options
 
     def take(dtype: str) -> Batch:
-        with client.stream(dataset.name, dtype=dtype, **settings) as stream:
+        with client.stream(mixture or dataset.name, dtype=dtype, **settings) as stream:
             if seek is not None:
                 seek(stream)
             return stream.next_batch()
@@ -55,14 +60,27 @@ def fetch_tiles(
         batch = take("float32")
     samples = [_sample(batch, row) for row in range(len(batch.images))]
     black, white = value_range([sample for sample in samples if sample is not None])
-    tiles = []
-    for row, (key, sample) in enumerate(zip(client.keys(dataset.name, batch.indices), samples, strict=True)):
+    tiles, has_buckets = [], bool(bucket_sizes(check_sampler(options.get("sampler"), options["batch_size"])))
+    for row, (key, sample) in enumerate(
+        zip(_keys(client, list(mixture or [dataset.name]), batch), samples, strict=True)
+    ):
         position, label = int(batch.positions[row]), batch.labels[row]
         picture = None if sample is None or not sample.size else picture_of(sample, black, white)
         caption = "" if sample is None else _caption(label, dataset.classes)
-        problem = _problem(position, sample)
+        problem = _problem(position, sample, is_copy=has_buckets and batch.indices[row] in batch.indices[:row])
         tiles.append(Tile(position, int(batch.indices[row]), key, _plain(label), caption, picture, problem))
     return tiles
+
+
+def _keys(client: Client, datasets: list[str], batch: Batch) -> list[str]:
+    """In a mixture, each key follows the name of its dataset."""
+    if batch.datasets is None:
+        return client.keys(datasets[0], batch.indices)
+    keys = np.empty(len(batch.indices), object)
+    for place in np.unique(batch.datasets):
+        rows = batch.datasets == place
+        keys[rows] = [f"{datasets[place]}: {key}" for key in client.keys(datasets[place], batch.indices[rows])]
+    return keys.tolist()
 
 
 def _sample(batch: Batch, row: int) -> Array | None:
@@ -73,9 +91,9 @@ def _sample(batch: Batch, row: int) -> Array | None:
     return image[tuple(slice(side) for side in batch.sizes[row][: image.ndim])]
 
 
-def _problem(position: int, sample: Array | None) -> str | None:
+def _problem(position: int, sample: Array | None, is_copy: bool) -> str | None:
     if sample is None:
-        return "padding" if position < 0 else "bad record"
+        return "padding" if position < 0 or is_copy else "bad record"
     if not sample.size:
         return "empty"
     return None if np.isfinite(sample).all() else "NaN or infinity"

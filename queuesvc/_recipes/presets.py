@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, NO_MOSAIC, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._base.types import JsonDict
+from queuesvc._recipes.cover import diffusion, diffusion_eval
 
 _IMAGENET = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _CIFAR10 = {"op": "normalize", "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]}
@@ -191,6 +192,7 @@ PRESETS = {
     "cifar": Preset(_cifar, _cifar_eval, 24),
     "cifar-eval": Preset(_cifar_eval, _cifar_eval, 24),
     "cifar32": Preset(_cifar32, _cifar32_eval, 32),
+    "diffusion": Preset(diffusion, diffusion_eval, 512),
     "mnist": Preset(_mnist, _mnist, None),
     "raw": Preset(_raw, _raw, None),
     "ssd": Preset(_ssd, _ssd_eval, 300, ("boxes",), ("transform",)),

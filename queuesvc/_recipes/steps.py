@@ -6,6 +6,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
 from queuesvc._recipes import (  # noqa: F401 (they fill STEPS)
     colour_steps,
+    cover,
     detection_steps,
     geometry_steps,
     value_steps,

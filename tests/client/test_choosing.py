@@ -9,6 +9,7 @@ from PIL import Image
 
 import queuesvc
 from queuesvc import ConfigError, SampleError
+from queuesvc._cli.main import main
 from queuesvc._client.connection import Connection
 from queuesvc._daemon import image_sizes
 from queuesvc._storage.cache_folder import CacheFolder
@@ -314,3 +315,16 @@ def test_what_an_old_daemon_lacks_is_refused_by_name(daemon, monkeypatch):
         stream = client.stream("digits", batch_size=2, recipe=CROP, size=8, indices=np.arange(9) > 6)
         stream.set_options(size=4)
         assert next(stream).images.shape == (2, 4, 4, 3)
+
+
+def test_preview_shows_the_batch_of_a_state_with_a_mixture_buckets_and_options(daemon, client, tmp_path, capsys):
+    stream = client.stream(MIXTURE, batch_size=4, recipe=CROP, sampler=BUCKETS, on_error="mask")
+    stream.set_options(recipe="diffusion")
+    (tmp_path / "state.json").write_text(json.dumps(stream.state_dict()))
+    batch = next(batch for batch in stream if not batch.valid[-1] and batch.datasets[0] == 1)
+    step = str(batch.positions[0] // 4)
+    flags = ["--state", str(tmp_path / "state.json"), "--recipe", "diffusion", "--step", step, "--batch-size", "4"]
+    assert main(["preview", daemon.address, *flags, "--json", "-o", str(tmp_path / "grid.png")]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [row["key"] for row in rows] == [f"arrays: {index}" for index in batch.indices]
+    assert [row["problem"] for row in rows] == [None, None, "padding", "padding"]

@@ -8,8 +8,8 @@ import numpy as np
 from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array
 from queuesvc._order.draws import below
+from queuesvc._recipes import cover, value_steps
 from queuesvc._recipes import geometry_steps as specs
-from queuesvc._recipes import value_steps
 from queuesvc_workers.kernels import portable_math, resize, rotate
 from queuesvc_workers.transforms.base import StackableStep, Step
 from queuesvc_workers.transforms.canvas import Canvas
@@ -96,6 +96,13 @@ class _Resizing(Step):
 
 class Resize(_Resizing):
     args: specs.Resize
+
+    def apply(self, sample: Sample[Canvas], draws: Any) -> None:
+        sample.resize(self.args.size_for(*sample.size), self.args.interpolation, self.args.antialias)
+
+
+class Cover(_Resizing):
+    args: cover.Cover
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         sample.resize(self.args.size_for(*sample.size), self.args.interpolation, self.args.antialias)
