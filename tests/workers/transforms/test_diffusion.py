@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from queuesvc._recipes.cover import Cover
-from support.recipes import noise, pipeline, plan_for, run
+from support.recipes import noise, pipeline, plan_for, run, values
 
 
 def published_size(height, width, bucket):
@@ -32,7 +32,7 @@ def test_evaluation_form_is_the_central_crop(shape):
     image, bucket = noise(*shape, 3), (32, 48)
     whole = resized(image, bucket)
     top, left = (whole.shape[0] - 32) // 2, (whole.shape[1] - 48) // 2
-    sample = run(pipeline("diffusion", size=bucket, evaluation=True), image)
+    sample = values(run(pipeline("diffusion", size=bucket, evaluation=True), image))
     assert abs(sample - whole[top : top + 32, left : left + 48]).max() <= 1.01 / 127.5
 
 
@@ -40,7 +40,7 @@ def test_training_crops_are_uniform_over_the_overhang_and_never_flipped():
     image, line = noise(32, 40, 3), pipeline("diffusion", size=16)
     whole, plan, lefts = resized(image, (16, 16)), plan_for(line, 1000), Counter()
     for row in range(1000):
-        sample = run(line, image, plan, row)
+        sample = values(run(line, image, plan, row))
         (left,) = [left for left in range(5) if abs(sample - whole[:, left : left + 16]).max() <= 1.01 / 127.5]
         lefts[left] += 1
     assert [lefts[left] for left in range(5)] == pytest.approx([200] * 5, abs=45)

@@ -16,6 +16,7 @@ EXACT, SIZE = InterpolationMode.NEAREST_EXACT, (60, 84)
 TARGETS = ["boxes", "masks", "keypoints", "segmentation"]
 STEPS = [
     {"op": "resize", "size": 75},
+    {"op": "cover", "size": [60, 100]},
     {"op": "resize", "size": [50, 100], "interpolation": "bicubic", "antialias": False},
     {"op": "random_resized_crop", "size": [64, 56], "scale": [0.3, 1]},
     {"op": "center_crop", "size": [41, 95]},

@@ -21,6 +21,7 @@ PICTURE, CENTRES = marked(60, 84)
 NO_ROOM = np.empty(0, np.uint8)
 GEOMETRIC = [
     {"op": "resize", "size": 75},
+    {"op": "cover", "size": [60, 100]},
     {"op": "resize", "size": [50, 100], "interpolation": "bicubic", "antialias": False},
     {"op": "random_resized_crop", "size": [64, 56], "scale": [0.6, 1]},
     {"op": "center_crop", "size": [53, 95]},
