@@ -11,7 +11,7 @@ from queuesvc import ConfigError
 from queuesvc._order.samplers import build_tables, check_sampler, make_order
 from queuesvc._order.schedule import Schedule
 from queuesvc._order.sharding import Sharding
-from support.orders import Records, pin
+from support.sources import Records, pin
 
 SIZE = st.tuples(st.integers(1, 30), st.integers(1, 30))
 

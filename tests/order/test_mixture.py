@@ -12,7 +12,7 @@ from queuesvc._order.interleaving import Interleaving
 from queuesvc._order.mixture import Numbering, check_weights, join_tables, make_mixture
 from queuesvc._order.samplers import build_tables, check_sampler
 from queuesvc._order.sharding import MAX_POSITION, Sharding
-from support.orders import Records, pin
+from support.sources import Records, pin
 
 WEIGHTS = st.lists(st.floats(1e-4, 1e3) | st.integers(1, 9), min_size=1, max_size=12)
 SEEDS = st.integers(0, 2**64 - 1)

@@ -9,7 +9,7 @@ from queuesvc import ConfigError
 from queuesvc._order import draws
 from queuesvc._order.permutation import epoch_order, permute
 from queuesvc._order.samplers import build_tables, check_sampler, make_order
-from support.orders import Records, pin
+from support.sources import Records, pin
 
 SIZES = [0, 1, 2, 3, 63, 64, 65, 4095, 4096, 4097, 65535, 65536, 65537]
 

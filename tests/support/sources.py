@@ -1,6 +1,8 @@
 """Makes small datasets and opens them as the daemon does."""
 
+import hashlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +68,26 @@ class Opener:
     def close(self):
         while self._fds:
             os.close(self._fds.pop())
+
+
+@dataclass
+class Records:
+    """A dataset as the samplers see it."""
+
+    labels: np.ndarray
+    weight: np.ndarray = None
+    file_numbers: np.ndarray = None
+
+    @property
+    def size(self):
+        return len(self.labels)
+
+    def column(self, name):
+        return getattr(self, name)
+
+    def files(self):
+        return self.file_numbers
+
+
+def pin(values):
+    return hashlib.sha256(np.asarray(values, "<i8").tobytes()).hexdigest()[:16]
