@@ -21,7 +21,7 @@ def identity(request: Open, opened: Opened) -> JsonDict:
     if request.indices is not None:
         digest = hashlib.sha256(request.indices.astype("<i8").tobytes()).hexdigest()[:32]
         subset = {"count": len(request.indices), "digest": digest}
-    mixture = request.mixture and [[share.dataset, share.weight] for share in request.mixture]
+    mixture = [[share.dataset, share.weight] for share in request.mixture or ()]
     added = {name: value for name, value in {"mixture": mixture, "buckets": opened.buckets}.items() if value}
     return {
         "version": VERSION if added else 1,
