@@ -8,6 +8,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.types import JsonDict
 from queuesvc._recipes import PRESETS, resolve
 from queuesvc._storage.cache_folder import CacheFolder
+from queuesvc_workers.decode import mask_png
 from queuesvc_workers.decode.pictures import Pictures
 from queuesvc_workers.kernels import planes
 from queuesvc_workers.transforms.pipeline import Pipeline
@@ -30,6 +31,7 @@ def main() -> None:
         folder = CacheFolder(Path(scratch), cache_bytes, named=True)
         Pictures([], limits, system.shared_file("cache", cache_bytes), cache_bytes, folder).prepare()
     planes.prepare()
+    mask_png.prepare()
     for recipe in (*map(resolve, PRESETS), resolve(_BEYOND_PRESETS)):
         Pipeline(recipe.steps, limits).prepare()
     prepare_targets(list(IMPLEMENTATIONS))

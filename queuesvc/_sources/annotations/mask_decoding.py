@@ -1,7 +1,7 @@
 """Decodes a picture of class ids. Palette indices and 16 bits are kept, where the image decoders give colours."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ _UNKNOWN = -1
 
 
 class MaskDecoder:
+    shortcut: ClassVar[Callable[[bytes, str, Limits], tuple[Array, Array | None] | None] | None] = None
+    """Gives what `stored_values` gives, or None. Workers set it, since only they have compiled kernels."""
+
     def __init__(self, mask_values: Sequence[Sequence[Any]] | None, limits: Limits) -> None:
         """`mask_values` is as `check_mask_values` gives it."""
         self._limits = limits
@@ -26,7 +29,8 @@ class MaskDecoder:
         """As `Annotations.class_mask`."""
         from queuesvc._decoders.pillow import stored_values
 
-        values, palette = stored_values(data, identify(data, self._limits), self._limits)
+        arguments = data, identify(data, self._limits), self._limits
+        values, palette = (MaskDecoder.shortcut and MaskDecoder.shortcut(*arguments)) or stored_values(*arguments)
         if self._colours:
             if palette is not None:
                 values = palette[values]

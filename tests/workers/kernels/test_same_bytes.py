@@ -23,6 +23,10 @@ PINNED = [
     ({"op": "rand_augment"}, "4b768c08b2e8"),
     ({"op": "trivial_augment"}, "73ea1aadf3bd"),
     ({"op": "random_erasing", "value": "random"}, "2a1af55325bb"),
+    ({"op": "hsv", "hue": 0.5}, "d6e17df657c1"),
+    ({"op": "photometric_distort"}, "5879ab02478c"),
+    ({"op": "random_affine", "degrees": 0, "scale": [0.3, 3], "interpolation": "bilinear"}, "f91026a89910"),
+    ({"op": "random_perspective", "p": 1, "interpolation": ["nearest", "bilinear", "bicubic"]}, "2d8321a85234"),
 ]
 
 

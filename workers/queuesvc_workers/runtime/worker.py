@@ -19,6 +19,7 @@ from queuesvc._sources.base import Source
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._storage.local import roots_kept_open
 from queuesvc._wire import children as wire
+from queuesvc_workers.decode import mask_png
 from queuesvc_workers.decode.pictures import Fetched, Pictures
 from queuesvc_workers.runtime.chunk_maker import ChunkMaker, Read, Tools, reads_of, records_of, stamp_of
 from queuesvc_workers.runtime.jobs import Jobs
@@ -104,6 +105,8 @@ class Worker:
             self._pipelines[task.job] = self._prepared(json.dumps(spec.steps))
             self._tools.status.show(wire.PREPARING)
             prepare_targets(spec.targets)
+            if {"masks", "segmentation"}.intersection(spec.targets):
+                mask_png.prepare()
         return self._pipelines[task.job]
 
     def _make(self, task: wire.Task) -> wire.Made | wire.Unreadable:
