@@ -1,0 +1,97 @@
+"""Declaration of `views`, the last step of a recipe that makes several images of one record.
+
+A table's `views` key is another way to write this step, so a resolved recipe is always one list.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from queuesvc._base.errors import ConfigError
+from queuesvc._base.text import unknown
+from queuesvc._base.types import JsonDict
+from queuesvc._recipes import values
+from queuesvc._recipes.spec import Effect, StepSpec, argument
+from queuesvc._recipes.steps import check_step, name_of
+
+MAX_VIEWS = 64
+_MAX_STEPS = 1024
+"""Of one view, whatever the daemon's `max_steps`, which is checked once they are resolved."""
+_KEYS = ("count", "steps")
+
+
+class ViewGroup(NamedTuple):
+    """One entry of `views`: `count` views with the same steps."""
+
+    count: int  # type: ignore[assignment]
+    steps: list[StepSpec]
+
+
+def _groups(value: object) -> list[JsonDict]:
+    if not (isinstance(value, list | tuple) and 0 < len(value) <= MAX_VIEWS):
+        raise values.Expected(f'a list of 1 to {MAX_VIEWS} tables, such as [{{"count": 2, "steps": [...]}}]')
+    groups = [_group(given, f"view {number}") for number, given in enumerate(value, 1)]
+    if (total := sum(group["count"] for group in groups)) > MAX_VIEWS:
+        raise ConfigError(f"their counts add up to {total}, over the limit of {MAX_VIEWS}")
+    return groups
+
+
+def _group(given: object, name: str) -> JsonDict:
+    if not isinstance(given, Mapping) or "op" in given:
+        raise ConfigError(f"{name} must be a table with steps and perhaps a count, not {values.shown(given)}")
+    for key in given:
+        if key not in _KEYS:
+            raise unknown("option", name_of(key), _KEYS, name)
+    count, steps = given.get("count", 1), given.get("steps")
+    try:
+        count = values.integer(1, MAX_VIEWS)(count)
+    except values.Expected as error:
+        raise ConfigError(f"the count of {name} must be {error}, not {values.shown(count)}") from None
+    if not isinstance(steps, list | tuple) or len(steps) > _MAX_STEPS:
+        raise ConfigError(f"the steps of {name} must be a list of up to {_MAX_STEPS}, not {values.shown(steps)}")
+    return {"count": count, "steps": [_step(step, f"step {n} of {name}") for n, step in enumerate(steps, 1)]}
+
+
+def _step(given: object, where: str) -> JsonDict:
+    if isinstance(given, Mapping) and name_of(given.get("op")) == "views":
+        raise ConfigError(f"{where} is views, but a view cannot have views of its own")
+    step = check_step(given, where)
+    if step.op == "decode" or getattr(step, "comes_first", False):
+        raise ConfigError(f"{where} ({step.op}) reads the record, which all views share; move it to the recipe's steps")
+    return step.resolved()
+
+
+class Views(StepSpec, op="views"):
+    views: list[JsonDict] = argument(_groups)
+    effect = Effect.KEEPS
+    takes_flat = True
+
+    def check(self) -> None:
+        if not self.always_applies:
+            raise ConfigError("every sample has all the views, so p, when and unless do not apply")
+
+    @cached_property
+    def groups(self) -> list[ViewGroup]:
+        return [ViewGroup(view["count"], [check_step(step) for step in view["steps"]]) for view in self.views]
+
+    @property
+    def draws(self) -> bool:
+        return any(step.is_random for group in self.groups for step in group.steps)
+
+    @property
+    def flips(self) -> bool:
+        return any(step.flips and step.p > 0 for group in self.groups for step in group.steps)
+
+    def check_targets(self, targets: Sequence[str]) -> None:
+        for number, group in enumerate(self.groups, 1):
+            for step in group.steps:
+                try:
+                    step.check_targets(targets)
+                except ConfigError as error:
+                    raise ConfigError(f"the {step.op} step of view {number}: {error}") from None
+
+
+def with_views_spelled_out(steps: Sequence[StepSpec]) -> list[StepSpec]:
+    """These steps, followed by those inside their views."""
+    groups = [group for step in steps if isinstance(step, Views) for group in step.groups]
+    return [*steps, *(step for group in groups for step in group.steps)]
