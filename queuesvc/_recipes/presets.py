@@ -6,8 +6,9 @@ from typing import NamedTuple
 from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, NO_MOSAIC, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._base.types import JsonDict
 from queuesvc._recipes.cover import diffusion, diffusion_eval
+from queuesvc._recipes import pretraining_presets as pretraining
+from queuesvc._recipes.common_steps import IMAGENET_NORMALIZE, reduced_decode
 
-_IMAGENET = {"op": "normalize", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _CIFAR10 = {"op": "normalize", "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]}
 _ZERO_TO_ONE = {"op": "normalize"}
 _MEAN_COLOUR = [123, 117, 104]
@@ -25,15 +26,15 @@ class Preset(NamedTuple):
 
 def _imagenet(size: list[int]) -> list[JsonDict]:
     return [
-        {"op": "decode", "min_side": 4 * max(size)},
+        reduced_decode(size),
         {"op": "random_resized_crop", "size": size},
         {"op": "random_flip"},
-        _IMAGENET,
+        IMAGENET_NORMALIZE,
     ]
 
 
 def _imagenet_eval(size: list[int]) -> list[JsonDict]:
-    return [{"op": "resize", "size": round(max(size) * 256 / 224)}, {"op": "center_crop", "size": size}, _IMAGENET]
+    return [{"op": "resize", "size": round(max(size) * 256 / 224)}, {"op": "center_crop", "size": size}, IMAGENET_NORMALIZE]
 
 
 def _facenet_ending() -> list[JsonDict]:
@@ -176,12 +177,12 @@ def _segment(size: list[int]) -> list[JsonDict]:
         {"op": "random_resize", "min_size": least, "max_size": greatest},
         {"op": "random_flip"},
         {"op": "fixed_size_crop", "size": size},
-        _IMAGENET,
+        IMAGENET_NORMALIZE,
     ]
 
 
 def _segment_eval(size: list[int]) -> list[JsonDict]:
-    return [{"op": "letterbox", "size": size, "fill": 0, "center": False}, _IMAGENET]
+    return [{"op": "letterbox", "size": size, "fill": 0, "center": False}, IMAGENET_NORMALIZE]
 
 
 PRESETS = {
@@ -194,6 +195,10 @@ PRESETS = {
     "cifar32": Preset(_cifar32, _cifar32_eval, 32),
     "diffusion": Preset(diffusion, diffusion_eval, 512),
     "mnist": Preset(_mnist, _mnist, None),
+    "dino": Preset(pretraining.dino, pretraining.dino_eval, 224),
+    "simclr": Preset(pretraining.simclr, pretraining.simclr_eval, 224),
+    "byol": Preset(pretraining.byol, pretraining.dino_eval, 224),
+    "clip": Preset(pretraining.clip, pretraining.clip_eval, 224, ("caption",)),
     "raw": Preset(_raw, _raw, None),
     "ssd": Preset(_ssd, _ssd_eval, 300, ("boxes",), ("transform",)),
     "yolo": Preset(_yolo, _yolo_eval, 640, ("boxes",), ("transform",)),

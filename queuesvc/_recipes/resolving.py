@@ -14,10 +14,11 @@ from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import STEPS, StepSpec
 from queuesvc._recipes.steps import check_step, name_of
 from queuesvc._recipes.value_steps import Python
+from queuesvc._recipes.views import Views, check_views, steps_in, with_each_step, with_views_as_steps, with_views_spelled_out
 from queuesvc._sample.targets import check_targets
 
 _DEFAULT_LIMITS = Limits()
-_TABLE_KEYS = ("steps", "eval_steps", "targets")
+_TABLE_KEYS = ("steps", "views", "eval_steps", "eval_views", "targets")
 
 
 def resolve(
@@ -43,7 +44,7 @@ def resolve(
     key = "eval_steps" if evaluation and "eval_steps" in table else "steps"
     given, what = table[key], _label(name, "steps" if isinstance(recipe, str) and recipe in PRESETS else key)
     steps = _check_steps(given, sides, what, limits)
-    if not (trusted or isinstance(recipe, str)) and any(isinstance(step, Python) for step in steps):
+    if not (trusted or isinstance(recipe, str)) and any(isinstance(step, Python) for step in with_views_spelled_out(steps)):
         raise ConfigError(
             "only the daemon's own configuration can name a python step; put it in a [recipes.NAME] table"
         )
@@ -115,6 +116,7 @@ def _check_table(name: str, table: object) -> Mapping[str, Any]:
     for key in table:
         if key not in _TABLE_KEYS:
             raise unknown("option", name_of(key), _TABLE_KEYS, name)
+    table = with_views_as_steps(table)
     if "steps" not in table:
         raise ConfigError(f"{name} has no steps")
     try:
@@ -140,13 +142,16 @@ def _check_steps(
     for step, label in zip(given, labels, strict=True):
         if steps and _op(step) == "decode":
             raise ConfigError(f"{label} is decode, which can only be the first step")
-        steps.append(check_step({**step, "size": sides} if sides and _lacks_size(step) else step, label))
+        if steps and isinstance(steps[-1], Views):
+            raise ConfigError(f"{label} follows views, which can only be the last step; put it in each view")
+        steps.append(check_step(_with_size(step, sides), what if _op(step) == "views" else label))
         if len(steps) > 2 and steps[-1].comes_first:
             raise ConfigError(
                 f"{label} must be the first after decode, since a mosaic's other tiles skip earlier steps"
             )
     if check_shapes:
         final_shapes(steps, limits, labels)
+    check_views(steps, what, limits, check_shapes)
     return steps
 
 
@@ -155,14 +160,24 @@ def _op(step: object) -> str | None:
     return op if isinstance(op, str) else None
 
 
+def _with_size(step: Any, sides: list[int]) -> Any:
+    if _op(step) == "views":
+        return with_each_step(step, lambda inner: inner if _op(inner) == "views" else _with_size(inner, sides))
+    return {**step, "size": sides} if sides and _lacks_size(step) else step
+
+
 def _lacks_size(step: Any) -> bool:
+    if _op(step) == "views":
+        return any(_op(inner) != "views" and _lacks_size(inner) for inner in steps_in(step))
     spec = STEPS.get(_op(step) or "")
     return spec is not None and "size" in spec.arguments and step.get("size") is None and step.get("max_size") is None
 
 
 def _first_random(steps: list[StepSpec]) -> str | None:
-    return next((step.op for step in steps if step.is_random), None)
+    return next((step.op for step in with_views_spelled_out(steps) if step.is_random), None)
 
 
 def _ends_at(steps: list[StepSpec], sides: list[int]) -> bool:
+    if isinstance(last := steps[-1], Views):
+        return any(_ends_at([*steps[:-1], *group.steps], sides) for group in last.groups)
     return all([shape.height, shape.width] == sides for shape in final_shapes(steps))

@@ -3,14 +3,16 @@
 A table's `views` key is another way to write this step, so a resolved recipe is always one list.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queuesvc._base.errors import ConfigError
+from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._recipes import values
+from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import Effect, StepSpec, argument
 from queuesvc._recipes.steps import check_step, name_of
 
@@ -75,10 +77,6 @@ class Views(StepSpec, op="views"):
         return [ViewGroup(view["count"], [check_step(step) for step in view["steps"]]) for view in self.views]
 
     @property
-    def draws(self) -> bool:
-        return any(step.is_random for group in self.groups for step in group.steps)
-
-    @property
     def flips(self) -> bool:
         return any(step.flips and step.p > 0 for group in self.groups for step in group.steps)
 
@@ -89,6 +87,53 @@ class Views(StepSpec, op="views"):
                     step.check_targets(targets)
                 except ConfigError as error:
                     raise ConfigError(f"the {step.op} step of view {number}: {error}") from None
+
+
+def check_views(steps: list[StepSpec], what: str, limits: Limits, check_shapes: bool) -> None:
+    """If the steps end in views, refuse those that are over a limit, or that no image could pass."""
+    *shared, last = steps
+    if not isinstance(last, Views):
+        return
+    total_bytes = 0
+    for number, (count, own) in enumerate(last.groups, 1):
+        name = f"view {number} of {what}"
+        if (length := len(shared) - 1 + len(own)) > limits.max_steps:
+            raise ConfigError(f"{name} has {length} steps with the shared ones, over max_steps ({limits.max_steps})")
+        if check_shapes:
+            labels = [what] * len(shared) + [f"step {n} of {name}" for n in range(1, len(own) + 1)]
+            shapes = final_shapes(shared + own, limits, labels)
+            total_bytes += count * max((s.height or 1) * (s.width or 1) * (s.channels or 1) for s in shapes)
+    if total_bytes > limits.max_image_bytes:
+        raise ConfigError(f"the views of {what} are together over max_image_bytes ({limits.max_image_bytes})")
+
+
+def with_views_as_steps(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An unchecked recipe table, with `views` and `eval_views` moved to the end of their steps."""
+    result = {key: value for key, value in table.items() if key not in ("views", "eval_views")}
+    for prefix in ("", "eval_"):
+        if f"{prefix}views" in table:
+            steps = table.get(f"{prefix}steps", table.get("steps", []))
+            last = {"op": "views", "views": table[f"{prefix}views"]}
+            result[f"{prefix}steps"] = [*steps, last] if isinstance(steps, list | tuple) else steps
+    return result
+
+
+def steps_in(given: Mapping[str, Any]) -> list[Any]:
+    """The steps inside an unchecked `views` step."""
+    groups = given["views"] if isinstance(given.get("views"), list | tuple) else []
+    return [step for group in groups if _has_steps(group) for step in group["steps"]]
+
+
+def with_each_step(given: Mapping[str, Any], change: Callable[[Any], Any]) -> Mapping[str, Any]:
+    """An unchecked `views` step, with `change` applied to the steps inside it."""
+    if not steps_in(given):
+        return given
+    groups = [{**each, "steps": [*map(change, each["steps"])]} if _has_steps(each) else each for each in given["views"]]
+    return {**given, "views": groups}
+
+
+def _has_steps(group: object) -> bool:
+    return isinstance(group, Mapping) and isinstance(group.get("steps"), list | tuple)
 
 
 def with_views_spelled_out(steps: Sequence[StepSpec]) -> list[StepSpec]:

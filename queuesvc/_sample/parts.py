@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,17 @@ IMAGE = "image"
 """The name of the part that holds the pixels."""
 
 _MAX_AXES = 4  # of an array on the wire
+
+
+def view_part(number: int, name: str) -> str:
+    """The name of one view's part, such as `view0/image`."""
+    return f"view{number}/{name}"
+
+
+def split_view_part(name: str) -> tuple[int | None, str]:
+    """The reverse of `view_part`. A part that belongs to no view has no number."""
+    match = re.fullmatch(r"view(\d+)/(.*)", name)
+    return (int(match[1]), match[2]) if match else (None, name)
 
 
 class Values(NamedTuple):
