@@ -9,6 +9,7 @@ class Batch(tuple[Array, Any]):
     """An `(images, labels)` tuple that knows where its rows came from.
 
     With targets, its second element is `objects` if it has them, and else `segmentation` if it has that.
+    With views, `images`, `sizes`, `scale`, `offset` and each geometric target are lists, with an entry for each view.
     Every array is writable, contiguous and the caller's own.
     """
 
@@ -61,6 +62,11 @@ class Batch(tuple[Array, Any]):
         return self.parts.get("segmentation")
 
     @property
+    def captions(self) -> list[str] | None:
+        """With the `caption` target, a text for each row. That of a masked record is empty."""
+        return self.parts.get("captions")
+
+    @property
     def transform(self) -> Array | None:
         """With that target, float64 (rows, 3, 3): takes (x, y, 1) of the upright picture to the sample, or is NaN."""
         return self.parts.get("transform")
@@ -71,8 +77,12 @@ class Batch(tuple[Array, Any]):
         return self.parts.get("source_sizes")
 
     def __repr__(self) -> str:
-        images, labels = (f"{array.dtype}{list(array.shape)}" for array in (self.images, self.labels))
+        images, labels = _summary(self.images), _summary(self.labels)
         return f"Batch({', '.join([f'images={images}', f'labels={labels}', *getattr(self, 'parts', ())])})"
+
+
+def _summary(array: Array | list[Array]) -> str:
+    return f"[{', '.join(map(_summary, array))}]" if isinstance(array, list) else f"{array.dtype}{list(array.shape)}"
 
 
 def second_element(parts: dict[str, Any], labels: Any) -> Any:

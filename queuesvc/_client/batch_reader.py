@@ -15,6 +15,7 @@ from queuesvc._client.collation import Collator
 from queuesvc._client.network import Network
 from queuesvc._client.prefetcher import Prefetcher
 from queuesvc._client.reorder_buffer import ReorderBuffer
+from queuesvc._client.view_collation import ViewCollator
 from queuesvc._order.mixture import Numbering
 from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Fault, Samples
@@ -44,6 +45,8 @@ class BatchReader:
         try:
             self.opened = network.open_stream(self.prefetcher)
             collator.expect(self.opened, network.limits.max_batch_bytes)
+            if self.opened.view_shapes and not request.items:
+                self.collator = ViewCollator.of(collator, self.opened)
         except BaseException:
             self.close()
             raise

@@ -1,6 +1,6 @@
 """Turns the rows that came over the wire into a batch, part by part."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -59,6 +59,13 @@ class Collator:
     def check_size(self, rows: int, values_per_row: float) -> None:
         self.images.check_size(rows, values_per_row)
 
+    def allocate_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
+        """Take the memory of later batches' images from this function."""
+        self.images.allocate = allocate
+
+    def clear_targets(self, parts: dict[str, Any], first_row: int) -> None:
+        self.targets.clear(parts, first_row)
+
     def batch(self, chunks: Sequence[Samples], positions: Array, next_position: int) -> Batch:
         """Rows at position -1 are padding."""
         indices = _joined([chunk.indices for chunk in chunks], np.int64)
@@ -79,7 +86,7 @@ class Collator:
             datasets=datasets,
             positions=positions,
             valid=valid,
-            fields=_fields(chunks),
+            fields=fields_of(chunks),
             sizes=images.sizes,
             scale=images.scale,
             offset=images.offset,
@@ -98,7 +105,7 @@ def _joined(arrays: list[Array], dtype_if_none: type) -> Array:
     return np.concatenate(arrays, dtype=widest.dtype)
 
 
-def _fields(chunks: Sequence[Samples]) -> dict[str, Array]:
+def fields_of(chunks: Sequence[Samples]) -> dict[str, Array]:
     fields = {name: _column([chunk.fields[name] for chunk in chunks]) for one in chunks[:1] for name in one.fields}
     for part in (ITEM_FIELDS, STEP_FIELDS):
         if any(part in chunk.parts for chunk in chunks):

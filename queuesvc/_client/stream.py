@@ -220,5 +220,5 @@ def _padded_batch(collator: Collator, plan: BatchPlan, mask_labels: bool, chunks
     batch = collator.batch(chunks, positions, plan.next_position)
     if mask_labels and real < len(positions):
         batch.labels[real:] = MASKED_LABEL
-        collator.targets.clear(batch.parts, real)
+        collator.clear_targets(batch.parts, real)
     return batch

@@ -1,13 +1,16 @@
 """Collates samples that have several views: each view as a batch of its own, which are then put side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from queuesvc._base.types import Array
 from queuesvc._client.batch import Batch
-from queuesvc._client.collation import Collator
+from queuesvc._client.collation import Collator, fields_of
+from queuesvc._client.image_collation import ImageCollator
 from queuesvc._sample.parts import Part, split_view_part
 from queuesvc._sample.samples import Samples
 from queuesvc._sample.targets import SHARED_PARTS
@@ -19,14 +22,19 @@ class ViewCollator(Collator):
     views: list[Collator] = field(default_factory=list)
 
     @classmethod
-    def of(cls, collator: Collator, opened: Opened, max_batch_bytes: int) -> "ViewCollator":
+    def of(cls, collator: Collator, opened: Opened) -> "ViewCollator":
         """With the options of `collator`, for a stream that has views."""
-        whole = cls(**vars(collator))
+        whole, options = cls(**vars(collator)), collator.images
         for shape in opened.view_shapes or ():
-            view = replace(collator, images=replace(collator.images), targets=replace(collator.targets))
-            view.expect(replace(opened, shape=shape), max_batch_bytes)
+            images = ImageCollator(options.dtype, options.channels_first, options.dynamic_pad)
+            view = replace(collator, images=images, targets=replace(collator.targets))
+            view.expect(replace(opened, shape=shape), options.max_bytes)
             whole.views.append(view)
         return whole
+
+    def allocate_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
+        for view in self.views:
+            view.allocate_with(allocate)
 
     def check_size(self, rows: int, values_per_row: float) -> None:
         known = sum(math.prod(view.images.shape or (0,)) for view in self.views)
@@ -47,7 +55,7 @@ class ViewCollator(Collator):
             name: part if name in SHARED_PARTS else [batch.parts[name] for batch in batches]
             for name, part in first.parts.items()
         }
-        lists["fields"] = self.fields(chunks) | {
+        lists["fields"] = fields_of(chunks) | {
             name: [batch.fields.get(name) for batch in batches] for batch in batches for name in batch.fields
         }
         images: Any = [batch.images for batch in batches]

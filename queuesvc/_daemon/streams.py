@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 from dataclasses import asdict, dataclass, replace
 
 from queuesvc._base import validation
@@ -120,10 +119,8 @@ class Streams:
             )
         )
         self.datasets[job] = dataset
-        if recipe.shape and job.workload.row_bytes is None:
-            job.workload.row_bytes = max(math.prod(each.shape or ()) for each in recipes) * (
-                1 if recipe.can_end_uint8 else 4
-            )
+        if recipe.image_bytes and job.workload.row_bytes is None:
+            job.workload.row_bytes = max(each.image_bytes or 1 for each in recipes)
         state = self._scheduler.stream_opened(job, sharding, start)
         stream = Stream(
             peer, request.id, next(self._serials), dataset, state, request.dataset, bool(request.shared_memory)
@@ -145,6 +142,7 @@ class Streams:
             keypoint_count=(options.keypoint_count or None) if options else None,
             dataset_sizes=[member.source.size for member in members] or None,
             buckets=buckets_digest(mapped),
+            view_shapes=[list(view.shape or ()) for view in recipe.views] or None,
         )
 
     def fetch(self, stream: Stream, request: Fetch) -> None:

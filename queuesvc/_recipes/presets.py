@@ -34,7 +34,11 @@ def _imagenet(size: list[int]) -> list[JsonDict]:
 
 
 def _imagenet_eval(size: list[int]) -> list[JsonDict]:
-    return [{"op": "resize", "size": round(max(size) * 256 / 224)}, {"op": "center_crop", "size": size}, IMAGENET_NORMALIZE]
+    return [
+        {"op": "resize", "size": round(max(size) * 256 / 224)},
+        {"op": "center_crop", "size": size},
+        IMAGENET_NORMALIZE,
+    ]
 
 
 def _facenet_ending() -> list[JsonDict]:

@@ -14,7 +14,14 @@ from queuesvc._recipes.shapes import final_shapes
 from queuesvc._recipes.spec import STEPS, StepSpec
 from queuesvc._recipes.steps import check_step, name_of
 from queuesvc._recipes.value_steps import Python
-from queuesvc._recipes.views import Views, check_views, steps_in, with_each_step, with_views_as_steps, with_views_spelled_out
+from queuesvc._recipes.views import (
+    Views,
+    check_views,
+    steps_in,
+    with_each_step,
+    with_views_as_steps,
+    with_views_spelled_out,
+)
 from queuesvc._sample.targets import check_targets
 
 _DEFAULT_LIMITS = Limits()
@@ -44,7 +51,9 @@ def resolve(
     key = "eval_steps" if evaluation and "eval_steps" in table else "steps"
     given, what = table[key], _label(name, "steps" if isinstance(recipe, str) and recipe in PRESETS else key)
     steps = _check_steps(given, sides, what, limits)
-    if not (trusted or isinstance(recipe, str)) and any(isinstance(step, Python) for step in with_views_spelled_out(steps)):
+    if not (trusted or isinstance(recipe, str)) and any(
+        isinstance(step, Python) for step in with_views_spelled_out(steps)
+    ):
         raise ConfigError(
             "only the daemon's own configuration can name a python step; put it in a [recipes.NAME] table"
         )

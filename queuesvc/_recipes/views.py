@@ -58,7 +58,7 @@ def _step(given: object, where: str) -> JsonDict:
     if isinstance(given, Mapping) and name_of(given.get("op")) == "views":
         raise ConfigError(f"{where} is views, but a view cannot have views of its own")
     step = check_step(given, where)
-    if step.op == "decode" or getattr(step, "comes_first", False):
+    if step.op == "decode" or step.comes_first:
         raise ConfigError(f"{where} ({step.op}) reads the record, which all views share; move it to the recipe's steps")
     return step.resolved()
 

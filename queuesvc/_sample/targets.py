@@ -38,11 +38,15 @@ _BOXES = {
 OBJECT_KEYS = {name: name.removeprefix("object_") for name in (*_BOXES, "masks", "keypoints")}
 """The parts that a batch gathers in `objects`, and their keys there."""
 
+SHARED_PARTS = {"captions", "source_sizes"}
+"""Those that are the same in all views, so that a batch has them once."""
+
 TARGETS: dict[str, dict[str, PartType]] = {
     "boxes": _BOXES,
     "masks": _BOXES | {"masks": PartType(np.uint8, (0, 0, 0), stacked=False)},
     "keypoints": _BOXES | {"keypoints": PartType(np.float32, (0, 0, 3), stacked=False)},
     "segmentation": {"segmentation": PartType(np.uint8, (0, 0), DEFAULT_MASK_FILL)},
+    "caption": {"captions": PartType(str, fill="")},
     "transform": {"transform": PartType(np.float64, (3, 3), math.nan), "source_sizes": PartType(np.int32, (2,))},
 }
 

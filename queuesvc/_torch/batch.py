@@ -96,12 +96,17 @@ class Batch(NamedTuple):
     @property
     def objects(self) -> Any:
         """A dict of tensors for each row or, with `max_objects`, one dict of padded tensors. None without boxes."""
-        return self[1] if isinstance(self[1], list | dict) else None
+        return None if isinstance(self[1], Tensor) or _is_class_map(self[1]) else self[1]
 
     @property
     def segmentation(self) -> Tensor | None:
         """With that target, int64 class ids as (rows, height, width)."""
-        return self[1] if isinstance(self[1], Tensor) and self[1].ndim == 3 else self.parts.get("segmentation")
+        return self[1] if _is_class_map(self[1]) else self.parts.get("segmentation")
+
+    @property
+    def captions(self) -> list[str] | None:
+        """With the `caption` target, a text for each row."""
+        return self.parts.get("captions")
 
     @property
     def transform(self) -> Tensor | None:
@@ -174,10 +179,10 @@ def rows_of(batch: Batch) -> Rows:
 
 def from_arrays(batch: ArrayBatch, next_position: int) -> Batch:
     """Shares the images' memory."""
-    images, labels = _image_tensor(batch.images), torch.from_numpy(batch.labels)
+    images, labels = _map(batch.images, np.ndarray, _image_tensor), torch.from_numpy(batch.labels)
     arrays = batch.indices, batch.positions, batch.valid, batch.sizes, batch.scale, batch.offset
-    indices, positions, valid, sizes, scale, offset = (None if a is None else torch.from_numpy(a) for a in arrays)
-    fields = {name: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist() for name, a in batch.fields.items()}
+    indices, positions, valid, sizes, scale, offset = _map(list(arrays), np.ndarray, torch.from_numpy)
+    fields = _map(batch.fields, np.ndarray, lambda a: torch.from_numpy(a) if a.dtype.kind in "biuf" else a.tolist())
     datasets = None if batch.datasets is None else torch.from_numpy(batch.datasets)
     rows = Rows(indices, positions, valid, sizes, scale, offset, fields, next_position, datasets)
     parts = _with_long_classes(_map(batch.parts, np.ndarray, torch.from_numpy))
@@ -230,12 +235,20 @@ def _own_labels(batch: Batch) -> Tensor:
 
 def _keys(batch: Batch) -> list[Tensor]:
     """The tensors under which its rows are stored. Of objects, that is the first labels, which no cast replaces."""
-    second: Any = batch[1]
-    if isinstance(second, list) and second:
-        second = second[0]
+    second = _first_of(batch[1])
     if isinstance(second, dict):
         second = second.get("labels")
-    return [item for item in (second, batch[0]) if isinstance(item, Tensor)]
+    return [item for item in (second, _first_of(batch[0])) if isinstance(item, Tensor)]
+
+
+def _first_of(value: Any) -> Any:
+    """The first view's or row's value, or the value itself if it is no list."""
+    return _first_of(value[0]) if isinstance(value, list) and value else value
+
+
+def _is_class_map(value: Any) -> bool:
+    first = _first_of(value)
+    return isinstance(first, Tensor) and first.ndim == 3
 
 
 def _find(batch: Batch) -> Rows | None:

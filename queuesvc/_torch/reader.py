@@ -169,5 +169,5 @@ class Reader:
                 return lambda: batch
             self._transfer = Transfer(self._settings.device)
         if self._transfer.pins and not self._settings.rest:
-            self.stream._reader.collator.images.allocate = self._transfer.empty_pinned
+            self.stream._reader.collator.allocate_with(self._transfer.empty_pinned)
         return functools.partial(self._transfer.receive, self._transfer.send(batch, self._finish))

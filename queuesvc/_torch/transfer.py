@@ -3,7 +3,7 @@
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,13 +36,17 @@ class Finish:
 
     def __call__(self, batch: Batch) -> Batch:
         rows = rows_of(batch)
-        images, scale, offset = batch.images, cast(Tensor, rows.scale), cast(Tensor, rows.offset)
+        given: tuple[Any, Any, Any] = batch.images, rows.scale, rows.offset
+        images: Any = list(map(self._floats, *given)) if isinstance(given[0], list) else self._floats(*given)
+        return with_rows(images, batch.labels, replace(rows, scale=None, offset=None), batch.parts)
+
+    def _floats(self, images: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
         if self.channels_first and images.ndim == 4:
             images, scale, offset = (tensor.permute(0, 3, 1, 2) for tensor in (images, scale, offset))
         floats = torch.empty(images.shape, dtype=torch.float32, device=images.device).copy_(images)
         # Two kernels: addcmul, or a compiled form, may round once and not twice.
         floats.mul_(scale).add_(offset)
-        return with_rows(floats.to(self.dtype), batch.labels, replace(rows, scale=None, offset=None), batch.parts)
+        return floats.to(self.dtype)
 
 
 class Transfer:

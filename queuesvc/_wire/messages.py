@@ -18,7 +18,7 @@ MAX_HEADER_BYTES = 4 << 20
 MAX_REQUESTS = 4096
 """Unfinished `fetch` requests of one stream."""
 _ADDED_SAMPLERS = ("buckets", "repeated")
-FEATURES = ["recipe_table", "items", "reload", *(f"target:{name}" for name in TARGETS)]
+FEATURES = ["recipe_table", "items", "reload", "views", *(f"target:{name}" for name in TARGETS)]
 FEATURES += ["column", "image_sizes", "mixture", *(f"sampler:{kind}" for kind in _ADDED_SAMPLERS)]
 """What this daemon can do that the first release could not. That one ignores the keys that ask for them."""
 
@@ -121,6 +121,7 @@ class Open:
     def features(self) -> list[str]:
         """Those of `FEATURES` that a daemon needs to serve this stream."""
         needed = ["recipe_table"] if isinstance(self.recipe, dict) else []
+        needed += ["views"] if isinstance(self.recipe, dict) and self.recipe.keys() & {"views", "eval_views"} else []
         needed += ["items"] if self.items else []
         needed += ["mixture"] if self.mixture else []
         needed += [f"sampler:{kind}" for kind in _ADDED_SAMPLERS if self.sampler and self.sampler["kind"] == kind]
@@ -256,6 +257,8 @@ class Opened:
     """Of a mixture."""
     buckets: str | None = field(default=None, metadata=ADDED)
     """With that sampler, a digest of which record is in which bucket."""
+    view_shapes: list[list[int]] | None = field(default=None, metadata=ADDED)
+    """With views, the `shape` of each. It is empty where the recipe does not fix it."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc_workers.decode import mask_png
 from queuesvc_workers.decode.pictures import Pictures
 from queuesvc_workers.kernels import planes
-from queuesvc_workers.transforms.pipeline import Pipeline
 from queuesvc_workers.transforms.targets import IMPLEMENTATIONS, prepare_targets
+from queuesvc_workers.transforms.views import make_pipeline
 
 _BEYOND_PRESETS: list[JsonDict] = [
     {"op": "color_jitter", "brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1},
@@ -33,7 +33,7 @@ def main() -> None:
     planes.prepare()
     mask_png.prepare()
     for recipe in (*map(resolve, PRESETS), resolve(_BEYOND_PRESETS)):
-        Pipeline(recipe.steps, limits).prepare()
+        make_pipeline(recipe.steps, limits).prepare()
     prepare_targets(list(IMPLEMENTATIONS))
 
 

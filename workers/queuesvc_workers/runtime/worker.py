@@ -28,6 +28,7 @@ from queuesvc_workers.runtime.read_ahead import ReadAhead
 from queuesvc_workers.runtime.sources import collect_garbage
 from queuesvc_workers.transforms.pipeline import Pipeline
 from queuesvc_workers.transforms.targets import prepare_targets
+from queuesvc_workers.transforms.views import make_pipeline
 
 
 class Worker:
@@ -84,7 +85,7 @@ class Worker:
 
     def _prepare(self, steps: str) -> Pipeline:
         self._tools.status.show(wire.PREPARING)
-        pipeline = Pipeline(json.loads(steps), self._jobs.limits)
+        pipeline = make_pipeline(json.loads(steps), self._jobs.limits)
         pipeline.prepare()
         return pipeline
 

@@ -5,6 +5,7 @@ layers, and scaling steps change a `ScaleOffset`. So only the pixels that reach 
 resampled, and the last layer writes straight to the output.
 """
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,6 +61,17 @@ class Canvas(Image, Geometry):
         """Go on with these values: writable, C-contiguous uint8 or float32 of (height, width, channels)."""
         self.scale_offset = UNCHANGED
         self._start_from(Pixels(pixels), pixels)
+
+    @property
+    def window(self) -> tuple[Picture, Box]:
+        """The picture that the image is a part of, and which part."""
+        return self._picture, self._box()
+
+    def branch(self, picture: Picture) -> "Canvas":
+        """A copy that can go its own way. It reads from `picture`, which has the same pixels as the window's."""
+        other = copy.copy(self)
+        other._picture, other._own = picture, None
+        return other
 
     def moments(self) -> Array:
         return moments.moments(self.levels()[None])

@@ -33,6 +33,8 @@ class Plan:
     """bool (steps, rows): which steps apply to which rows."""
     draws: list[Array]
     """For each step, (rows, any number)."""
+    seed: int
+    positions: Array
     partners: dict[int, list[int]] = field(default_factory=dict)
     """For each row that is a mosaic, its other records. Whoever knows the dataset fills it in."""
 
@@ -43,11 +45,12 @@ class Plan:
 
 
 class Pipeline:
-    def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
+    def __init__(self, steps: list[JsonDict], limits: Limits, view: int = 0) -> None:
+        """`view` keys the draws. A recipe's views count from 1."""
         recipe = Recipe(steps)
         self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
         self.steps, self._branches = choice.flatten(recipe.specs[1:], build)
-        self.limits = limits
+        self.limits, self._view = limits, view
         self._in_place_from = max((n for n, step in enumerate(self.steps, 1) if not step.in_place), default=0)
         seen: Counter[str] = Counter()
         self._occurrences = []
@@ -74,8 +77,8 @@ class Pipeline:
                 applies &= (controls & step.args.when) != 0
             if step.args.unless:
                 applies &= (controls & step.args.unless) == 0
-            drawn.append(_draw(step, draws.key(seed, step.name, occurrence), positions, applies))
-        return Plan(active, drawn)
+            drawn.append(_draw(step, draws.key(seed, step.name, occurrence, self._view), positions, applies))
+        return Plan(active, drawn, seed, positions)
 
     def run(
         self,

@@ -6,7 +6,7 @@ resizes, which compute nothing, and the rest of the steps run once all views hav
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class SharedPicture:
 
 @dataclass
 class ViewsPlan(Plan):
-    views: list[Plan]
+    views: list[Plan] = field(default_factory=list)
 
 
 class ViewsPipeline(Pipeline):
@@ -81,7 +81,7 @@ class ViewsPipeline(Pipeline):
 
     def plan(self, seed: int, positions: Array, controls: Array) -> Plan:
         shared = super().plan(seed, positions, controls)
-        return ViewsPlan(shared.active, shared.draws, [view.plan(seed, positions, controls) for view in self._views])
+        return ViewsPlan(**vars(shared), views=[view.plan(seed, positions, controls) for view in self._views])
 
     def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         return None

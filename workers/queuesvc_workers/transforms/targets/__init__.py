@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.origin import Origin
 from queuesvc_workers.transforms.targets.base import Annotated, Target
+from queuesvc_workers.transforms.targets.caption import Caption
 from queuesvc_workers.transforms.targets.objects import Objects
 from queuesvc_workers.transforms.targets.segmentation import Segmentation
 from queuesvc_workers.transforms.targets.transform import Transform
@@ -14,6 +15,7 @@ IMPLEMENTATIONS: dict[str, type[Target]] = {
     "masks": Objects,
     "keypoints": Objects,
     "segmentation": Segmentation,
+    "caption": Caption,
     "transform": Transform,
 }
 

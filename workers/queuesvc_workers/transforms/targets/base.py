@@ -82,6 +82,8 @@ class Target(Geometry):
     target that can go its own way.
     """
 
+    is_geometric = True
+    """Whether it follows the image, so that each view needs its own."""
     stackable = False
     """Whether one object can stand for all rows of a stack. The arrays of `finish` must then broadcast over them."""
 
@@ -99,6 +101,9 @@ class Target(Geometry):
     @classmethod
     def prepare(cls, names: Sequence[str]) -> None:
         """Compile or load its kernels."""
+
+    def draw(self, seed: int, position: int) -> None:
+        """Make any random choice of its own, before the steps run."""
 
     @abstractmethod
     def finish(self) -> SampleParts:

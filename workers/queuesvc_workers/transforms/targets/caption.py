@@ -15,18 +15,19 @@ from queuesvc_workers.transforms.targets.base import Annotated, Target
 class Caption(Target):
     is_geometric = False
     text: str
+    _choices: Sequence[str]
 
     @classmethod
     def start(cls, names: Sequence[str], origin: Origin, options: DecodeOptions, annotated: Annotated | None) -> Self:
-        """Of several captions, evaluation takes the first, and training draws one for the position."""
         assert annotated is not None
-        texts, chosen = annotated.annotations.captions(annotated.record), 0
-        if len(texts) > 1 and not annotated.options.evaluation:
-            uniform = draws.uniform(draws.key(annotated.seed, "caption"), np.array([annotated.position]))
-            chosen = int(uniform.item() * len(texts))
-        caption = cls(origin)
-        caption.text = texts[chosen]
+        caption, texts = cls(origin), annotated.annotations.captions(annotated.record)
+        caption.text, caption._choices = texts[0], texts[:1] if annotated.options.evaluation else texts
         return caption
+
+    def draw(self, seed: int, position: int) -> None:
+        if len(self._choices) > 1:
+            uniform = draws.uniform(draws.key(seed, "caption"), np.array([position])).item()
+            self.text = self._choices[int(uniform * len(self._choices))]
 
     def finish(self) -> SampleParts:
         return {"captions": self.text}
