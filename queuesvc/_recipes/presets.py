@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from queuesvc._base.flags import FIXED_STANDARDIZATION, FLIP, NO_MOSAIC, RANDOM_CROP, RANDOM_FLIP, RANDOM_ROTATE
 from queuesvc._base.types import JsonDict
-from queuesvc._recipes.cover import diffusion, diffusion_eval
 from queuesvc._recipes import pretraining_presets as pretraining
 from queuesvc._recipes.common_steps import IMAGENET_NORMALIZE, reduced_decode
+from queuesvc._recipes.cover import diffusion, diffusion_eval
 
 _CIFAR10 = {"op": "normalize", "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]}
 _ZERO_TO_ONE = {"op": "normalize"}

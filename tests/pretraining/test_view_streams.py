@@ -111,7 +111,7 @@ def test_a_bad_record_is_substituted_or_raised(client):
         batch = next(stream)
     assert 1 not in batch.indices
     assert all(image.any() for view in batch.images for image in view)
-    with pytest.raises(queuesvc.SampleError, match="00001.png"), client.stream("broken", batch_size=4, **DINO) as s:
+    with pytest.raises(queuesvc.SampleError, match="00001"), client.stream("broken", batch_size=4, **DINO) as s:
         next(s)
 
 

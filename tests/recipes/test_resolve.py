@@ -23,6 +23,10 @@ def ops(recipe):
     return [step["op"] for step in recipe.steps]
 
 
+def first_view(recipe):
+    return recipe.views[0] if recipe.views else recipe
+
+
 def assert_settled(recipe):
     for copy in (recipe.steps, json.loads(json.dumps(recipe.steps)), msgpack.unpackb(msgpack.packb(recipe.steps))):
         assert json.dumps(resolve(copy, trusted=True).steps) == json.dumps(recipe.steps)
@@ -36,14 +40,14 @@ def test_presets_resolve_to_themselves_and_evaluate_without_chance(name):
     assert_settled(evaluation)
     assert not any(step.is_random for step in evaluation.specs)
     assert evaluation.decode.min_side is None
-    assert evaluation.shape == resolve(name).shape
+    assert evaluation.shape == first_view(resolve(name)).shape
     assert resolve(name).can_end_uint8
 
 
 @pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("raw", "multiscale")])
 def test_presets_take_a_size(name):
     for evaluation in (False, True):
-        assert resolve(name, size=(20, 18), evaluation=evaluation).shape[:2] == (20, 18)
+        assert first_view(resolve(name, size=(20, 18), evaluation=evaluation)).shape[:2] == (20, 18)
         assert resolve(name, size=20, evaluation=evaluation) == resolve(name, size=[20, 20], evaluation=evaluation)
 
 
@@ -241,7 +245,9 @@ def test_resolving_loads_no_pixel_library():
 
 
 def test_the_manual_names_every_preset_step_and_argument():
-    text = "".join((REPO / "docs" / page).read_text() for page in ("recipes.md", "detection-steps.md"))
+    text = "".join(
+        (REPO / "docs" / page).read_text() for page in ("recipes.md", "detection-steps.md", "pretraining.md")
+    )
     steps = {op for op, spec in STEPS.items() if spec.__module__ != colour_steps.__name__}
     names = {*PRESETS, *steps, *(name for op in steps for name in STEPS[op].arguments)}
     assert {name for name in names if f"`{name}`" not in text and f"`{name}=" not in text} == set()

@@ -70,7 +70,7 @@ class Canvas(Image, Geometry):
     def branch(self, picture: Picture) -> "Canvas":
         """A copy that can go its own way. It reads from `picture`, which has the same pixels as the window's."""
         other = copy.copy(self)
-        other._picture, other._own = picture, None
+        other._picture, other._own, other.room = picture, None, None
         return other
 
     def moments(self) -> Array:

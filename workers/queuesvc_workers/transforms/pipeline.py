@@ -91,11 +91,21 @@ class Pipeline:
     ) -> SampleParts:
         """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
         sample = Sample(Canvas(picture, self.limits), targets, partners)
-        for number, (step, (active, drawn)) in enumerate(zip(self.steps, plan.lists, strict=True)):
+        for target in targets:
+            target.draw(plan.seed, plan.positions[row])
+        self.apply(plan, row, sample, out, range(len(self.steps)))
+        return self.finish(plan, row, sample, out)
+
+    def apply(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array, numbers: range) -> None:
+        """Run the steps that have these numbers."""
+        for number in numbers:
+            active, drawn = plan.lists[number]
             if number == self._in_place_from:
                 sample.image.room = out
             if active[row]:
-                step.apply(sample, drawn[row])
+                self.steps[number].apply(sample, drawn[row])
+
+    def finish(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array) -> SampleParts:
         return sample.finish(out, self.can_end_uint8)
 
     def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:

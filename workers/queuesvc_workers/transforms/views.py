@@ -94,11 +94,11 @@ class ViewsPipeline(Pipeline):
         branches = [Sample(sample.image.branch(picture), list(map(copy.copy, geometric))) for _ in self._views]
         views = list(zip(self._views, plan.views, self._lazy_counts, branches, strict=True))
         for view, view_plan, lazy_count, branch in views:
-            view.apply(view_plan, row, branch, slice(lazy_count))
+            view.apply(view_plan, row, branch, _NO_ROOM, range(lazy_count))
         picture.narrow_to([branch.image for branch in branches])
         parts: SampleParts = {}
         for number, (view, view_plan, lazy_count, branch) in enumerate(views):
-            view.apply(view_plan, row, branch, slice(lazy_count, None))
+            view.apply(view_plan, row, branch, _NO_ROOM, range(lazy_count, len(view.steps)))
             for name, part in view.finish(view_plan, row, branch, _NO_ROOM).items():
                 parts[view_part(number, name)] = part
         for target in sample.targets:
