@@ -2,6 +2,7 @@
 # DATA=/my/pictures docker compose up      the same on your folder, mounted read-only
 # docker compose up --scale daemon=3       three replicas behind the one name `daemon`
 # docker compose --profile metrics up      with Prometheus on http://127.0.0.1:9090
+# docker compose run --rm --no-deps trainer queuesvc reload tcp://daemon:5555      after the data has grown
 # Add RUN_AS=$(id -u):$(id -g) for a DATA folder that only you may read.
 
 x-confined: &confined

@@ -89,10 +89,13 @@ def soak(folder: Path, seconds: float, seed: int) -> Iterator[str]:
         with _trainers([chaos.address, *[chaos.relay.address] * 3]) as trainers:
             usage = _disturb(chaos, trainers, seconds)
             disturbed = _finish(trainers)
-        chaos.note_cache_hits()
+        chaos.note_status()
     print(f"up to {chaos.cache_hits} hits in one daemon's decoded cache")
     if not chaos.cache_hits:
         yield "the cache never got warm"
+    print(f"{chaos.reloads} reloads were put in place")
+    if not chaos.reloads:
+        yield "no reload was put in place"
     signals = sum(count for name, count in chaos.faults.items() if "killed" in name or "stopped" in name)
     print(
         f"{signals} kills and stops; all faults:",

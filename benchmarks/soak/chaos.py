@@ -1,7 +1,9 @@
 """A daemon, and the things that the soak does to it."""
 
 import contextlib
+import json
 import random
+import shutil
 import signal
 import time
 from collections import Counter
@@ -23,6 +25,8 @@ class Chaos:
     def __init__(self, data: Path, scratch: Path, seed: int) -> None:
         self.faults: Counter[str] = Counter()
         self.cache_hits = 0
+        self.reloads = 0
+        """Those that the daemons have put in place."""
         self.seen: set[psutil.Process] = set()
         """Every process that the daemons have had."""
         self._options = {
@@ -35,6 +39,9 @@ class Chaos:
         }
         self._stall = Stall(data, scratch)
         self._data, self._rng = data, random.Random(seed)
+        self._config, self._growing = scratch / "soak.toml", scratch / "growing"
+        self._growing.mkdir()
+        self._grow()
         self._running = contextlib.ExitStack()
         self._start("tcp://127.0.0.1:0")
         self.relay = Relay(self.address)
@@ -50,6 +57,8 @@ class Chaos:
             "connections cut in a reply": lambda: self.relay.cut(self._rng.randrange(1, 300_000)),
             "connections cut in a request": lambda: self.relay.cut(self._rng.randrange(1, 60), requests=True),
             "storage stalls": self._stall_storage,
+            "reloads": self._reload,
+            "reloads of a wrong file": self._reload_wrong_file,
             **({"daemons killed": self._kill_daemon} if may_kill_daemon else {}),
         }
         # A stall takes as long as all the other faults together, so it comes a third as often.
@@ -57,6 +66,8 @@ class Chaos:
         name = min(faults, key=lambda name: self.faults[name] * weights.get(name, 1) + self._rng.uniform(0, 0.99))
         if may_kill_daemon and not self.faults["daemons killed"]:
             name = "daemons killed"  # Or one stall could use up the time for it in a short run.
+        elif not self.faults["reloads"]:
+            name = "reloads"
         self.faults[name] += bool(faults[name]())
 
     def children(self) -> list[psutil.Process]:
@@ -64,9 +75,12 @@ class Chaos:
         self.seen.update(children)
         return children
 
-    def note_cache_hits(self) -> None:
+    def note_status(self) -> None:
+        """Call it once for each daemon, before it ends."""
         with queuesvc.connect(self.address) as client:
-            self.cache_hits = max(self.cache_hits, client.status()["cache"]["cache_hits"])
+            status = client.status()
+        self.cache_hits = max(self.cache_hits, status["cache"]["cache_hits"])
+        self.reloads += status["reloads"]["succeeded"]
 
     def close(self) -> None:
         self.children()
@@ -75,7 +89,7 @@ class Chaos:
 
     def _start(self, bind: str) -> None:
         started = self._running.enter_context(
-            processes.daemon(self._data, env=self._stall.env, bind=bind, **self._options)
+            processes.daemon(self._config, env=self._stall.env, bind=bind, **self._options)
         )
         self.address, self.daemon = started.address, psutil.Process(started.pid)
         self.seen.add(self.daemon)
@@ -98,8 +112,48 @@ class Chaos:
             time.sleep(_STALL_S)
         return True
 
+    def _grow(self) -> None:
+        """Add a picture to a dataset that no trainer reads."""
+        count = len(list(self._growing.iterdir()))
+        shutil.copy(min(self._data.glob("*/*")), self._growing / f"{count}.jpg")
+        train, growing = (json.dumps(str(folder)) for folder in (self._data, self._growing))
+        self._write_config(f"[datasets.train]\npath = {train}\n[datasets.growing]\npath = {growing}\n")
+
+    def _write_config(self, text: str) -> None:
+        """In one step, since a reload may be reading it."""
+        draft = self._config.with_suffix(".new")
+        draft.write_text(text)
+        draft.replace(self._config)
+
+    def _reload(self) -> bool:
+        self._grow()
+        # The trainers' data is then indexed again too. It gives the same bytes, so their laps can still be compared.
+        min(self._data.iterdir()).touch()
+        with queuesvc.connect(self.address) as client:
+            deadline = time.monotonic() + 60
+            before = client.status()["reloads"]["last"]
+            self.daemon.send_signal(signal.SIGHUP)
+            # Other faults may come while it indexes, but the next file must not come before this one is read.
+            while not (reloads := client.status()["reloads"])["running"] and reloads["last"] == before:
+                if time.monotonic() > deadline:
+                    raise processes.BenchmarkError("the daemon ignored SIGHUP")
+                time.sleep(0.05)
+        return True
+
+    def _reload_wrong_file(self) -> bool:
+        right = self._config.read_text()
+        self._write_config(right + "[datasets.missing]\npath = 'nowhere'\n")
+        try:
+            with queuesvc.connect(self.address) as client:
+                client.reload()
+        except queuesvc.ConfigError:
+            return True
+        finally:
+            self._write_config(right)
+        raise processes.BenchmarkError("the daemon took a wrong configuration")
+
     def _kill_daemon(self) -> bool:
-        self.note_cache_hits()
+        self.note_status()
         self.children()
         self.daemon.kill()
         self._running.close()
