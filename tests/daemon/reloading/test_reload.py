@@ -1,4 +1,5 @@
 import contextlib
+import io
 import itertools
 import re
 import signal
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 from PIL import Image
@@ -16,6 +18,7 @@ from queuesvc._daemon.monitoring.http import metrics
 from queuesvc._wire import messages as wire
 from support import wait_for
 from support.daemons import Served, cli, digest, write_folder
+from support.record_files import tar
 
 TOKEN = "a token for reloads"
 START = 'workers = 1\ncache = "8MB"\n[datasets.fixed]\npath = "fixed"\nrecipe = "raw"\n'
@@ -226,3 +229,45 @@ def test_command_needs_the_token_and_names_options_that_need_a_restart(lab):
     result = cli("reload", address, env=env)
     assert result.returncode == 2
     assert "keeps its configuration" in result.stderr
+
+
+def test_annotations_are_read_again_only_when_they_have_changed(lab):
+    client, folder = lab.client, lab.root / "boxed"
+    for name in ("images", "labels"):
+        (folder / name).mkdir(parents=True)
+    Image.new("RGB", (32, 32)).save(folder / "images" / "0.png")
+    (folder / "labels" / "0.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    text = table("boxed") + '[datasets.also_boxed]\npath = "boxed"\nrecipe = "raw"\n'
+
+    def boxes(stream, count):
+        return {tuple(np.ravel(batch.boxes)) for batch in itertools.islice(stream, count)}
+
+    lab.reload(text)
+    mixture = {"boxed": 1, "also_boxed": 1}
+    old = client.stream(mixture, batch_size=1, targets=["boxes"], prefetch=1)
+    assert boxes(old, 2) == {(8, 8, 24, 24)}
+    assert lab.reload(text) == {}
+    (folder / "labels" / "0.txt").write_text("0 0.5 0.5 0.25 0.25\n")
+    assert lab.reload(text) == {"data_changed": ["boxed", "also_boxed"]}
+    with client.stream(mixture, batch_size=1, targets=["boxes"]) as new:
+        assert boxes(new, 4) == {(12, 12, 20, 20)}
+    assert boxes(old, 50) == {(8, 8, 24, 24)}
+    old.close()
+    wait_for(lambda: client.status()["reloads"]["retired_datasets"] == 0)
+    wait_for(lambda: len(set(indexes_held(lab.daemon))) == 1)
+
+
+def test_damaged_fields_are_unavailable_and_a_reload_indexes_them_again(lab):
+    picture = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(picture, "PNG")
+    (lab.root / "shards").mkdir()
+    (lab.root / "shards" / "0.tar").write_bytes(tar({"0.png": picture.getvalue(), "0.txt": b"a rare caption"}))
+    lab.reload(table("shards"))
+    (store,) = (lab.root / "cache" / "queuesvc-shards").iterdir()
+    with store.open("r+b") as file:
+        file.seek(file.read().rindex(b"a rare caption"))
+        file.write(b"A")
+    with pytest.raises(queuesvc.Unavailable, match="damaged"), lab.client.stream("shards", batch_size=1) as stream:
+        next(stream)
+    assert lab.reload(table("shards")) == {"data_changed": ["shards"]}
+    assert next(lab.client.stream("shards", batch_size=1)).fields["txt"] == ["a rare caption"]
