@@ -16,6 +16,7 @@ from queuesvc._config.config import Config
 from queuesvc._daemon.batch_join import Collector
 from queuesvc._daemon.listener import Listener
 from queuesvc._daemon.reloading.hangup import Hangups
+from queuesvc._sources import saved_files
 
 log = logging.getLogger("queuesvc")
 
@@ -44,6 +45,17 @@ def _stop(number: int, frame: FrameType | None) -> None:
         raise _Stopped
 
 
+def _check_cache_folder(catalog: Catalog) -> None:
+    folder = catalog.config.cache_folder
+    if (problem := folder.write_problem()) is None:
+        return
+    if all(saved_files(dataset.handle, folder) for dataset in catalog.datasets.values()):
+        text = "cannot write in the cache folder %r: its indexes are used, but no new JPEG entry point is kept"
+        log.info(text, str(folder.path))
+    else:
+        log.warning("%s", problem)
+
+
 def run_daemon(read_config: Callable[[], Config], announce: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `announce` gets the address once the first client can be served.
 
@@ -68,8 +80,7 @@ def run_daemon(read_config: Callable[[], Config], announce: Callable[[str], None
             stack.callback(http.close)
             when_ready.insert(0, http.ready)
         catalog = Catalog(config)
-        if problem := config.cache_folder.write_problem():
-            log.warning("%s", problem)
+        _check_cache_folder(catalog)
         catalog.log()
 
         def ready() -> None:

@@ -240,7 +240,7 @@ def test_annotations_are_read_again_only_when_they_have_changed(lab):
     text = table("boxed") + '[datasets.also_boxed]\npath = "boxed"\nrecipe = "raw"\n'
 
     def boxes(stream, count):
-        return {tuple(np.ravel(batch.boxes)) for batch in itertools.islice(stream, count)}
+        return {tuple(np.ravel(batch.objects[0]["boxes"])) for batch in itertools.islice(stream, count)}
 
     lab.reload(text)
     mixture = {"boxed": 1, "also_boxed": 1}
@@ -263,7 +263,8 @@ def test_damaged_fields_are_unavailable_and_a_reload_indexes_them_again(lab):
     (lab.root / "shards").mkdir()
     (lab.root / "shards" / "0.tar").write_bytes(tar({"0.png": picture.getvalue(), "0.txt": b"a rare caption"}))
     lab.reload(table("shards"))
-    (store,) = (lab.root / "cache" / "queuesvc-shards").iterdir()
+    stores = (lab.root / "cache" / "queuesvc-shards").iterdir()
+    (store,) = [path for path in stores if b"a rare caption" in path.read_bytes()]
     with store.open("r+b") as file:
         file.seek(file.read().rindex(b"a rare caption"))
         file.write(b"A")
