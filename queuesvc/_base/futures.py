@@ -18,6 +18,8 @@ def complete(future: Future[Result], work: Callable[..., Result], *arguments: An
 def when_all_done(futures: Sequence[Future[Any]], call: Callable[[], object]) -> None:
     """Call at once if they are all done, and otherwise on the thread that finishes the last."""
     if pending := [future for future in futures if not future.done()]:
-        pending[0].add_done_callback(lambda _: when_all_done(pending[1:], call))
+        # A future keeps its callbacks for as long as it lasts, and must not keep alive what `call` refers to.
+        calls = [call]
+        pending[0].add_done_callback(lambda _: when_all_done(pending[1:], calls.pop()))
     else:
         call()

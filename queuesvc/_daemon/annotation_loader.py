@@ -10,6 +10,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.text import printable
 from queuesvc._config.catalog import Dataset
 from queuesvc._config.mixtures import Mixture
+from queuesvc._daemon.reloading.dataset_futures import DatasetFutures
 from queuesvc._sources.annotations import store
 from queuesvc._sources.annotations.base import Summary
 from queuesvc._sources.annotations.child import read_in_child
@@ -20,24 +21,22 @@ log = logging.getLogger("queuesvc")
 class AnnotationLoader:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._futures: dict[int, Future[Summary]] = {}
+        self._futures: DatasetFutures[Summary] = DatasetFutures()
 
     def load(self, dataset: Dataset) -> Future[Summary]:
         """Once it is done, `Source.annotations` is quick in every process. A failure is tried again."""
         if isinstance(dataset, Mixture):
             return self._load_mixture(dataset)
-        future = self._futures.get(dataset.number)
-        if future is None or (future.done() and future.exception()):
-            future = self._futures[dataset.number] = Future()
-            dataset.when_released(self._futures.pop, dataset.number, None)
-            if store.FD in dataset.handle.plain:
-                # An executor's thread would hold up the daemon's exit.
-                threading.Thread(
-                    target=self._read, args=(dataset, future), name="queuesvc-annotations", daemon=True
-                ).start()
-            else:
-                future.set_result(Summary())
-        return future
+        return self._futures.get(dataset, self._start)
+
+    def _start(self, dataset: Dataset, future: Future[Summary]) -> None:
+        if store.FD in dataset.handle.plain:
+            # An executor's thread would hold up the daemon's exit.
+            threading.Thread(
+                target=self._read, args=(dataset, future), name="queuesvc-annotations", daemon=True
+            ).start()
+        else:
+            future.set_result(Summary())
 
     def _load_mixture(self, mixture: Mixture) -> Future[Summary]:
         future: Future[Summary] = Future()

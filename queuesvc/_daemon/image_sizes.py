@@ -17,6 +17,7 @@ from queuesvc._base.types import Array
 from queuesvc._config.catalog import Dataset
 from queuesvc._config.config import Config
 from queuesvc._daemon.record_scan import Scan
+from queuesvc._daemon.reloading.dataset_futures import DatasetFutures
 from queuesvc._storage.cache_folder import CacheFolder
 
 log = logging.getLogger("queuesvc")
@@ -32,19 +33,17 @@ class ImageSizes:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._futures: dict[int, Future[Array]] = {}
+        self._futures: DatasetFutures[Array] = DatasetFutures()
         self._one_pool_at_a_time = threading.Lock()
 
     def get(self, dataset: Dataset) -> Future[Array]:
         """int32 (N, 2), with zeros for a bad record. After a failure, the next call tries again."""
-        future = self._futures.get(dataset.number)
-        if future is None or (future.done() and future.exception()):
-            future = self._futures[dataset.number] = Future()
-            dataset.when_released(self._futures.pop, dataset.number, None)
-            threading.Thread(
-                target=complete, args=(future, self._load_or_read, dataset), name="queuesvc-sizes", daemon=True
-            ).start()
-        return future
+        return self._futures.get(dataset, self._start)
+
+    def _start(self, dataset: Dataset, future: Future[Array]) -> None:
+        threading.Thread(
+            target=complete, args=(future, self._load_or_read, dataset), name="queuesvc-sizes", daemon=True
+        ).start()
 
     def _load_or_read(self, dataset: Dataset) -> Array:
         source, cache = dataset.source, self._config.cache_folder
