@@ -5,6 +5,7 @@ the pixels above them or the one to their left, and then need no arithmetic.
 """
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def _set_word(array: Memory, at: Value, word: Value) -> None:
 
 
 @inline
-def _predicted(kind: int, left: int, above: int, corner: int) -> int:
+def _predicted(kind: Any, left: Any, above: Any, corner: Any) -> Any:
     if kind != _PAETH:
         return left if kind == _SUB else above if kind == _UP else (left + above) >> 1 if kind == _AVERAGE else 0
     to_left, to_above, to_corner = abs(above - corner), abs(left - corner), abs(left + above - 2 * corner)
@@ -73,7 +74,8 @@ def _unfilter(rows: Array, out: Array, height: int, width: int) -> bool:
         kind, source, upper = np.int64(rows[y * (1 + width)]), y * (1 + width) + 1, y * width
         if kind > _PAETH:
             return False
-        left = corner = 0
+        left: Any = 0
+        corner: Any = 0
         for start in range(0, width, _WORD):
             if start + _WORD <= width and kind != _AVERAGE:
                 filtered, word = _word(rows, source + start), _word(out, upper + start)

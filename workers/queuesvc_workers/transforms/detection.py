@@ -34,7 +34,8 @@ class RandomIouCrop(Step):
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         objects = sample.objects
-        if objects is not None and (chosen := iou_crop.choose(objects.boxes, *sample.size, draws[0], *self._rules)):
+        height, width = sample.size
+        if objects is not None and (chosen := iou_crop.choose(objects.boxes, height, width, draws[0], *self._rules)):
             box, is_centred_inside = chosen
             objects.keep(is_centred_inside)
             sample.crop(*box)

@@ -104,7 +104,7 @@ def _stretched_tile(tile: Tile, warp: Warp, size: tuple[int, int], limits: Limit
     extent, antialias, corner = box, False, (0, 0)
     y_step = x_step = 1.0
     if isinstance(source, layers.Resized) and source.filter[0] == "bilinear":
-        source, extent, antialias = source.source, source.box, source.filter[1]
+        extent, antialias, source = source.box, source.filter[1], source.source
         y_step, x_step, corner = extent.height / height, extent.width / width, box[:2]
 
     def axis(start: int, length: int, step: float, scale: float, shift: float) -> stretch.Axis:
