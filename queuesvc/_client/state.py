@@ -50,6 +50,8 @@ def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = N
             f"cannot resume: the state has format version {state['version']!r}, and this release reads up to "
             f"{VERSION}; upgrade queuesvc"
         )
+    if state["version"] == VERSION and not state.keys() & {"mixture", "buckets", "options"}:
+        raise ConfigError(f"cannot resume: the state has format version {VERSION}, but no mixture, buckets or options")
     if state.get("mixture") != own.get("mixture"):
         theirs, ours = (each.get("mixture") or "none" for each in (state, own))
         raise ConfigError(f"cannot resume: the state's mixture is {theirs}, and this stream's is {ours}")

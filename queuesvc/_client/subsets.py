@@ -52,5 +52,7 @@ def _numbers(what: str, dataset: str | None, given: Any, size_of: SizeOf) -> Arr
     if values.dtype != bool:
         return validation.record_indices(what, values)
     if values.shape != (size := size_of(dataset),):
-        raise ConfigError(f"{what} is a mask of shape {values.shape}, but the dataset has {size} records")
+        raise ConfigError(
+            f"{what} must be integers, or a mask of the dataset's {size} records; it has shape {values.shape}"
+        )
     return np.flatnonzero(values)

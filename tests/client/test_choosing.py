@@ -98,7 +98,7 @@ def test_columns_give_a_mask_that_chooses_records(client):
     assert client.keys("web", scores > 2.15) == ["22.png"]
     with pytest.raises(ConfigError, match="score"):
         client.column("web", "scores")
-    with pytest.raises(ConfigError, match=r"a mask of shape \(22,\), but the dataset has 23 records"):
+    with pytest.raises(ConfigError, match=r"a mask of the dataset's 23 records; it has shape \(22,\)"):
         client.stream("web", batch_size=8, indices=scores[1:] > 0)
 
 
