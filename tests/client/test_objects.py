@@ -12,6 +12,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.models import detection, segmentation
+from torchvision.transforms import v2
 
 import queuesvc
 from queuesvc import ConfigError, SampleError
@@ -258,6 +259,15 @@ def test_a_loader_feeds_torchvisions_detectors(client):
         losses = model(images, [row | {"labels": row["labels"] + 1} for row in objects])
     assert all(loss.isfinite() for loss in losses.values())
     assert losses["loss_mask"] > 0
+
+
+def test_a_loaders_transform_moves_the_targets_or_is_refused(client):
+    options = {"batch_size": 1, "indices": [1], "targets": ["boxes"]}
+    steps = [v2.Resize([88, 38]), v2.PILToTensor()]
+    with Loader(client, "train", transform=v2.Compose(steps), **options) as loader:
+        assert next(iter(loader)).objects[0]["boxes"].tolist() == [[1, 10, 7, 42]]
+    with pytest.raises(ConfigError, match="the target 'boxes' could not follow it"):
+        Loader(client, "train", transform=v2.Compose([*steps, v2.Lambda(torch.fliplr)]), **options)
 
 
 def test_a_loader_feeds_torchvisions_segmenters(client):

@@ -6,6 +6,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._client.client import Client
 from queuesvc._client.subsets import DatasetArgument
+from queuesvc._sample.targets import GEOMETRIC_TARGETS, check_targets
 from queuesvc._torch.translation.plan import explained
 from queuesvc._torch.translation.rest import RestOfTransform
 from queuesvc._torch.translation.transforms import translate_transform
@@ -22,6 +23,14 @@ class LoaderTransform:
                 raise ConfigError(f"a transform takes the place of a recipe; pass transform or {name}, not both")
         self._transform = transform
         self._translate(3)
+        moved = [
+            name for name in check_targets(options.get("targets") or ()) if name in (*GEOMETRIC_TARGETS, "transform")
+        ]
+        if moved and self.rest:
+            raise ConfigError(
+                f"a part of the transform has no built-in step and would get only the image, so the target "
+                f"{moved[0]!r} could not follow it; use a recipe, or leave that part out"
+            )
         self.snapshot: object = None
         self.daemon_options: JsonDict = {}
         if self.rest and starts_daemon:
