@@ -1,8 +1,10 @@
-"""Lays out the workloads that are made from COCO: the same photographs as COCO JSON, for YOLO, and beside masks."""
+"""Lays out the workloads made from COCO: the same photographs as COCO JSON, for YOLO, beside masks and in tars."""
 
+import io
 import json
 import os
 import shutil
+import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -107,5 +109,23 @@ def _with_masks(coco: Coco, folder: Path) -> None:
             mask.save(folder / "masks" / f"{stem}.png")
 
 
-WRITERS: dict[str, Callable[[Coco, Path], None]] = {"coco": _as_coco, "yolo": _as_yolo, "segment": _with_masks}
+def _as_shards(coco: Coco, folder: Path) -> None:
+    """A photograph's caption names its objects."""
+    names = {category["id"]: category["name"] for category in coco.categories}
+    for copy in range(COPIES):
+        with tarfile.open(folder / f"{copy:05}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
+            for number, photograph in enumerate(coco.photographs):
+                caption = "a photo of " + ", ".join(sorted({names[each["category_id"]] for each in photograph.objects}))
+                for suffix, data in (("jpg", photograph.path.read_bytes()), ("txt", caption.encode())):
+                    member = tarfile.TarInfo(f"{number}-{copy}.{suffix}")
+                    member.size = len(data)
+                    shard.addfile(member, io.BytesIO(data))
+
+
+WRITERS: dict[str, Callable[[Coco, Path], None]] = {
+    "coco": _as_coco,
+    "yolo": _as_yolo,
+    "segment": _with_masks,
+    "clip": _as_shards,
+}
 """By the name of a workload's folder."""

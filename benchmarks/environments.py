@@ -16,11 +16,12 @@ _REQUIREMENTS = {
     "ffcv": ["ffcv==1.0.2", "numba", "opencv-python-headless"],
     "spdl": ["spdl==0.8.0"],
     "albumentations": ["albumentations==2.0.8"],
+    "webdataset": ["webdataset==1.0.2"],
     "ultralytics": ["ultralytics==8.4.190"],
 }
 _METER_REQUIREMENTS = ["numpy", "psutil"]
 # These run on PyTorch, whose gigabytes they borrow instead of installing them again.
-_BORROWS = {"ffcv": "torch", "albumentations": "torch", "ultralytics": "torch"}
+_BORROWS = {"ffcv": "torch", "albumentations": "torch", "ultralytics": "torch", "webdataset": "torch"}
 _HINTS = {"ffcv": "it needs a C++ compiler, and Debian's libopencv-dev, libturbojpeg0-dev and pkg-config"}
 _PRINT_VERSIONS = (
     "import importlib.metadata as m, json, sys; print(json.dumps({n: m.version(n) for n in sys.argv[1:]}))"

@@ -93,6 +93,8 @@ ROWS = {
     "segment": Row("segment, no cache", Run("segment"), {"albumentations": 3.5, "dali-cpu": None, "torch-v2": None}),
     "yolo": Row("yolo with mosaic, no cache", Run("yolo"), {"ultralytics": 1.8}),
     "yolo-decoded": Row("yolo, decoded cache warm", Run("yolo", setup="decoded"), {"ultralytics-ram": 3}),
+    "dino": Row("dino, ten views, no cache", Run("dino"), {"albumentations": 3}),
+    "clip": Row("clip from tar shards, no cache", Run("clip"), {"webdataset": 2.5}),
     "four-trainers": Row(
         "four trainers on the same positions",
         Run("imagenet", setup="four-trainers"),

@@ -35,10 +35,11 @@ def open_stream(client: Any, workload: str, **options: Any) -> Any:
 
 def batch_sizes(batches: Iterable[Any], workload: str) -> Iterator[int]:
     """The size of each batch, once it is seen to be what the peers must give too."""
-    side, dtype = WORKLOADS[workload].side, WORKLOADS[workload].dtype
-    for images, _ in batches:
-        if images.dtype != dtype or images.shape[1:] != (side, side, 3):
-            raise BenchmarkError(f"{workload} gave {images.dtype} {images.shape}, not {dtype} of side {side}")
+    job = WORKLOADS[workload]
+    for views, _ in batches:
+        for images, side in zip(views if job.view_sides else [views], job.view_sides or [job.side], strict=True):
+            if images.dtype != job.dtype or images.shape[1:] != (side, side, 3):
+                raise BenchmarkError(f"{workload} gave {images.dtype} {images.shape}, not {job.dtype} of side {side}")
         yield len(images)
 
 

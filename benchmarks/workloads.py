@@ -9,6 +9,8 @@ CORES = len(os.sched_getaffinity(0))
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 ERASING_P = 0.5
 SEGMENT_SIDES = 260, 1040
+DINO_VIEWS = [(224, (0.4, 1.0), 1.0, 0.0), (224, (0.4, 1.0), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8]
+"""For each view: its side, its share of the area, and the chances of a blur and of solarising."""
 
 _AUGMENTED = [
     {"op": "random_resized_crop", "size": 224},
@@ -40,6 +42,7 @@ class Workload:
     stream: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments of `client.stream`."""
     dtype: str = "float32"
+    view_sides: tuple[int, ...] = ()
 
 
 WORKLOADS = {
@@ -90,5 +93,16 @@ WORKLOADS = {
     ),
     "yolo": Workload(
         "COCO with YOLO labels: mosaic of four, scale and shift, flip, HSV", "yolo", 16, 640, "yolo", dtype="uint8"
+    ),
+    "dino": Workload(
+        "ImageNet JPEGs: two views of 224 and eight of 96, each with a bicubic crop, flip, jitter, gray and blur",
+        "imagenet",
+        16,
+        224,
+        "dino",
+        view_sides=tuple(view[0] for view in DINO_VIEWS),
+    ),
+    "clip": Workload(
+        "COCO in tar shards with captions: bicubic crop of 90 to 100%, mean and std", "clip", 64, 224, "clip"
     ),
 }

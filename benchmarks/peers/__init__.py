@@ -33,6 +33,7 @@ PEERS = {
     "ffcv-raw": Peer("FFCV raw", "ffcv", "ffcv_loader", "raw", is_warm=True),
     "spdl": Peer("SPDL", "spdl", "spdl_pipeline"),
     "albumentations": Peer("albumentations", "albumentations", "albumentations_loader", calls_home=True),
+    "webdataset": Peer("webdataset", "webdataset", "webdataset_loader"),
     "ultralytics": Peer("Ultralytics", "ultralytics", "ultralytics_loader", calls_home=True),
     "ultralytics-ram": Peer(
         "Ultralytics, RAM", "ultralytics", "ultralytics_loader", "ram", calls_home=True, is_warm=True
