@@ -17,7 +17,7 @@ def brightness(pixels: Array, factor: float) -> None:
 
 
 def contrast(pixels: Array, factor: float) -> None:
-    mean = _total(gray(pixels).reshape(-1)) / (pixels.shape[0] * pixels.shape[1])
+    mean = (_total_luma if pixels.shape[2] == 3 else _total)(pixels.reshape(-1)) / (pixels.shape[0] * pixels.shape[1])
     _blend_level(pixels.reshape(-1), int(mean + 0.5), np.float32(factor))
 
 
@@ -29,6 +29,16 @@ def saturation(pixels: Array, factor: float) -> None:
 def hue(pixels: Array, turn: float) -> None:
     if pixels.shape[2] == 3:
         _turn_hue(pixels.reshape(-1), np.float32(turn % 1.0 * 6))
+
+
+def jitter(pixels: Array, amounts: Array, order: Array) -> None:
+    """The four changes above in one call. `amounts` are in their order, and `order` numbers those to make."""
+    _jitter(pixels.reshape(-1), pixels.shape[2], amounts, order)
+
+
+def remove_colour(pixels: Array) -> None:
+    """Put the luma in all three channels."""
+    _spread_gray(pixels.reshape(-1))
 
 
 def sharpness(pixels: Array, factor: float) -> None:
@@ -165,6 +175,39 @@ def _turn_hue(flat: Array, sixths: np.float32) -> None:
         flat[3 * i] = _rise(low, abs(angle - two - chroma) - chroma, chroma)
         flat[3 * i + 1] = _rise(low, two - abs(angle - two), chroma)
         flat[3 * i + 2] = _rise(low, two - abs(angle - four), chroma)
+
+
+@kernel
+def _spread_gray(flat: Array) -> None:
+    for i in range(len(flat) // 3):
+        level = np.uint8(_luma(flat, i))
+        for c in range(3):
+            flat[3 * i + c] = level
+
+
+@kernel
+def _total_luma(flat: Array) -> int:
+    total = 0
+    for start in range(0, len(flat), 3 << 16):  # So many pixels cannot overflow 32 bits.
+        run, subtotal = flat[start : start + (3 << 16)], np.int32(0)
+        for i in range(len(run) // 3):
+            subtotal = np.int32(subtotal + _luma(run, i))
+        total += int(subtotal)
+    return total
+
+
+@kernel
+def _jitter(flat: Array, channels: int, amounts: Array, order: Array) -> None:
+    for which in order:
+        if which < 2:
+            level = 0
+            if which == 1:
+                level = int((_total_luma(flat) if channels == 3 else _total(flat)) / (len(flat) // channels) + 0.5)
+            _blend_level(flat, level, np.float32(amounts[which]))
+        elif channels == 3 and which == 2:
+            _blend_gray(flat, np.float32(amounts[2]))
+        elif channels == 3:
+            _turn_hue(flat, np.float32(amounts[3] % 1.0 * 6))
 
 
 @kernel

@@ -12,8 +12,6 @@ from queuesvc_workers.transforms.colour import adjust
 from queuesvc_workers.transforms.colour.base import LevelStep, check_gray_or_rgb, example_image
 from queuesvc_workers.transforms.sample import Sample
 
-_CHANGES = (adjust.brightness, adjust.contrast, adjust.saturation, adjust.hue)
-
 
 class ColorJitter(LevelStep):
     args: specs.ColorJitter
@@ -25,8 +23,7 @@ class ColorJitter(LevelStep):
         self._low, self._high = np.array([span or (0.0, 0.0) for span in args.ranges]).T
 
     def prepare(self) -> None:
-        for change in _CHANGES:
-            change(example_image(), 0.0)
+        adjust.jitter(example_image(), np.zeros(4), np.arange(4))
 
     def draw(self, uniforms: Array) -> Array:
         """The four amounts, then the order in which they are applied."""
@@ -39,10 +36,8 @@ class ColorJitter(LevelStep):
             super().apply(sample, draws)
 
     def change(self, sample: Sample[Canvas], draws: Any) -> None:
-        pixels = sample.image.levels()
-        for which in map(int, draws[4:]):
-            if self._wanted[which]:
-                _CHANGES[which](pixels, draws[which])
+        order = [which for which in map(int, draws[4:]) if self._wanted[which]]
+        adjust.jitter(sample.image.levels(), np.array(draws[:4]), np.array(order))
 
 
 class Solarize(LevelStep):
@@ -58,11 +53,15 @@ class Grayscale(Step):
 
     def prepare(self) -> None:
         adjust.gray(example_image())
+        adjust.remove_colour(example_image())
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         image = sample.image
         check_gray_or_rgb(self, image)
         pixels = image.pixels()
+        if pixels.dtype == np.uint8 and image.channels == self.args.channels_for(image.channels) == 3:
+            adjust.remove_colour(pixels)
+            return
         if pixels.dtype == np.uint8 or image.channels == 1:
             gray = adjust.gray(pixels)
         else:
