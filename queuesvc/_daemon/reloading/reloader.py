@@ -1,5 +1,6 @@
 """Runs one reload at a time beside the collector's loop, and puts its result in place."""
 
+import dataclasses
 import itertools
 import logging
 import threading
@@ -23,6 +24,7 @@ _MAX_WAITING = 256
 
 _Request = tuple[bytes, int]
 """A peer, and the id that its reply must have."""
+_Result = tuple[Catalog, JsonDict] | Failure
 
 
 class Reloader:
@@ -32,7 +34,7 @@ class Reloader:
         self._catalog, self._versions = catalog, versions
         self._read_config, self._signalled = read_config, signalled
         self._numbers = itertools.count(len(catalog.datasets))
-        self._running: Future[tuple[Catalog, JsonDict]] | None = None
+        self._running: Future[_Result] | None = None
         self._served: list[_Request] = []
         """Those that the running reload will answer."""
         self._waiting: list[_Request] = []
@@ -63,13 +65,10 @@ class Reloader:
         running, served = self._running, self._served
         self._running, self._served = None, []
         assert running is not None
-        if (error := running.exception()) is not None:
-            cause = None if isinstance(error, Error) else error
-            log.error("the reload failed, and nothing has changed: %s", error, exc_info=cause)
-            self._failed, self._last = self._failed + 1, {"time": time.time(), "error": str(error)}
-            failure = error if isinstance(error, Error) else Error(repr(error))
-            return [(peer, Failure.of(failure, request_id)) for peer, request_id in served]
-        catalog, changes = running.result()
+        if isinstance(result := running.result(), Failure):
+            self._failed, self._last = self._failed + 1, {"time": time.time(), "error": result.message}
+            return [(peer, dataclasses.replace(result, id=request_id)) for peer, request_id in served]
+        catalog, changes = result
         self._catalog.adopt(catalog)
         self._versions.catalog_changed()
         self._succeeded, self._last = self._succeeded + 1, {"time": time.time(), "error": None, **changes}
@@ -90,8 +89,11 @@ class Reloader:
             "retired_datasets": self._versions.retired,
         }
 
-    def _prepare(self, future: Future[tuple[Catalog, JsonDict]]) -> None:
+    def _prepare(self, future: Future[_Result]) -> None:
         try:
             future.set_result(prepare(self._catalog, self._read_config(), self._numbers))
         except Exception as error:
-            future.set_exception(error)
+            cause = None if isinstance(error, Error) else error
+            log.error("the reload failed, and nothing has changed: %s", error, exc_info=cause)
+            # Not the error itself, whose traceback would keep the new indexes mapped.
+            future.set_result(Failure.of(error, None))
