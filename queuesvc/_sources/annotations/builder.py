@@ -275,5 +275,7 @@ def _fingerprint(settings: object, parts: list[JsonDict]) -> str:
             column = part[name]
             for values in (column.offsets, column.data) if isinstance(column, Texts) else (column,):
                 digest.update(f"{name}{values.shape}".encode())
-                digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8))
+                digest.update(
+                    np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+                )
     return digest.hexdigest()[:32]

@@ -20,6 +20,7 @@ from queuesvc._sources.annotations.options import BOX_FORMATS, OBJECTS, OPTIONS,
 from queuesvc._sources.annotations.readers import RECORD_FORMATS, coco
 from queuesvc._sources.annotations.readers.tables import masks_in_table
 from queuesvc._sources.format import DEFAULT_RECIPE, Access, Format, Reader, Table
+from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.table import TABLE_OPTIONS
 from queuesvc._sources.index.columns import Named
 from queuesvc._sources.index.files import FileReader, location_of
@@ -169,7 +170,7 @@ def _check_options(context: ScanContext, form: Format, files: list[str]) -> None
         if options["annotations"] is None:
             raise ConfigError(f"annotations: there is no {given!r}, here or in {context.location!r}")
     if (masks := context.option("masks", str)) is not None and form.name not in RECORD_FORMATS:
-        tables = [context.root + name for name in files or context.files if discovery.is_candidate(name)][:64]
+        tables = [context.root + name for name in files or context.files if is_candidate(name)][:64]
         is_column = any("masks" in discovery.table_contents(context, table) for table in tables)
         options["masks"] = masks if is_column else locate_masks(context, masks or ".")
 

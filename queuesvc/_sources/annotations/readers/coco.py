@@ -7,8 +7,8 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sized
+from typing import Any, TypeGuard
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
@@ -229,12 +229,12 @@ class _Reader:
         if keypoints and (len(keypoints) % 3 or not math.isfinite(sum(keypoints))):
             raise ValueError("its keypoints are not triples of x, y and visibility")
         crowd = entry.get("iscrowd") not in (None, 0, "0")
-        return Item(box, labels[category], 0, int(id) if _is_whole(id) else None, crowd, region, keypoints)
+        return Item(box, labels[int(category)], 0, int(id) if _is_whole(id) else None, crowd, region, keypoints)
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: Any) -> TypeGuard[int | float]:
     return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
 
 
-def _is_packed(values: Any) -> bool:
+def _is_packed(values: Any) -> TypeGuard[Sized]:
     return isinstance(values, array.array)

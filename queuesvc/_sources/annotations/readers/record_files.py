@@ -204,7 +204,7 @@ def read_members(job: Job) -> None:
             _add_mask(job, record, mask, shard.read(found[mask].offset, found[mask].length))
         if has_objects:
             rows.append(objects.Row(record, job.table.keys[record], 0, *_json_objects(shard, found)))
-    others = (_json_objects(*rest)[0] for table in _other_tables(job) for _, *rest in _members(job, table))
+    others = (_json_objects(shard, own)[0] for table in _other_tables(job) for _, shard, own in _members(job, table))
     _add_rows(job, rows, others)
 
 

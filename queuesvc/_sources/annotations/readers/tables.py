@@ -110,7 +110,7 @@ class _Table:
         name = choose_column(self._others, CAPTION_NAMES, self._job.context.options.get("caption"))
         for row, record in self._rows if name else ():
             cell = self._sheet.columns[name or ""][row]
-            value = (
+            value: Any = (
                 _parsed(cell) if cell.startswith("[") and (name in self._sheet.lists or self._sheet.delimiter) else 0
             )
             is_list = isinstance(value, list) and all(isinstance(text, str) for text in value)
