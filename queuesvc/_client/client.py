@@ -60,6 +60,16 @@ class Description:
     """The dataset's own steps, with every default filled in."""
     targets: list[str] = field(default_factory=list)
     """What a stream of it can ask for."""
+    object_classes: list[str] = field(default_factory=list)
+    """Names by object label. Empty where the annotations have only numbers."""
+    category_ids: list[int] = field(default_factory=list)
+    """COCO's id of each object label."""
+    keypoint_names: list[str] = field(default_factory=list)
+    flip_pairs: list[list[int]] | None = None
+    """The keypoints that a flip swaps, if the annotations tell."""
+    annotations_fingerprint: str | None = None
+    annotations_error: str | None = None
+    """Why the annotations cannot be read. `targets` then lacks theirs."""
 
 
 def connect(
@@ -110,17 +120,36 @@ class Client:
             self.close()
             raise
 
-    def describe(self, dataset: DatasetArgument = None) -> Description:
-        """Of a dataset, or of a mixture, whose class names are joined."""
+    def describe(self, dataset: DatasetArgument = None, *, annotations: bool = True) -> Description:
+        """Of a dataset, or of a mixture, whose class names are joined.
+
+        The first call waits for the annotations to be read. `annotations=False` leaves out all that comes from them.
+        """
         name, mixture = _name_or_mixture(dataset)
         features = ["mixture"] if mixture else []
-        reply = self._network.call(lambda request_id: wire.Describe(request_id, name, mixture), features=features)
-        return Description(reply.name, reply.size, reply.classes, reply.fingerprint, reply.recipe, reply.targets)
+        reply = self._network.call(
+            lambda request_id: wire.Describe(request_id, name, mixture, annotations or None), features=features
+        )
+        facts = reply.annotations or {}
+        return Description(
+            reply.name,
+            reply.size,
+            reply.classes,
+            reply.fingerprint,
+            reply.recipe,
+            reply.targets,
+            object_classes=facts.get("object_classes", []),
+            category_ids=facts.get("category_ids", []),
+            keypoint_names=facts.get("keypoint_names", []),
+            flip_pairs=facts.get("flip_pairs"),
+            annotations_fingerprint=facts.get("fingerprint"),
+            annotations_error=facts.get("error"),
+        )
 
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
         """The names of the records at `indices`, or of all."""
         if indices is None:
-            indices = np.arange(self.describe(dataset).size)
+            indices = np.arange(self.describe(dataset, annotations=False).size)
         wanted = without_masks(_name(dataset), np.atleast_1d(validation.array("indices", indices)), self._size_of)
         size = max(1, min(wire.MAX_KEYS, self._network.limits.max_request_bytes // 16))
         keys = []
@@ -327,7 +356,7 @@ class Client:
         return self._network.call(lambda request_id: wire.Keys(request_id, indices, _name(dataset))).keys
 
     def _size_of(self, dataset: str | None) -> int:
-        return self.describe(dataset).size
+        return self.describe(dataset, annotations=False).size
 
     def _open_request(
         self,

@@ -82,6 +82,10 @@ def difference(known: Opened, offered: Opened, address: object) -> ConfigError |
         reason = f"its targets differ: the stream has {known.targets or []}, and it has {offered.targets or []}"
     elif offered.buckets != known.buckets:
         reason = "its images fall into other buckets: a file has changed its size, or only one daemon can read it"
+    elif offered.annotations != known.annotations:
+        reason = (
+            f"its annotations differ: their fingerprint was {known.annotations}, and there it is {offered.annotations}"
+        )
     elif offered.pixel_version != known.pixel_version:
         reason = (
             f"its pixel version differs: the stream has {known.pixel_version!r}, and it has {offered.pixel_version!r}"

@@ -22,17 +22,23 @@ def identity(request: Open, opened: Opened) -> JsonDict:
         digest = hashlib.sha256(request.indices.astype("<i8").tobytes()).hexdigest()[:32]
         subset = {"count": len(request.indices), "digest": digest}
     mixture = [[share.dataset, share.weight] for share in request.mixture or ()]
+    # Release 0.1.0 can go on from such a state, without the targets.
+    annotations = {"annotations": opened.annotations} if opened.annotations else {}
     added = {name: value for name, value in {"mixture": mixture, "buckets": opened.buckets}.items() if value}
-    return {
-        "version": VERSION if added else 1,
-        "dataset": opened.dataset,
-        "size": opened.size,
-        "fingerprint": opened.fingerprint,
-        "seed": request.seed,
-        "shuffle": request.shuffle,
-        "sampler": request.sampler,
-        "indices": subset,
-    } | added
+    return (
+        {
+            "version": VERSION if added else 1,
+            "dataset": opened.dataset,
+            "size": opened.size,
+            "fingerprint": opened.fingerprint,
+            "seed": request.seed,
+            "shuffle": request.shuffle,
+            "sampler": request.sampler,
+            "indices": subset,
+        }
+        | added
+        | annotations
+    )
 
 
 def at(identity: JsonDict, position: int, options: JsonDict | None) -> JsonDict:
@@ -55,7 +61,7 @@ def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = N
     if state.get("mixture") != own.get("mixture"):
         theirs, ours = (each.get("mixture") or "none" for each in (state, own))
         raise ConfigError(f"cannot resume: the state's mixture is {theirs}, and this stream's is {ours}")
-    if missing := [key for key in (*own, "position") if key not in state and key != "buckets"]:
+    if missing := [key for key in (*own, "position") if key not in state and key not in ("buckets", "annotations")]:
         raise ConfigError(f"cannot resume: the state lacks {missing[0]!r}")
     if state["fingerprint"] != own["fingerprint"]:
         advice = "restore the data, or start without the state"
@@ -68,6 +74,11 @@ def position_in(state: Any, own: JsonDict, corrections: Sequence[str] | None = N
             f"cannot resume: the state is of dataset {state['dataset']!r} with {state['size']} records and the "
             f"fingerprint {state['fingerprint']}, but dataset {own['dataset']!r} now has {own['size']} and "
             f"{own['fingerprint']}; {advice}"
+        )
+    if "annotations" in state and "annotations" in own and state["annotations"] != own["annotations"]:
+        raise ConfigError(
+            f"cannot resume: the annotations of dataset {own['dataset']!r} had the fingerprint {state['annotations']}, "
+            f"and now have {own['annotations']}; restore them, or remove 'annotations' from the state to go on"
         )
     for key in ("seed", "shuffle", "sampler", "indices"):
         if state[key] != own[key]:

@@ -12,7 +12,7 @@ from queuesvc._config.catalog import Dataset
 from queuesvc._config.mixtures import Mixture
 from queuesvc._daemon.reloading.dataset_futures import DatasetFutures
 from queuesvc._sources.annotations import store
-from queuesvc._sources.annotations.base import Summary
+from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, Summary
 from queuesvc._sources.annotations.child import read_in_child
 
 log = logging.getLogger("queuesvc")
@@ -63,6 +63,12 @@ class AnnotationLoader:
         for warning in annotations.warnings if annotations else ():
             log.warning("dataset %r: %s", dataset.name, printable(warning))
         future.set_result(annotations.summary if annotations else Summary())
+
+
+def fingerprint_for(dataset: Dataset, targets: list[str]) -> str | None:
+    """Only a stream with targets from the annotations depends on them. They have been loaded before it opens."""
+    annotations = dataset.source.annotations() if set(targets) & set(ANNOTATED_TARGETS) else None
+    return annotations.summary.fingerprint if annotations else None
 
 
 def require_targets(dataset: str, summary: Summary, wanted: list[str]) -> None:

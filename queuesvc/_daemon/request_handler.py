@@ -30,6 +30,7 @@ from queuesvc._wire.children import SharedTables
 log = logging.getLogger("queuesvc")
 
 _MAX_EARLY_REQUESTS = 16
+_DESCRIBED = ("fingerprint", "object_classes", "category_ids", "keypoint_names", "flip_pairs")
 
 
 class _Opening(NamedTuple):
@@ -212,10 +213,16 @@ class RequestHandler:
         )
 
         def with_annotations(loaded: Future[Summary]) -> wire.Description:
-            if loaded.exception():
-                return plain
-            return dataclasses.replace(plain, targets=[*loaded.result().targets, *always])
+            if error := loaded.exception():
+                return dataclasses.replace(plain, annotations={"error": str(error)})
+            summary = loaded.result()
+            facts = {key: getattr(summary, key) for key in _DESCRIBED} if summary.targets else None
+            return dataclasses.replace(plain, targets=[*summary.targets, *always], annotations=facts)
 
+        if not request.annotations:
+            return plain
+        if len(self._opening) >= self.limits.max_streams:
+            raise Unavailable(f"max_streams ({self.limits.max_streams}) requests are waiting already; ask again later")
         return self._after(peer, request, self.annotations.load(dataset), with_annotations)
 
 

@@ -11,6 +11,7 @@ from queuesvc._config.bucket_recipes import bucket_recipes
 from queuesvc._config.catalog import Catalog, Dataset
 from queuesvc._config.mixtures import Mixture, dataset_of, recipe_of
 from queuesvc._config.targets import target_options
+from queuesvc._daemon.annotation_loader import fingerprint_for
 from queuesvc._daemon.scheduler.chunks import Job, Workload
 from queuesvc._daemon.scheduler.scheduler import Scheduler
 from queuesvc._daemon.scheduler.stream_state import StreamState
@@ -140,6 +141,7 @@ class Streams:
             recipe.targets or None,
             corrections=dataset.handle.plain.get("corrections") or None,
             keypoint_count=(options.keypoint_count or None) if options else None,
+            annotations=fingerprint_for(dataset, recipe.targets),
             dataset_sizes=[member.source.size for member in members] or None,
             buckets=buckets_digest(mapped),
             view_shapes=[list(view.shape or ()) for view in recipe.views] or None,

@@ -14,12 +14,12 @@ class Dataset:
 
     def __init__(self, handle: ClientHandle, dataset: DatasetArgument, indices: Any) -> None:
         """`indices` holds no masks."""
-        description = handle.client.describe(dataset)
+        description = handle.client.describe(dataset, annotations=False)
         self._handle, self._is_mixture = handle, isinstance(dataset, Mapping)
         self._subsets: dict[str, Array | None]
         if isinstance(dataset, Mapping):
             self._subsets = {name: (indices or {}).get(name) for name in dataset}
-            sizes = {name: handle.client.describe(name).size for name in dataset}
+            sizes = {name: handle.client.describe(name, annotations=False).size for name in dataset}
         else:
             self._subsets, sizes = {description.name: indices}, {description.name: description.size}
         self._size = sum(sizes[name] if subset is None else len(subset) for name, subset in self._subsets.items())
@@ -38,7 +38,10 @@ class Dataset:
             labels = client.labels(name)
             own = (labels if subset is None else labels[subset]).tolist()
             if self._is_mixture and labels.dtype.kind == "i":
-                joined = {label: self.class_to_idx[each] for label, each in enumerate(client.describe(name).classes)}
+                joined = {
+                    label: self.class_to_idx[each]
+                    for label, each in enumerate(client.describe(name, annotations=False).classes)
+                }
                 own = [joined.get(label, label) for label in own]
             targets += own
         return targets

@@ -43,6 +43,8 @@ class Describe:
     id: int
     dataset: str | None = None
     mixture: list[Share] | None = field(default=None, metadata=ADDED)
+    annotations: bool | None = field(default=None, metadata=ADDED)
+    """Whether to describe those too, which waits for them to be read."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,8 @@ class Description:
     fingerprint: str
     recipe: list[JsonDict]
     targets: list[str] = field(default_factory=list)
+    annotations: JsonDict | None = field(default=None, metadata=ADDED)
+    """Their `fingerprint`, `object_classes`, `category_ids`, `keypoint_names` and `flip_pairs`, or else an `error`."""
 
 
 @dataclass(frozen=True)
@@ -253,6 +257,8 @@ class Opened:
     corrections: list[str] | None = field(default=None, metadata=ADDED)
     """How release 0.1.0 misread the dataset, which explains why a state that it saved has another fingerprint."""
     keypoint_count: int | None = field(default=None, metadata=ADDED)
+    annotations: str | None = field(default=None, metadata=ADDED)
+    """Their fingerprint, if the stream has targets that come from them."""
     dataset_sizes: list[int] | None = field(default=None, metadata=ADDED)
     """Of a mixture."""
     buckets: str | None = field(default=None, metadata=ADDED)

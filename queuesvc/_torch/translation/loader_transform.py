@@ -41,7 +41,7 @@ class LoaderTransform:
         """The options that were given, with those that the transform stands for."""
         if self.daemon_options:
             return given
-        if client.describe(dataset).recipe[0]["channels"] == 1:
+        if client.describe(dataset, annotations=False).recipe[0]["channels"] == 1:
             self._translate(1)
         form = self._translation.form
         ends_in_uint8 = form.is_tensor and not form.is_float and not self.rest
