@@ -1,4 +1,4 @@
-"""Takes one measurement: of a peer in its own environment, or of a new daemon and a trainer, over `ipc://`."""
+"""Takes one measurement: of a peer in its own environment, or of a new daemon and a trainer."""
 
 import contextlib
 import json
@@ -63,8 +63,10 @@ class Runner:
             return json.loads(program.expect("figures"))
 
     def _daemon(self, run: Run, **options: object) -> contextlib.AbstractContextManager[Daemon]:
-        recipe = WORKLOADS[run.workload].preset
-        return daemon(self.folder(run), env=None, ipc=True, recipe=recipe, workers=run.workers, **options)
+        job = WORKLOADS[run.workload]
+        return daemon(
+            self.folder(run), env=None, ipc=not job.over_tcp, recipe=job.preset, workers=run.workers, **options
+        )
 
     def _ours(self, run: Run, mode: str, **options: object) -> meter.Figures:
         with (

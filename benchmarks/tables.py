@@ -70,7 +70,8 @@ def markdown(results: Results) -> str:
         ),
         f"Medians of alternating rounds (`--rounds {results.rounds} --seconds {results.seconds:g}`), with the lowest "
         "and highest ratio in brackets. CPU and PSS are over all processes, the trainer's included. queuesvc's trainer "
-        "is a separate process, which connects over `ipc://` and gets its rows through shared memory. FFCV reads its "
+        "is a separate process, which gets its rows through shared memory, but for ssd, segment, yolo, dino and clip "
+        "over TCP. FFCV reads its "
         "own converted file, of at most 500 pixels a side; the others read the files as they are. FFCV and SPDL leave "
         "normalising to the GPU, so their batches are uint8 and that work is not counted.",
         f"Hardware: {results.hardware}.",

@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("seconds", type=float)
     parser.add_argument("options", type=json.loads, help="further arguments of the stream, as JSON")
     args = parser.parse_args()
-    with queuesvc.connect(args.address) as client:
+    with queuesvc.connect(args.address, shared_memory=not WORKLOADS[args.workload].over_tcp) as client:
         if args.mode == "drain":
             client.describe()
             _wait_for_release()

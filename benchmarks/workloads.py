@@ -44,6 +44,11 @@ class Workload:
     dtype: str = "float32"
     view_sides: tuple[int, ...] = ()
 
+    @property
+    def over_tcp(self) -> bool:
+        """Whether the trainer takes its rows through TCP, as from another host, and not from shared memory."""
+        return self.preset in ("ssd", "segment", "yolo", "dino", "clip")
+
 
 WORKLOADS = {
     "imagenet": Workload(
