@@ -57,7 +57,7 @@ def _has_plain_file_names(index: JsonDict) -> bool:
     names = [location.removeprefix(root) for location, *_ in index["shards"]]
     if any("=" in name or "/_" in "/" + name for name in names):
         return False
-    variants = {(splits.split_of_file(name), splits.variant_of_file(name)) for name in names}
+    variants = {(split, splits.variant_of_file(name)) for name, split in splits.splits_of_files(names).items()}
     found = {split for split, _ in variants}
     if found == {None}:
         return True

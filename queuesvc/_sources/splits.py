@@ -1,6 +1,7 @@
 """Which split a name stands for: that of a folder, a file, an archive, or a cell of a table."""
 
 import re
+from collections.abc import Iterable
 
 TRAIN = "train"
 CERTAIN = {
@@ -20,12 +21,23 @@ LIKELY = {
 """Words that name a split too, but have other uses, as in `dev/train.csv`. They count where no certain word does."""
 SPLIT_WORDS = CERTAIN | LIKELY
 
-_HIVE_KEYS = ("split", "subset", "set")
-_FILLERS = frozenset(("partial", "split", "set", "subset", "data", "dataset", "shards", "images", "files"))
+_HIVE_KEYS = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "stage", "mode", "fold")
+_FILLERS = frozenset(("partial", "split", "set", "subset", "data", "dataset", "shards", "images", "imgs", "files"))
+_JOINED = "sets?|data|dataset|list|split|images|imgs|labels?|targets"
+_COMPOUND = re.compile(f"(?<![a-z])({'|'.join(SPLIT_WORDS)})({_JOINED})(?![a-z])")
 
 
 def words(name: str) -> list[str]:
-    """The words and numbers of a name, in lower case. `trainLabels2` has three."""
+    """The words and numbers of a name, in lower case. `trainLabels2` has three, and `testset` two."""
+    return _separate_words(_COMPOUND.sub(r"\1_\2", "_".join(_separate_words(name))))
+
+
+def has_certain_word(name: str) -> bool:
+    """Whether a name has a certain split as a word of its own. Release 0.1.0 knew no other names."""
+    return not CERTAIN.keys().isdisjoint(_separate_words(name))
+
+
+def _separate_words(name: str) -> list[str]:
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return re.findall(r"t10k|[a-z]+|\d+", re.sub(r"(?<![a-z])(hold|held)[ _-]out(?![a-z])", r"\1out", spaced))
 
@@ -70,6 +82,26 @@ def other_words(name: str) -> tuple[str, ...]:
 def split_of_file(path: str) -> str | None:
     """The split that a file's folders or name give."""
     return _split_and_part(path)[0]
+
+
+def splits_of_files(paths: Iterable[str]) -> dict[str, str | None]:
+    """Each file's split. The folders `pets_train` and `pets_val` give splits together, though neither does alone."""
+    splits = {path: split_of_file(path) for path in paths}
+    folders = {folder for path, split in splits.items() if split is None for folder in path.split("/")[:-1]}
+    paired = paired_splits(folder for folder in folders if "=" not in folder)
+    for path in splits:
+        splits[path] = splits[path] or next((paired[part] for part in path.split("/")[:-1] if part in paired), None)
+    return splits
+
+
+def paired_splits(names: Iterable[str]) -> dict[str, str]:
+    """The split of each name that differs only in its split from another, one of them being for training."""
+    groups: dict[tuple[str, ...], dict[str, str]] = {}
+    for name in names:
+        if split := split_in(name):
+            groups.setdefault(tuple(word for word in other_words(name) if word not in _FILLERS), {})[name] = split
+    pairs = (group for group in groups.values() if set(group.values()) > {TRAIN})
+    return {name: split for group in pairs for name, split in group.items()}
 
 
 def variant_of_file(path: str) -> tuple[str, ...]:

@@ -15,6 +15,9 @@ from support.sources import make_files
         ("default/partial-test/0000.parquet", "test"),
         ("split=dev/part-0.parquet", "dev"),
         ("dev/train-0.tar", "train"),
+        ("phase=test/part-0.parquet", "test"),
+        ("valset-0.tar", "val"),
+        ("testament-0.tar", None),
         ("label=test/part-0.parquet", None),
         ("bullet_train/0.tar", None),
         ("devices-0.tar", None),
@@ -33,6 +36,16 @@ def test_shards_of_an_eval_split(opener, root):
     assert shards(opener, root, "train-0.tar", "eval-0.tar") == {"train": ["train-0.tar"], "eval": ["eval-0.tar"]}
 
 
+@pytest.mark.parametrize("names", [("pets_train/0.tar", "pets_val/0.tar"), ("trainset.tar", "valset.tar")])
+def test_shards_whose_names_differ_only_in_the_split(opener, root, names):
+    assert shards(opener, root, *names) == {"train": [names[0]], "val": [names[1]]}
+    assert opener.handles(root)["train"].plain["corrections"]
+
+
+def test_folders_of_shards_that_only_mention_splits(opener, root):
+    assert list(shards(opener, root, "bullet_train/0.tar", "crash_test/0.tar")) == ["train"]
+
+
 def test_variant_of_a_split_is_kept_apart_and_named(opener, root):
     splits = shards(opener, root, "train-0.tar", "test-0.tar", "test-1.tar", "test_ood-0.tar")
     assert (splits["test"], splits["test_ood"]) == (["test-0.tar", "test-1.tar"], ["test_ood-0.tar"])
@@ -49,6 +62,7 @@ def test_files_with_unknown_names_are_named(opener, root, names):
     ("names", "sizes"),
     [
         (["train/a/1.jpg", "Eval/a/1.jpg", "dev/b/1.jpg"], {"train": 1, "eval": 1, "dev": 1}),
+        (["trainset/a/1.jpg", "testset/a/1.jpg"], {"train": 1, "test": 1}),
         (["train/1.jpg", "hold_out/1.jpg"], {"train": 1, "holdout": 1}),
         (["train/1.jpg", "test/1.jpg", "evaluation/1.jpg"], {"train": 1, "test": 1, "evaluation": 1}),
         (["partial-train/a/1.jpg", "partial-test/a/1.jpg"], {"train": 1, "test": 1}),
@@ -80,6 +94,8 @@ def test_picture_with_the_name_of_a_split(opener, root):
         (["train/a/1.jpg", "test/a/1.jpg", "test_ood/a/1.jpg"], "the folders 'test_ood' look like further splits"),
         (["x/train/a/1.jpg", "x/test/a/1.jpg", "y/b/1.jpg"], "'x/test/', 'x/train/' look like splits"),
         (["train_1.jpg", "train_2.jpg", "test_1.jpg"], "mention splits, but all are in 'train'"),
+        (["trainA/1.jpg", "trainB/1.jpg", "testA/1.jpg", "testB/1.jpg"], "look like splits but are read as classes"),
+        (["train_imgs/1.jpg", "test_set/1.jpg"], "look like splits but are read as classes"),
         (["1.jpg", "2.jpg"], "every label of 'train' is -1"),
         (["a/1.jpg", "a/2.jpg"], "one class, 'a', holds every record of 'train'"),
     ],
@@ -100,6 +116,19 @@ def test_column_of_a_manifest(opener, root, column, cells, held_out):
     )
     assert served(opener.splits(root / "all.csv")) == {"train": {"0.jpg": 0, "2.jpg": 2}, held_out: {"1.jpg": 1}}
     assert opener(root / "all.csv", split_column=False).size == 3
+
+
+def test_column_of_splits_with_an_unusual_name_is_warned_of(opener, root):
+    (make_files(root, "0.jpg", "1.jpg") / "all.csv").write_text("path,label,group\n0.jpg,0,train\n1.jpg,1,test\n")
+    assert opener(root / "all.csv").size == 2
+    assert 'split_column = "group" keeps them apart' in opener.warnings
+
+
+def test_lists_whose_names_join_a_split_to_another_word(opener, root):
+    make_files(root, "a/1.jpg", "a/2.jpg", "b/3.jpg")
+    (root / "trainlist01.txt").write_text("a/1.jpg\nb/3.jpg\n")
+    (root / "testlist01.txt").write_text("a/2.jpg\n")
+    assert served(opener.splits(root)) == {"train": {"a/1.jpg": 0, "b/3.jpg": 1}, "test": {"a/2.jpg": 0}}
 
 
 def test_column_of_folds_stays_a_field(opener, root):

@@ -9,7 +9,7 @@ from queuesvc._base.text import unknown
 from queuesvc._sources.label_names import label_names
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
-from queuesvc._sources.splits import CERTAIN, TRAIN, split_of_file, variant_of_file, words
+from queuesvc._sources.splits import CERTAIN, TRAIN, has_certain_word, splits_of_files, variant_of_file
 
 COLUMN_OPTIONS = {
     "image": "the column, feature, array or member that holds the image",
@@ -25,8 +25,8 @@ def by_split(context: ScanContext, files: Iterable[str]) -> dict[str, list[str]]
     """Files by the split that their folders or names give. Unless there are two or more, all are "train"."""
     names = list(files)
     groups: dict[str | None, list[str]] = {}
-    for name in names:
-        groups.setdefault(split_of_file(name), []).append(name)
+    for name, split in splits_of_files(names).items():
+        groups.setdefault(split, []).append(name)
     unnamed = groups.pop(None, [])
     named = {split: members for split, members in groups.items() if split}
     # Without a training split, `dev.npy` and `test.npy` beside `sales.npy` are as likely to be classes.
@@ -55,7 +55,7 @@ def by_split(context: ScanContext, files: Iterable[str]) -> dict[str, list[str]]
 
 def _names_split_plainly(path: str) -> bool:
     *folders, last = path.split("/")
-    return not CERTAIN.keys().isdisjoint([*map(str.lower, folders), *words(last)])
+    return has_certain_word(last) or not CERTAIN.keys().isdisjoint(map(str.lower, folders))
 
 
 def _by_variant(files: list[str]) -> dict[tuple[str, ...], list[str]]:

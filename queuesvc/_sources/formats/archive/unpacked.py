@@ -13,7 +13,7 @@ from queuesvc._sources.formats.folder.side_labels import Records
 from queuesvc._sources.formats.folder.tree import Tree
 from queuesvc._sources.formats.manifest.table import TABLE_EXTENSIONS, has_extension
 from queuesvc._sources.scan_context import Listing, ScanContext, is_image
-from queuesvc._sources.splits import split_in, split_named, split_of_file, words
+from queuesvc._sources.splits import split_in, split_named, splits_of_files, words
 from queuesvc._storage.base import hidden, raw, tree
 
 Member = TypeVar("Member")
@@ -51,12 +51,13 @@ def _is_shard_name(stem: str) -> bool:
 def merge(context: ScanContext, archives: Mapping[str, Mapping[str, Member]]) -> dict[str, Member]:
     """The members of several archives in one tree. An archive named for a split or a class gets a folder."""
     pictures = {file: _pictures(members) for file, members in archives.items()}
-    splits = {file: split_of_file(file) for file in archives if pictures[file]}
+    splits = splits_of_files(file for file in archives if pictures[file])
     is_flat = not any("/" in name for names in pictures.values() for name in names)
     is_forced = context.options.get("class_folders") == "top"
     by_class = is_flat and (is_forced or are_named_for_classes(list(splits)))
     if by_class:
-        splits = {file: split_of_file(folder_of(file)) for file in splits}
+        by_folder = splits_of_files(map(folder_of, splits))
+        splits = {file: by_folder[folder_of(file)] for file in splits}
         context.note_correction("it did not take the archives' names for classes")
     several_splits = len(set(splits.values()) - {None}) > 1
     merged: dict[str, Member] = {}

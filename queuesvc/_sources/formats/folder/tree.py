@@ -14,7 +14,7 @@ from queuesvc._sources.formats.folder.split_folders import find_split_folders
 from queuesvc._sources.index.columns import CHUNK, Named, Texts
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import Listing, ScanContext, key_of
-from queuesvc._sources.splits import CERTAIN, TRAIN, is_held_out, split_in, split_named, words
+from queuesvc._sources.splits import TRAIN, has_certain_word, is_held_out, paired_splits, split_in, split_named
 from queuesvc._storage.base import raw
 
 _HOLDERS = ("images", "imgs", "img")
@@ -106,7 +106,7 @@ class Tree:
                 f"the folders {some(map(_last, others))} look like further splits, and are not served; "
                 "give each a dataset of its own, with its path"
             )
-        if unusual := [f for f in splits.values() if CERTAIN.keys().isdisjoint(words(_last(f)))]:
+        if unusual := [f for f in splits.values() if not has_certain_word(_last(f))]:
             self._context.note_correction(f"it did not take {some(unusual)} for a split")
         self._leave_out(self._rest(top, list(splits.values())), "outside the split folders")
         return {split: self._branch(self._inside_split(folder), in_split=True) for split, folder in splits.items()}
@@ -240,7 +240,9 @@ class Tree:
                 f"{some(map(_last, named))} looks like a split but is read as a class, because of the folders beside "
                 "it; if that is wrong, give the path of the split's own folder"
             )
-        elif len(mentioned) > 1 and all(self.filled(f) for f in classes if split_in(_last(f))):
+        elif paired_splits(map(_last, classes)) or (
+            len(mentioned) > 1 and all(self.filled(f) for f in classes if split_in(_last(f)))
+        ):
             warn(
                 f"{some(_last(f) for f in classes if split_in(_last(f)))} look like splits but are read as classes; "
                 "if that is wrong, give each a dataset of its own, with its path"

@@ -41,7 +41,10 @@ def read_splits(sheet: Sheet, image: str, context: ScanContext, *, only_splits: 
     for name in others if wanted is None else [roles.column_named(sheet, wanted)]:
         is_flag = words(name)[:1] == ["is"] and split_in(name) is not None
         is_usual = roles.plain_name(name) in _COLUMN_NAMES or "split" in words(name)
-        if not (is_sure or is_flag or is_usual or not sheet.headed) or name == context.options.get("label"):
+        if name == context.options.get("label"):
+            continue
+        if sheet.headed and not (is_sure or is_flag or is_usual):
+            _warn_if_splits(sheet, name, context)
             continue
         cells = Named.of(map(_plain_cell, sheet.columns[name]))
         if is_sure or is_flag or is_usual:
@@ -65,6 +68,19 @@ def read_splits(sheet: Sheet, image: str, context: ScanContext, *, only_splits: 
                 "dataset; split_column and split_names keep them apart"
             )
     return None
+
+
+def _warn_if_splits(sheet: Sheet, name: str, context: ScanContext) -> None:
+    """A column such as `group` may hold `train` and `test`. Its name leaves doubt, so it divides nothing."""
+    cells = sheet.columns[name]
+    if roles.plain_name(name) in roles.LABEL_NAMES or not len(cells) or split_named(cells[0].strip()) is None:
+        return
+    values = Named.of(map(_plain_cell, cells)).names
+    if {split_named(value) for value in values} - {None} > {TRAIN}:
+        context.warn(
+            f"the values {some(values)} in {name!r} of {sheet.where!r} look like splits, but all rows are in one "
+            f'dataset; split_column = "{name}" keeps them apart'
+        )
 
 
 def _plain_cell(cell: str) -> str:
