@@ -1,5 +1,6 @@
 """Recycles the memory of large arrays that nothing refers to any more: fresh pages cost as much as filling them."""
 
+import contextlib
 import math
 import weakref
 from collections import deque
@@ -23,13 +24,18 @@ class BufferPool:
         size = math.prod(shape) * dtype.itemsize
         if size < _MIN_RECYCLED_BYTES:
             return np.empty(shape, dtype)
-        try:
-            memory = self._free.pop()
-        except IndexError:
-            memory = np.empty(0, np.uint8)
-        if not size + _ALIGNMENT <= len(memory) <= 2 * size:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
+        memory = self._memory_for(size)
         # Every view of `root`, and every tensor made from one, keeps `root` alive.
         root = np.frombuffer(memory.data, dtype, math.prod(shape), -memory.ctypes.data % _ALIGNMENT)
         weakref.finalize(root, self._free.append, memory).atexit = False
         return root.reshape(shape)
+
+    def _memory_for(self, size: int) -> Array:
+        with contextlib.suppress(IndexError):  # Another thread has taken the last one.
+            for _ in range(len(self._free)):
+                memory = self._free.pop()
+                if size + _ALIGNMENT <= len(memory) <= 3 * size:
+                    return memory
+                self._free.appendleft(memory)
+        # With room for a somewhat larger array next time. Pages that are never touched cost nothing.
+        return np.empty(size + size // 4, np.uint8)

@@ -20,14 +20,14 @@ from queuesvc._wire.shared_memory import HANDOVER_TIMEOUT_S, lease_table, socket
 
 log = logging.getLogger("queuesvc")
 
-_RECYCLED_CHUNKS = 4
+_RECYCLED_ARRAYS = 6
 _mapped: "weakref.WeakSet[SharedArena]" = weakref.WeakSet()
 
 
 class SharedArena:
     def __init__(self, arena_fd: int, leases_fd: int) -> None:
         self._arena, self._leases = (mmap.mmap(fd, 0, access=mmap.ACCESS_READ) for fd in (arena_fd, leases_fd))
-        self._buffers = BufferPool(_RECYCLED_CHUNKS)
+        self._buffers = BufferPool(_RECYCLED_ARRAYS)
         _mapped.add(self)
 
     @classmethod
