@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", metavar="N", type=int, help=f"default: {_DEFAULT_ROWS}")
     add("--recipe", metavar="NAME|JSON", help="a name or a list of steps (default: the dataset's)")
     add("--size", metavar="N|HxW", help="default: the dataset's")
+    add("--targets", metavar="NAME,...", help="what to draw, such as masks,keypoints (default: the recipe's)")
     add("--evaluation", action="store_true", help="use the evaluation form of the recipe")
     add("--control", metavar="FLAGS", type=int, default=0, help="control flags for every sample (default: 0)")
     add("--seed", metavar="N", type=int, help="default: 0")
@@ -114,6 +115,7 @@ def _stream_options(args: argparse.Namespace, state: JsonDict) -> JsonDict:
         "sampler": inputs.name_or_json("--sampler", args.sampler),
         "recipe": inputs.name_or_json("--recipe", args.recipe),
         "size": None if args.size is None else inputs.read_size(args.size),
+        "targets": None if args.targets is None else args.targets.replace(",", " ").split(),
         "indices": args.indices and inputs.read_indices(args.indices),
     }
     options = {name: state[name] for name in _STATE_OPTIONS if name in state}

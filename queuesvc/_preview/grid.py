@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw
 
 from queuesvc._preview.captions import FONT_SIZE, Lines, fit
+from queuesvc._preview.pixels import MAX_SIDE
 from queuesvc._preview.tiles import Tile
 
 _MIN_SIDE = 160
 _GAP, _LINE = 12, FONT_SIZE + 4
-_KEY_LINES = 2
+_KEY_LINES, _TEXT_LINES = 2, 3
 _BACKGROUND, _TEXT, _FAINT, _BLANK, _ERROR = "#ffffff", "#1c2024", "#5f666d", "#eceef0", "#c62a2f"
 
 
@@ -29,8 +30,11 @@ def draw_grid(tiles: Sequence[Tile], title: str) -> Image.Image:
     width = max([_MIN_SIDE, *(picture.width for picture in pictures if picture)])
     height = max([picture.height for picture in pictures if picture] or [_MIN_SIDE])
     columns = min(max(8, 8 * round(math.sqrt(len(tiles)) / 8)), len(tiles))
+    if width > MAX_SIDE and columns >= 8:  # Pictures with targets or views are wider.
+        columns //= 2
+    text_height = _LINE * _TEXT_LINES if any(tile.text for tile in tiles) else 0
     cell_width = width + _GAP
-    cell_height = height + _LINE * (1 + _KEY_LINES) + 4 + _GAP
+    cell_height = height + text_height + _LINE * (1 + _KEY_LINES) + 4 + _GAP
     top = 2 * _GAP + _LINE
     grid = Image.new(
         "RGB", (_GAP + columns * cell_width, top + math.ceil(len(tiles) / columns) * cell_height), _BACKGROUND
@@ -45,7 +49,9 @@ def draw_grid(tiles: Sequence[Tile], title: str) -> Image.Image:
         elif tile.position >= 0:
             draw.line((x, y, x + width - 1, y + height - 1), _ERROR, 2)
             draw.line((x, y + height - 1, x + width - 1, y), _ERROR, 2)
-        _label(draw, x, y + height + 4, width, tile)
+        if tile.text:
+            _write(draw, x, y + height + 4, fit(tile.text, width, _TEXT_LINES), _TEXT)
+        _label(draw, x, y + height + 4 + text_height, width, tile)
     return grid
 
 

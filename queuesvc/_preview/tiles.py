@@ -15,9 +15,10 @@ from queuesvc._client.batch import Batch
 from queuesvc._client.client import Client, Description
 from queuesvc._client.stream import Stream
 from queuesvc._order.samplers import bucket_sizes, check_sampler
-from queuesvc._preview.pixels import picture_of, value_range
+from queuesvc._preview.rows import View, pictures_of, problem_in, views_of
 
 _MAX_LABEL_VALUES = 4
+_MAX_TEXT_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,15 @@ class Tile:
     key: str
     label: Any
     caption: str
-    """The class, or else the label, as safe text."""
+    """The number of objects, the class, or else the label, as safe text."""
     picture: Image.Image | None
     problem: str | None = None
+    text: str | None = None
+    """The `caption` target, as safe text."""
 
     def as_json(self) -> JsonDict:
-        return {name: getattr(self, name) for name in ("position", "index", "key", "label", "caption", "problem")}
+        names = ("position", "index", "key", "label", "caption", "problem", *(["text"] if self.text else []))
+        return {name: getattr(self, name) for name in names}
 
 
 def fetch_tiles(
@@ -58,17 +62,18 @@ def fetch_tiles(
     except ConfigError:
         # Only its first rows show that a Python step ends in floats. Any other error is raised again.
         batch = take("float32")
-    samples = [_sample(batch, row) for row in range(len(batch.images))]
-    black, white = value_range([sample for sample in samples if sample is not None])
-    tiles, has_buckets = [], bool(bucket_sizes(check_sampler(options.get("sampler"), options["batch_size"])))
-    for row, (key, sample) in enumerate(
-        zip(_keys(client, list(mixture or [dataset.name]), batch), samples, strict=True)
-    ):
-        position, label = int(batch.positions[row]), batch.labels[row]
-        picture = None if sample is None or not sample.size else picture_of(sample, black, white)
-        caption = "" if sample is None else _caption(label, dataset.classes)
-        problem = _problem(position, sample, is_copy=has_buckets and batch.indices[row] in batch.indices[:row])
-        tiles.append(Tile(position, int(batch.indices[row]), key, _plain(label), caption, picture, problem))
+    rows = [views_of(batch, row) for row in range(len(batch.indices))]
+    keys = _keys(client, list(mixture or [dataset.name]), batch)
+    pictures = pictures_of(rows, dataset.object_classes)
+    has_buckets = bool(bucket_sizes(check_sampler(options.get("sampler"), options["batch_size"])))
+    tiles = []
+    for row, (views, key, picture) in enumerate(zip(rows, keys, pictures, strict=True)):
+        position, index, label = int(batch.positions[row]), int(batch.indices[row]), batch.labels[row]
+        is_padding = position < 0 or (has_buckets and index in batch.indices[:row])
+        problem = problem_in(views) if views else "padding" if is_padding else "bad record"
+        heading = _heading(views[0], label, dataset.classes) if views else ""
+        text = batch.captions and printable(" ".join(batch.captions[row][:_MAX_TEXT_CHARACTERS].split()))
+        tiles.append(Tile(position, index, key, _plain(label), heading, picture, problem, text or None))
     return tiles
 
 
@@ -83,28 +88,15 @@ def _keys(client: Client, datasets: list[str], batch: Batch) -> list[str]:
     return keys.tolist()
 
 
-def _sample(batch: Batch, row: int) -> Array | None:
-    """Without what `dynamic_pad` has added."""
-    if not batch.valid[row] or batch.sizes is None:
-        return None
-    image = batch.images[row]
-    return image[tuple(slice(side) for side in batch.sizes[row][: image.ndim])]
-
-
-def _problem(position: int, sample: Array | None, is_copy: bool) -> str | None:
-    if sample is None:
-        return "padding" if position < 0 or is_copy else "bad record"
-    if not sample.size:
-        return "empty"
-    return None if np.isfinite(sample).all() else "NaN or infinity"
-
-
 def _plain(label: Array) -> Any:
     """JSON has no NaN."""
     return np.ma.masked_invalid(np.asarray(label)).tolist()
 
 
-def _caption(label: Array, classes: Sequence[str]) -> str:
+def _heading(view: View, label: Array, classes: Sequence[str]) -> str:
+    if view.objects is not None:
+        count = len(view.objects["labels"])
+        return "1 object" if count == 1 else f"{count} objects"
     if label.ndim or label.dtype.kind == "f":
         values = [f"{value:.4g}" for value in label.reshape(-1)[:_MAX_LABEL_VALUES]]
         return ", ".join(values) + (", ..." if label.size > _MAX_LABEL_VALUES else "")

@@ -104,7 +104,7 @@ function showDatasets(served) {
   showPreview();
 }
 
-function tile({ image, key, caption, position, problem }) {
+function tile({ image, key, caption, text, position, problem }) {
   const picture = image
     ? element("img", { src: image, alt: caption })
     : element("div", { className: "problem" }, problem);
@@ -112,7 +112,16 @@ function tile({ image, key, caption, position, problem }) {
   const name = element("bdi", { className: problem ? "problem" : "" }, [problem, caption].filter(Boolean).join(": "));
   const heading = element("div", { className: "heading" }, name, faint("span", `${position}`));
   const file = element("bdi", { className: "key faint" }, key);
-  return element("figure", {}, picture, element("figcaption", {}, heading, file));
+  const texts = text ? [element("bdi", { className: "text" }, text)] : [];
+  return element("figure", {}, picture, element("figcaption", {}, ...texts, heading, file));
+}
+
+function showTargets(targets) {
+  const select = form.elements.targets;
+  const names = ["", ...targets.filter((name) => name !== "transform")];
+  const option = (name) => element("option", { value: name, selected: name === select.value }, name || "the recipe's");
+  select.replaceChildren(...names.map(option));
+  select.parentElement.hidden = names.length === 1;
 }
 
 async function showPreview() {
@@ -124,9 +133,11 @@ async function showPreview() {
   const about = `${count(dataset.size)} records, ${count(dataset.classes)} classes`;
   byId("recipe").textContent = `${about}: ${visible(dataset.recipe)}`;
   byId("tiles").classList.add("stale");
-  const { tiles, error } = await get(`preview.json?${query}`).catch((error) => ({ tiles: [], error }));
+  const { tiles, targets, error } = await get(`preview.json?${query}`).catch((error) => ({ tiles: [], error }));
   if (request !== previews) return;
   byId("note").textContent = error?.message ?? "";
+  if (targets) showTargets(targets);
+  byId("tiles").classList.toggle("wide", tiles.some(({ width }) => width > 256));
   byId("tiles").replaceChildren(...tiles.map(tile));
   byId("tiles").classList.remove("stale");
 }
@@ -144,7 +155,11 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   showPreview();
 });
-form.elements.dataset.addEventListener("change", showPreview);
+form.elements.dataset.addEventListener("change", () => {
+  showTargets([]);
+  showPreview();
+});
+form.elements.targets.addEventListener("change", showPreview);
 byId("next").addEventListener("click", () => {
   if (!form.reportValidity()) return;
   form.elements.position.value = BigInt(form.elements.position.value) + BigInt(TILES);
