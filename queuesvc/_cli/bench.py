@@ -32,11 +32,12 @@ def run(args: argparse.Namespace) -> int:
             began, images, nbytes = time.perf_counter(), 0, 0
             while (elapsed_s := time.perf_counter() - began) < duration_s or not images:
                 batch = next(stream).images
-                images, nbytes = images + len(batch), nbytes + batch.nbytes
+                views = batch if isinstance(batch, list) else [batch]
+                images, nbytes = images + len(views[0]), nbytes + sum(view.nbytes for view in views)
     if args.json:
         print(json.dumps({"images_per_s": images / elapsed_s, "images": images, "seconds": elapsed_s}))
     else:
-        shape = " x ".join(map(str, batch.shape))
-        speed = f"{format_bytes(nbytes / elapsed_s)}/s of {batch.dtype}"
+        shape = " x ".join(map(str, views[0].shape)) + (f", the first of {len(views)} views" if views[1:] else "")
+        speed = f"{format_bytes(nbytes / elapsed_s)}/s of {views[0].dtype}"
         print(f"{images / elapsed_s:.0f} images/s ({speed}, in batches of {shape})")
     return 0
