@@ -1,0 +1,69 @@
+"""A small semantic segmenter.
+
+python examples/segment.py                                   # drawn shapes
+python examples/segment.py SOURCE                            # pictures beside masks, or COCO or YOLO polygons
+python examples/segment.py CELLS --mask-values 0 128 255     # masks whose gray levels are not the class ids
+"""
+
+import convnet
+import shapes
+import torch
+import training
+from torch import Tensor, nn
+
+import queuesvc
+from queuesvc.torch import Batch, Loader
+
+IGNORED = 255
+"""The class id of padding, and by custom that of pixels without a class."""
+
+
+class Segmenter(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.layers = training.backbone().append(nn.Conv2d(training.WIDTH, classes, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return nn.functional.interpolate(self.layers(images), images.shape[2:], mode="bilinear")
+
+    def loss(self, batch: Batch) -> Tensor:
+        images, classes = batch
+        return nn.functional.cross_entropy(self(images), classes, ignore_index=IGNORED)
+
+
+def count_classes(*loaders: Loader) -> int:
+    """Masks do not say how many classes there are, so this reads them all."""
+    return 1 + max(int(ids.masked_fill(ids == IGNORED, 0).max()) for loader in loaders for _, ids in loader)
+
+
+@torch.no_grad()
+def mean_iou(model: Segmenter, loader: Loader) -> str:
+    """Over the classes that the held-out masks have."""
+    confusion = torch.zeros(model.classes, model.classes)
+    for images, classes in loader:
+        pairs = (classes * model.classes + model(images).argmax(1))[classes != IGNORED]
+        confusion += pairs.bincount(minlength=confusion.numel()).view_as(confusion)
+    shared, true, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    ious = (shared / (true + predicted - shared))[true > 0]
+    return f"{ious.mean():.1%} mean IoU of {len(ious)} classes in {len(loader.dataset)} held-out images"
+
+
+def run(source: str, steps: int, batch_size: int, size: int, seed: int, mask_values: list[int] | None) -> None:
+    with queuesvc.serve(source, mask_values=mask_values) as daemon, queuesvc.connect(daemon) as client:
+        train, val = convnet.splits(client)
+        options: convnet.Options = {"batch_size": batch_size, "recipe": "segment", "size": size}
+        train_loader = Loader(client, seed=seed, **options, **train)
+        val_loader = Loader(client, **options, **val)
+        uncropped_loader = Loader(client, evaluation=True, **options, **train)
+
+        model = Segmenter(count_classes(uncropped_loader, val_loader)).eval()
+        print(f"untrained: {mean_iou(model, val_loader)}")
+        training.fit(model, train_loader, model.loss, steps)
+        print(f"trained: {mean_iou(model, val_loader)}")
+
+
+if __name__ == "__main__":
+    parser = training.parser(__doc__, size=64, batch_size=16)
+    parser.add_argument("--mask-values", type=int, nargs="+", metavar="LEVEL", help="the gray level of each class")
+    training.main(parser, shapes.draw_objects, run)
