@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision.transforms import v2
 
-from support.pixel_checks import photo, photo_paths, samples, to_pillow
+from support.transforms.pixel_checks import photo, photo_paths, samples, to_pillow
 
 DRAWS = 4000
 # Two samples of this size from one distribution differ by more, in Kolmogorov and Smirnov's sense, once in 100,000.

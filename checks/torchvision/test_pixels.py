@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as F
 
 from queuesvc_workers.kernels import portable_math
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
-from support.pixel_checks import (
+from support.transforms.pixel_checks import (
     applied,
     difference,
     distance,

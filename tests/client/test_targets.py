@@ -15,7 +15,7 @@ from queuesvc._sample.parts import Arrays
 from queuesvc._sample.samples import Samples
 from queuesvc._wire import messages
 from queuesvc.torch import Loader
-from support.marks import check_marks, marked
+from support.transforms.marks import check_marks, marked
 
 SIZES = [(130 + 7 * number, 170 - 5 * number) for number in range(7)]
 BAD = 4

@@ -11,7 +11,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._decoders.pillow import stored_values
 from queuesvc_workers.decode import mask_png
 from support.image_files import chunk, png_file
-from support.recipes import noise
+from support.transforms.recipes import noise
 
 PALETTE = chunk(b"PLTE", bytes(range(90)))
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from queuesvc_workers.kernels import hsv
-from support.recipes import noise
+from support.transforms.recipes import noise
 
 EXTREMES = np.array(list(itertools.product((0, 1, 128, 254, 255), repeat=3)), np.uint8)
 PIXELS = np.concatenate([EXTREMES, noise(1500, 3)])[None]

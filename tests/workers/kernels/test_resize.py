@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from queuesvc_workers.kernels.resize import resize, source_span
-from support.pixel_checks import difference, distance, fenced, noise, photo, photo_paths, to_pillow
+from support.transforms.pixel_checks import difference, distance, fenced, noise, photo, photo_paths, to_pillow
 
 FILTERS = ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 SIZES = [

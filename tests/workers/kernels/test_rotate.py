@@ -8,7 +8,7 @@ from PIL import Image
 
 from queuesvc_workers.kernels.rotate import affine, rotation
 from support import golden_arrays, golden_cases
-from support.pixel_checks import difference, distance, fenced, noise, photo, photo_paths, to_pillow
+from support.transforms.pixel_checks import difference, distance, fenced, noise, photo, photo_paths, to_pillow
 
 FILTERS = ["nearest", "bilinear", "bicubic"]
 

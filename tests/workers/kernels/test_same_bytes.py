@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.pixel_checks import noise, samples
+from support.transforms.pixel_checks import noise, samples
 
 PINNED = [
     ({"op": "resize", "size": [50, 70]}, "96a79d7f3531"),

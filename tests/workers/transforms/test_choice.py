@@ -5,7 +5,7 @@ import pytest
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._recipes import resolve
-from support.recipes import noise, pipeline, plan_for, run
+from support.transforms.recipes import noise, pipeline, plan_for, run
 
 PICTURE = noise(12, 16, 3)
 FLIP = {"op": "flip"}

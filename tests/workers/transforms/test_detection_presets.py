@@ -11,8 +11,8 @@ from queuesvc._decoders.base import Pixels
 from queuesvc._recipes import resolve
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
-from support.annotated import OneRecord, annotated_sample, targets_of
-from support.recipes import noise, pipeline, plan_for
+from support.transforms.annotated import OneRecord, annotated_sample, targets_of
+from support.transforms.recipes import noise, pipeline, plan_for
 
 PINNED = {
     "ssd": ("63dde8367130", "cb86468e4813"),

@@ -8,9 +8,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from queuesvc._base.errors import BadRecord
-from support.annotated import OneRecord, annotated_sample, targets_of
-from support.distributions import assert_same_distribution
-from support.recipes import Stingy, noise, pipeline, plan_for, run
+from support.transforms.annotated import OneRecord, annotated_sample, targets_of
+from support.transforms.distributions import assert_same_distribution
+from support.transforms.recipes import Stingy, noise, pipeline, plan_for, run
 
 PICTURE = noise(40, 60, 3)
 BOXES = [[5, 4, 30, 30], [25, 15, 58, 38], [44, 2, 50, 9]]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from queuesvc._recipes.cover import Cover
-from support.recipes import noise, pipeline, plan_for, run, values
+from support.transforms.recipes import noise, pipeline, plan_for, run, values
 
 
 def published_size(height, width, bucket):

@@ -7,7 +7,7 @@ from queuesvc._base.errors import InvalidArgument
 from queuesvc._base.limits import Limits
 from queuesvc._decoders import open_picture
 from support import golden_arrays, golden_cases
-from support.recipes import inject, noise, pipeline, plan_for, run, values
+from support.transforms.recipes import inject, noise, pipeline, plan_for, run, values
 
 
 def offsets(offset, image, size):

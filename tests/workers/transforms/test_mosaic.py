@@ -9,8 +9,8 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
-from support.annotated import OneRecord, rectangle, targets_of
-from support.recipes import Stingy, inject, noise, pipeline, plan_for
+from support.transforms.annotated import OneRecord, rectangle, targets_of
+from support.transforms.recipes import Stingy, inject, noise, pipeline, plan_for
 
 SIZES = [(30, 40), (80, 50), (20, 15), (33, 100)]
 FITTED = [(30, 40), (40, 25), (40, 30), (14, 40)]

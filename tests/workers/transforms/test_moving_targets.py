@@ -9,8 +9,8 @@ from torchvision.transforms.v2 import functional
 
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
 from queuesvc_workers.transforms.sample import Sample
-from support.annotated import OneRecord, annotated_sample, rectangle
-from support.recipes import pipeline, plan_for
+from support.transforms.annotated import OneRecord, annotated_sample, rectangle
+from support.transforms.recipes import pipeline, plan_for
 
 EXACT, SIZE = InterpolationMode.NEAREST_EXACT, (60, 84)
 TARGETS = ["boxes", "masks", "keypoints", "segmentation"]

@@ -13,8 +13,8 @@ from queuesvc._decoders.exif import inverse, orient
 from queuesvc._sources.annotations.base import Rle
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
-from support.annotated import OneRecord, annotated_sample, rectangle, targets_of
-from support.recipes import noise, pipeline
+from support.transforms.annotated import OneRecord, annotated_sample, rectangle, targets_of
+from support.transforms.recipes import noise, pipeline
 
 BLACK = np.zeros((20, 30, 3), np.uint8)
 BOXES = [[2, 3, 10, 9], [20, 10, 28, 18]]

@@ -14,7 +14,7 @@ from queuesvc.toolbox import image as reference
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.sample import Sample
 from support import real_data
-from support.recipes import Stingy, noise, pipeline, plan_for, run, values
+from support.transforms.recipes import Stingy, noise, pipeline, plan_for, run, values
 
 IMAGE = noise(21, 30, 3)
 NO_ROOM = np.empty(0, np.uint8)

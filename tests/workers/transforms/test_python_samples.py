@@ -5,8 +5,8 @@ import pytest
 
 from queuesvc._recipes import resolve
 from queuesvc._sample import items
-from support.annotated import OneRecord, annotated_sample, rectangle
-from support.recipes import noise, pipeline
+from support.transforms.annotated import OneRecord, annotated_sample, rectangle
+from support.transforms.recipes import noise, pipeline
 
 PICTURE = noise(20, 30, 3)
 BOXES = [[2, 3, 10, 9], [20, 10, 28, 18]]

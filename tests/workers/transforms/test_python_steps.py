@@ -9,7 +9,7 @@ from PIL import Image
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.seeding import seed_globals
 from queuesvc._decoders.base import Pixels
-from support.recipes import noise, pipeline, plan_for, run, values
+from support.transforms.recipes import noise, pipeline, plan_for, run, values
 
 IMAGE = noise(6, 8, 3)
 

@@ -8,7 +8,7 @@ import pytest
 
 from queuesvc._recipes import PRESETS
 from queuesvc_workers.kernels import portable_math
-from support.recipes import noise, pipeline, plan_for, run, values
+from support.transforms.recipes import noise, pipeline, plan_for, run, values
 
 DRAWS = {
     "imagenet": "5bc399068fbb3b61",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from queuesvc._base.limits import Limits
 from queuesvc._decoders import open_picture
-from support.recipes import noise, pipeline, plan_for, values
+from support.transforms.recipes import noise, pipeline, plan_for, values
 
 LAYOUTS = {
     "interleaved": lambda images: images,

@@ -13,9 +13,9 @@ from queuesvc._decoders.origin import read_origin
 from queuesvc._recipes.spec import STEPS
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
 from queuesvc_workers.transforms.targets import make_targets
-from support.annotated import OneRecord, annotated_sample
-from support.marks import check_marks, marked
-from support.recipes import noise, pipeline, plan_for
+from support.transforms.annotated import OneRecord, annotated_sample
+from support.transforms.marks import check_marks, marked
+from support.transforms.recipes import noise, pipeline, plan_for
 
 PICTURE, CENTRES = marked(60, 84)
 NO_ROOM = np.empty(0, np.uint8)

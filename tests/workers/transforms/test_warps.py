@@ -10,9 +10,9 @@ from torchvision.transforms.v2 import functional as F
 
 from queuesvc._decoders.base import Pixels
 from queuesvc._order import draws
-from support.annotated import OneRecord, annotated_sample
-from support.distributions import assert_same_distribution
-from support.recipes import Stingy, inject, noise, pipeline, plan_for, run
+from support.transforms.annotated import OneRecord, annotated_sample
+from support.transforms.distributions import assert_same_distribution
+from support.transforms.recipes import Stingy, inject, noise, pipeline, plan_for, run
 
 HEIGHT, WIDTH = 46, 70
 SMOOTH = np.asarray(Image.fromarray(noise(9, 12, 3)).resize((WIDTH, HEIGHT), Image.BICUBIC))

@@ -5,7 +5,7 @@ import pytest
 from PIL import ImageEnhance, ImageOps
 
 from queuesvc_workers.transforms.colour import adjust
-from support.pixel_checks import distance, noise, photo, photo_paths, to_pillow
+from support.transforms.pixel_checks import distance, noise, photo, photo_paths, to_pillow
 
 
 @pytest.fixture(scope="module")

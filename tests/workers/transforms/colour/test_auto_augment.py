@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
-from support.pixel_checks import applied, distance, noise, planned, samples, to_pillow
+from support.transforms.pixel_checks import applied, distance, noise, planned, samples, to_pillow
 
 FILL = (10, 200, 30)
 STRONGEST = {

@@ -6,7 +6,7 @@ import pytest
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._recipes import resolve
 from queuesvc_workers.transforms.colour import adjust
-from support.pixel_checks import distance, finished, noise, planned, run, samples
+from support.transforms.pixel_checks import distance, finished, noise, planned, run, samples
 
 NORMALIZE = {"op": "normalize", "mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.25]}
 JITTER = {"op": "color_jitter", "brightness": 0.4, "contrast": [0.5, 0.7], "saturation": 1.5, "hue": 0.1}

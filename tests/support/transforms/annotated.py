@@ -11,7 +11,7 @@ from queuesvc._sample.targets import TargetOptions
 from queuesvc._sources.annotations.base import Objects, Summary
 from queuesvc_workers.transforms.targets import make_targets
 from queuesvc_workers.transforms.targets.base import Annotated
-from support.recipes import plan_for
+from support.transforms.recipes import plan_for
 
 
 @dataclass
