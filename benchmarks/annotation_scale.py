@@ -57,7 +57,7 @@ def make_dataset(root: Path, images: int, objects: int) -> None:
 def _open(path: Path, cache: Path) -> str:
     began, limits = time.perf_counter(), Limits()
     (handle,) = open_datasets(None, {"path": path}, base=cache, cache=CacheFolder(cache, 2**34), limits=limits).values()
-    annotations = attach(handle.plain, limits).annotations()
+    annotations = attach(handle.params, limits).annotations()
     if annotations is None or annotations.warnings:
         raise RuntimeError("the generated annotations were not read cleanly")
     seconds, peak_mb = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
                     "give --cache-dir a writable folder with room, and a larger --cache-dir-size"
                 )
             files.update(needed)
-            source = attach(handle.plain, config.limits)
+            source = attach(handle.params, config.limits)
             print(printable(f"{name}: {source.size} records, fingerprint {source.fingerprint}"))
     finally:
         for handle in handles.values():

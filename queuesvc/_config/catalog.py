@@ -36,7 +36,7 @@ def open_all(config: Config) -> dict[str, Handle]:
         for name, handle in opened.items():
             if name in handles:
                 handles[name].close()
-            handles[name], sources[name] = handle, attach(handle.plain, config.limits)
+            handles[name], sources[name] = handle, attach(handle.params, config.limits)
 
     def open_after_its_classes(entry: DatasetConfig, waiting: tuple[str | None, ...]) -> None:
         if (other := entry.classes_from) is not None:
@@ -59,9 +59,9 @@ def open_all(config: Config) -> dict[str, Handle]:
         if shared := numbering.shared_classes(name, sources):
             open_entry(by_name[name], shared[1])
             note = f"{name!r} takes the class numbers of {shared[0]!r}; classes or classes_from gives it others"
-            corrections = [*handles[name].plain.get("corrections", ()), "it numbered its classes on their own"]
-            plain = handles[name].plain | {"corrections": corrections}
-            handles[name] = replace(handles[name], plain=plain, warnings=(*handles[name].warnings, printable(note)))
+            corrections = [*handles[name].params.get("corrections", ()), "it numbered its classes on their own"]
+            params = handles[name].params | {"corrections": corrections}
+            handles[name] = replace(handles[name], params=params, warnings=(*handles[name].warnings, printable(note)))
     for name, handle in handles.items():
         others = {other: source for other, source in sources.items() if other == name or not {name, other} <= fixed}
         warnings = map(printable, numbering.disagreements(name, others))
@@ -111,7 +111,7 @@ class Catalog:
             if handle is None:
                 datasets[name] = replace(self.datasets[name], entry=entry)
             else:
-                datasets[name] = Dataset(next(numbers), name, handle, attach(handle.plain, config.limits), entry)
+                datasets[name] = Dataset(next(numbers), name, handle, attach(handle.params, config.limits), entry)
         self.config, self.datasets = config, datasets
         self.recipes = {name: self.recipe(dataset) for name, dataset in datasets.items()}
 

@@ -30,7 +30,7 @@ class AnnotationLoader:
         return self._futures.get(dataset, self._start)
 
     def _start(self, dataset: Dataset, future: Future[Summary]) -> None:
-        if store.FD in dataset.handle.plain:
+        if store.FD in dataset.handle.params:
             # An executor's thread would hold up the daemon's exit.
             threading.Thread(
                 target=self._read, args=(dataset, future), name="queuesvc-annotations", daemon=True

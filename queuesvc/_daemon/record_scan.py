@@ -67,7 +67,7 @@ class Scan:
         )
         self._assigned: dict[int, wire.Examine] = {}
         """By worker."""
-        datasets, fds = [handle.plain for handle in handles], [fd for handle in handles for fd in handle.fds]
+        datasets, fds = [handle.params for handle in handles], [fd for handle in handles for fd in handle.fds]
         setup = wire.Setup(os.getpid(), [], [*datasets], vars(config.limits), config.log_format, config.log_level)
         workers, self._poller = min(config.workers, len(self._queued)), zmq.Poller()
         self._pool = WorkerPool(workers, setup, fds, self._poller, "queuesvc_workers.check", with_producer=False)

@@ -139,7 +139,7 @@ class Streams:
             list(recipe.shape) if recipe.shape and not has_buckets else None,
             recipe.can_end_uint8,
             recipe.targets or None,
-            corrections=dataset.handle.plain.get("corrections") or None,
+            corrections=dataset.handle.params.get("corrections") or None,
             keypoint_count=(options.keypoint_count or None) if options else None,
             annotations=fingerprint_for(dataset, recipe.targets),
             dataset_sizes=[member.source.size for member in members] or None,

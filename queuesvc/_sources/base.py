@@ -25,30 +25,30 @@ class Record(NamedTuple):
 class Handle:
     """Lets any child of the daemon attach to one dataset, exactly as it was when it was opened."""
 
-    plain: JsonDict
+    params: JsonDict
     """What `attach` needs, as values that JSON can hold."""
     fds: tuple[int, ...] = ()
-    """Open files that `plain` refers to by number, under keys that end in `_fd`."""
+    """Open files that `params` refers to by number, under keys that end in `_fd`."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
-    def of(cls, plain: JsonDict) -> "Handle":
+    def of(cls, params: JsonDict) -> "Handle":
         """In a child that has inherited the descriptors."""
-        return cls(plain, tuple(_descriptors(plain).values()))
+        return cls(params, tuple(_descriptors(params).values()))
 
     def renumbered(self, fds: Sequence[int]) -> "Handle":
         """The same handle in a process that has its files under these numbers."""
         numbers = dict(zip(self.fds, fds, strict=True))
-        plain = self.plain | {key: numbers[fd] for key, fd in _descriptors(self.plain).items()}
-        return replace(self, plain=plain, fds=tuple(fds))
+        params = self.params | {key: numbers[fd] for key, fd in _descriptors(self.params).items()}
+        return replace(self, params=params, fds=tuple(fds))
 
     def close(self) -> None:
         for fd in self.fds:
             os.close(fd)
 
 
-def _descriptors(plain: JsonDict) -> dict[str, int]:
-    return {key: fd for key, fd in plain.items() if key.endswith("_fd") and fd is not None}
+def _descriptors(params: JsonDict) -> dict[str, int]:
+    return {key: fd for key, fd in params.items() if key.endswith("_fd") and fd is not None}
 
 
 class Source(Protocol):

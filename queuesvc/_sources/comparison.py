@@ -14,9 +14,9 @@ def is_unchanged(old: Handle, new: Handle) -> bool:
     """If so the old handle can stay in use, with all that has been cached or built for it."""
     if _without_numbers(old) != _without_numbers(new):
         return False
-    if "index_fd" in old.plain and not index_file.are_equal(old.plain["index_fd"], new.plain["index_fd"]):
+    if "index_fd" in old.params and not index_file.are_equal(old.params["index_fd"], new.params["index_fd"]):
         return False
-    return store.FD not in old.plain or _annotations_hold(old.plain[store.FD])
+    return store.FD not in old.params or _annotations_hold(old.params[store.FD])
 
 
 def _annotations_hold(fd: int) -> bool:
@@ -29,4 +29,4 @@ def _annotations_hold(fd: int) -> bool:
 
 
 def _without_numbers(handle: Handle) -> JsonDict:
-    return handle.renumbered([-1] * len(handle.fds)).plain
+    return handle.renumbered([-1] * len(handle.fds)).params

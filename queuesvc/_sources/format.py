@@ -115,6 +115,6 @@ class UnindexedSource(Protocol):
         """Every key that it takes, its own included, each with a line of help."""
 
     def open(self, table: JsonDict, base: Path, classes: list[str] | None, limits: Limits) -> Handle:
-        """The handle's `plain` must have the source's name under "format"."""
+        """The handle's `params` must have the source's name under "format"."""
 
-    def attach(self, plain: JsonDict, limits: Limits) -> Source: ...
+    def attach(self, params: JsonDict, limits: Limits) -> Source: ...

@@ -67,7 +67,7 @@ def open_datasets(
                 own_fds["kept_fd"] = kept[split]
             if layouts.may_have_annotations(index, split):
                 own_fds[store.FD] = shared_file("annotations", 0)
-            plain = {
+            params = {
                 "format": index["format"],
                 "split": split,
                 "corrections": [printable(reason) for reason in index.get("corrections", ())],
@@ -75,15 +75,15 @@ def open_datasets(
                 "saved": key_of(str(cache.file(index_file.INDEXES, saved_as))),
                 "cache": [os.fspath(cache.path), cache.limit_bytes],
             }
-            handles[dataset] = Handle(plain | own_fds, tuple(own_fds.values()), () if handles else tuple(warnings))
+            handles[dataset] = Handle(params | own_fds, tuple(own_fds.values()), () if handles else tuple(warnings))
         return handles
 
 
-def attach(plain: JsonDict, limits: Limits) -> Source:
+def attach(params: JsonDict, limits: Limits) -> Source:
     """The dataset of a handle, in a process that has the handle's descriptors."""
-    if plain["format"] in UNINDEXED_SOURCES:
-        return UNINDEXED_SOURCES[plain["format"]].attach(plain, limits)
-    return IndexedSource(plain, build.format_named(plain["format"]), limits)
+    if params["format"] in UNINDEXED_SOURCES:
+        return UNINDEXED_SOURCES[params["format"]].attach(params, limits)
+    return IndexedSource(params, build.format_named(params["format"]), limits)
 
 
 def ignored_files(table: JsonDict, *, base: Path, cache: CacheFolder, limits: Limits) -> dict[str, str]:

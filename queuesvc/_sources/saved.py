@@ -92,14 +92,14 @@ def _is_store(fd: int, store: JsonDict) -> bool:
 
 def saved_files(handle: Handle, cache: CacheFolder) -> list[Path] | None:
     """The files that a later start needs to open this dataset without a scan. None if they were not kept."""
-    if "index_fd" not in handle.plain:
+    if "index_fd" not in handle.params:
         return []
-    index = index_file.unpack(handle.plain["index_fd"])
-    name = Path(handle.plain["saved"]).name
+    index = index_file.unpack(handle.params["index_fd"])
+    name = Path(handle.params["saved"]).name
     files = [cache.file(index_file.INDEXES, name)]
     if index["copies"]:
         files.append(cache.file(COPIES, name))
     if "store" in index:
         files.append(cache.file(SHARD_INDEXES, index["store"]["name"]))
-    is_kept = index_file.is_copy(files[0], handle.plain["index_fd"]) and all(path.is_file() for path in files)
+    is_kept = index_file.is_copy(files[0], handle.params["index_fd"]) and all(path.is_file() for path in files)
     return files if is_kept else None

@@ -93,10 +93,10 @@ class Forget:
 
 @dataclass(frozen=True)
 class Attach:
-    """A dataset from a reload. Its descriptors come with the message; `plain` and `fds` have the daemon's numbers."""
+    """A dataset from a reload. Its descriptors come with the message; the numbers in it are the daemon's."""
 
     dataset: int
-    plain: JsonDict
+    params: JsonDict
     fds: list[int]
 
 

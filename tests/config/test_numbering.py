@@ -28,7 +28,7 @@ def open_tables(root, tmp_path):
         (root / "all.toml").write_text(text)
         config = load_config(str(root / "all.toml"), {"cache_dir": tmp_path / "cache"})
         handles = open_all(config)
-        labels = {name: attach(handle.plain, config.limits).labels.tolist() for name, handle in handles.items()}
+        labels = {name: attach(handle.params, config.limits).labels.tolist() for name, handle in handles.items()}
         for fd in (fd for handle in handles.values() for fd in handle.fds):
             os.close(fd)
         return labels, "\n".join(warning for handle in handles.values() for warning in handle.warnings)

@@ -54,7 +54,7 @@ def test_every_container_serves_them(opener, root, container):
 
 def test_a_state_of_release_0_1_0_can_be_told_why_it_does_not_fit(opener, root):
     write(root / "1.avif", b"")
-    assert "ignored AVIF" in opener.handles(root)["train"].plain["corrections"][0]
+    assert "ignored AVIF" in opener.handles(root)["train"].params["corrections"][0]
 
 
 def test_avif_is_turned_upright_unless_exif_is_off():

@@ -39,7 +39,7 @@ def test_shards_of_an_eval_split(opener, root):
 @pytest.mark.parametrize("names", [("pets_train/0.tar", "pets_val/0.tar"), ("trainset.tar", "valset.tar")])
 def test_shards_whose_names_differ_only_in_the_split(opener, root, names):
     assert shards(opener, root, *names) == {"train": [names[0]], "val": [names[1]]}
-    assert opener.handles(root)["train"].plain["corrections"]
+    assert opener.handles(root)["train"].params["corrections"]
 
 
 def test_folders_of_shards_that_only_mention_splits(opener, root):

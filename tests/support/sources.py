@@ -53,7 +53,7 @@ class Opener:
         return handles
 
     def splits(self, path, **options):
-        return {name: attach(handle.plain, self.limits) for name, handle in self.handles(path, **options).items()}
+        return {name: attach(handle.params, self.limits) for name, handle in self.handles(path, **options).items()}
 
     def __call__(self, path, **options):
         (source,) = self.splits(path, **options).values()

@@ -17,7 +17,7 @@ from queuesvc._sources import attach, ignored_files
 def check(config: Config) -> JsonDict:
     handles = open_all(config)
     try:
-        sources = [attach(handle.plain, config.limits) for handle in handles.values()]
+        sources = [attach(handle.params, config.limits) for handle in handles.values()]
         total = sum(source.size for source in sources)
         with tqdm(desc="decoding", total=total, unit=" records", leave=False, disable=not sys.stderr.isatty()) as bar:
             findings = Scan(config, list(handles.values()), sources, bar.update).run()

@@ -32,7 +32,7 @@ class Opened:
     """A dataset, whose descriptors come with the message."""
 
     name: str
-    plain: str | None
+    params: str | None
     """Its handle's, as JSON. None if the handle in use is as good."""
     fds: list[int]
     warnings: list[str]
@@ -71,9 +71,9 @@ def open_in_child(config: Config, in_use: dict[str, Handle]) -> dict[str, Handle
 
 
 def _received(message: Opened, channel: Channel) -> Handle | None:
-    if message.plain is None:
+    if message.params is None:
         return None
-    theirs = Handle(json.loads(message.plain), tuple(message.fds), tuple(message.warnings))
+    theirs = Handle(json.loads(message.params), tuple(message.fds), tuple(message.warnings))
     return theirs.renumbered(channel.take_fds(len(message.fds)))
 
 
@@ -87,8 +87,8 @@ def main() -> None:
             if name in in_use and is_unchanged(in_use[name], handle):
                 channel.send(Opened(name, None, [], []))
             else:
-                plain = json.dumps(handle.plain)
-                channel.send(Opened(name, plain, list(handle.fds), list(handle.warnings)), handle.fds)
+                params = json.dumps(handle.params)
+                channel.send(Opened(name, params, list(handle.fds), list(handle.warnings)), handle.fds)
     except Exception as error:
         channel.send(Finished(str(error) if isinstance(error, Error) else traceback.format_exc().rstrip()))
     else:

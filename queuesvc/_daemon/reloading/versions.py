@@ -47,7 +47,7 @@ class Versions:
             if dataset.number not in self._versions:
                 handle = dataset.handle
                 self._versions[dataset.number] = _Version(name, handle, weakref.ref(dataset.source))
-                self._pool.broadcast(wire.Attach(dataset.number, handle.plain, list(handle.fds)), handle.fds)
+                self._pool.broadcast(wire.Attach(dataset.number, handle.params, list(handle.fds)), handle.fds)
         self._jobs_at_collection = None
         self._update_setup()
 
@@ -92,6 +92,6 @@ class Versions:
             self._pool.setup,
             # An open stream may still run the Python of a recipe that has been removed.
             path=self._catalog.python_path or self._pool.setup.path,
-            datasets=[handles[number].plain if number in handles else None for number in range(max(handles) + 1)],
+            datasets=[handles[number].params if number in handles else None for number in range(max(handles) + 1)],
             recipes=[recipe.steps for recipe in self._catalog.recipes.values()],
         )

@@ -19,7 +19,7 @@ from queuesvc._wire.codec import Codec
 
 @dataclass(frozen=True)
 class Read:
-    plain: str
+    params: str
     """The handle's, as JSON."""
     limits: dict[str, int]
 
@@ -36,7 +36,7 @@ def read_in_child(handle: Handle, limits: Limits) -> None:
     """Afterwards `Source.annotations` is quick in every process that has the handle. Raises `ConfigError`."""
     process, channel = start_child(__name__, _CODEC, _CODEC, handle.fds)
     try:
-        channel.send(Read(json.dumps(handle.plain), vars(limits)))
+        channel.send(Read(json.dumps(handle.params), vars(limits)))
         answers = list(channel.receive_until_exit(process))
         status = process.wait()
     finally:
@@ -44,7 +44,7 @@ def read_in_child(handle: Handle, limits: Limits) -> None:
         launch.stop([process], 0, 0)
     error = answers[0].error if answers else f"the process that read them {launch.how_it_ended(status)}"
     if error is not None:
-        os.ftruncate(handle.plain[FD], 0)
+        os.ftruncate(handle.params[FD], 0)
         raise ConfigError(error)
 
 
@@ -53,7 +53,7 @@ def main() -> None:
     channel = parent_channel(_CODEC, _CODEC)
     request = channel.receive_only()
     try:
-        attach(json.loads(request.plain), Limits(**request.limits)).annotations()
+        attach(json.loads(request.params), Limits(**request.limits)).annotations()
     except Error as error:
         channel.send(Finished(str(error).encode(errors="backslashreplace").decode()))
     else:

@@ -26,24 +26,24 @@ FD = "annotations_fd"
 """The shared file, in a handle of a dataset that may have annotations."""
 
 
-def open_table(plain: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> AnnotationTable:
+def open_table(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> AnnotationTable:
     """`tables` has every split of the source. Only one process at a time may call this while the file is empty."""
-    fd = plain[FD]
+    fd = params[FD]
     if not os.fstat(fd).st_size:
         try:
-            _fill(plain, index, tables, access)
+            _fill(params, index, tables, access)
         except BaseException:
             os.ftruncate(fd, 0)
             raise
-    return AnnotationTable(index_file.unpack(fd), access, tables[plain["split"]].fields)
+    return AnnotationTable(index_file.unpack(fd), access, tables[params["split"]].fields)
 
 
-def _fill(plain: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> None:
-    fd, split = plain[FD], plain["split"]
-    cache = CacheFolder(Path(plain["cache"][0]), plain["cache"][1])
+def _fill(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> None:
+    fd, split = params[FD], params["split"]
+    cache = CacheFolder(Path(params["cache"][0]), params["cache"][1])
     fingerprints = [each["fingerprint"] for each in index["splits"].values()]
     stamps = [shard.stamp for shard in access.shards]
-    facts = [__version__, VERSION, plain["identity"], index.get("annotations"), fingerprints, stamps]
+    facts = [__version__, VERSION, params["identity"], index.get("annotations"), fingerprints, stamps]
     name = "annotations-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
     if index_file.load(cache, name, into=fd) is not None and are_current(index_file.unpack(fd), access.storage):
         return

@@ -165,8 +165,8 @@ class _RowsReader(Reader):
         if len(self._arrays) == 1:
             return pixel_layout.arrange(first.view(self._shards)[indices], *self._layout)
         files = np.searchsorted(self._starts, indices, "right") - 1
-        block = np.empty((len(indices), *first.shape[1:]), first.dtype)
+        stack = np.empty((len(indices), *first.shape[1:]), first.dtype)
         for file in np.flatnonzero(np.bincount(files)).tolist():
             rows = np.flatnonzero(files == file)
-            block[rows] = self._arrays[file].view(self._shards)[indices[rows] - self._starts[file]]
-        return pixel_layout.arrange(block, *self._layout)
+            stack[rows] = self._arrays[file].view(self._shards)[indices[rows] - self._starts[file]]
+        return pixel_layout.arrange(stack, *self._layout)

@@ -229,10 +229,10 @@ class _ExampleReader(SpanReader):
         if not self._can_read_blocks:
             return None
         dtype = np.dtype(self._image.span_dtype)
-        block = np.empty((len(indices), math.prod(self._shape) * dtype.itemsize), np.uint8)
+        stack = np.empty((len(indices), math.prod(self._shape) * dtype.itemsize), np.uint8)
         numbers = self._numbers[indices]
         starts = self._offsets[indices].astype(np.int64) + tfrecord.HEADER_BYTES + self._spans[indices, 0]
         for number in np.unique(numbers).tolist():
             rows = np.flatnonzero(numbers == number)
-            block[rows] = sliding_window_view(self._shards[number].map(), block.shape[1])[starts[rows]]
-        return pixel_layout.arrange(block.view(dtype), self._shape, self._image.planar, self._as_bytes)
+            stack[rows] = sliding_window_view(self._shards[number].map(), stack.shape[1])[starts[rows]]
+        return pixel_layout.arrange(stack.view(dtype), self._shape, self._image.planar, self._as_bytes)

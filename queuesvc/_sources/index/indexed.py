@@ -35,16 +35,16 @@ Result = TypeVar("Result")
 class IndexedSource:
     runs_user_code = False
 
-    def __init__(self, plain: JsonDict, form: Format, limits: Limits) -> None:
-        index = index_file.unpack(plain["index_fd"])
-        split = index["splits"][plain["split"]]
+    def __init__(self, params: JsonDict, form: Format, limits: Limits) -> None:
+        index = index_file.unpack(params["index_fd"])
+        split = index["splits"][params["split"]]
         table = self._table = Table(**split["table"])
         if table.fields:
-            table.fields.fd = plain["fields_fd"]
+            table.fields.fd = params["fields_fd"]
         self.size = len(table.keys)
         self.classes = table.classes
         self.fingerprint: str = split["fingerprint"]
-        self.identity: str = plain["identity"]
+        self.identity: str = params["identity"]
         self.default_recipe = table.meta.get(DEFAULT_RECIPE, form.default_recipe)
         self.labels: Array | None = np.asarray(table.labels)
         self.controls = self.column(CONTROL) if CONTROL in table.columns else None
@@ -52,29 +52,29 @@ class IndexedSource:
         self._lengths = table.lengths.data
         self._max_bytes = limits.max_image_bytes
         self._root: str = table.meta.get("anchor") or index["anchor"]
-        self._saved_path: str | None = plain["saved"]
+        self._saved_path: str | None = params["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
         self._rewritten: set[int] = set()
         storage = self._storage = Storage()
         shards = [
-            Shard(number, location, (size, time), storage, copy and (plain["copies_fd"], *copy))
+            Shard(number, location, (size, time), storage, copy and (params["copies_fd"], *copy))
             for number, (location, size, time, copy) in enumerate(index["shards"])
         ]
-        self._plain, self._index, self._access = plain, index, Access(shards, storage, limits)
+        self._params, self._index, self._access = params, index, Access(shards, storage, limits)
         self._annotations: AnnotationTable | None = None
         self._annotations_lock = threading.Lock()
         self._reader = form.reader(table, self._access)
-        if "kept_fd" in plain:
-            self._reader = CopyingReader(self._reader, plain["kept_fd"], split["slots"])
+        if "kept_fd" in params:
+            self._reader = CopyingReader(self._reader, params["kept_fd"], split["slots"])
 
     def prepare(self) -> None:
         """An indexed source needs no preparing."""
 
     def annotations(self) -> AnnotationTable | None:
-        if self._annotations is None and store.FD in self._plain:
+        if self._annotations is None and store.FD in self._params:
             with self._annotations_lock:
                 tables = {name: Table(**split["table"]) for name, split in self._index["splits"].items()}
-                self._annotations = store.open_table(self._plain, self._index, tables, self._access)
+                self._annotations = store.open_table(self._params, self._index, tables, self._access)
         return self._annotations if self._annotations and self._annotations.summary.targets else None
 
     def files(self) -> Array | None:

@@ -56,7 +56,7 @@ class PythonSources:
             labels = labels and _renumbered(np.frombuffer(labels, np.int32), renumber).tobytes()
         # Arguments are left out, for they often hold a path, which may differ between hosts.
         facts = json.dumps([spec["call"], found["size"], classes or own]).encode() + (labels or b"")
-        plain = {
+        params = {
             "format": "python",
             "spec": spec | {"torch": found["torch"]},
             "size": found["size"],
@@ -68,14 +68,14 @@ class PythonSources:
             "labels_fd": None,
         }
         if not found["trusted"]:
-            return Handle(plain)
+            return Handle(params)
         fd = shared_file("labels", 0)
         with open(fd, "wb", closefd=False) as file:
             file.write(labels)
-        return Handle(plain | {"labels_fd": fd}, (fd,))
+        return Handle(params | {"labels_fd": fd}, (fd,))
 
-    def attach(self, plain: JsonDict, limits: Limits) -> Source:
-        return PythonSource(plain)
+    def attach(self, params: JsonDict, limits: Limits) -> Source:
+        return PythonSource(params)
 
 
 def _spec(table: JsonDict, base: Path) -> JsonDict:
@@ -124,16 +124,16 @@ class PythonSource:
     runs_user_code = True
     controls = None
 
-    def __init__(self, plain: JsonDict) -> None:
-        self.size: int = plain["size"]
-        self.classes: list[str] = plain["classes"]
-        self.fingerprint: str = plain["fingerprint"]
-        self.identity: str = plain["identity"]
-        fd = plain["labels_fd"]
+    def __init__(self, params: JsonDict) -> None:
+        self.size: int = params["size"]
+        self.classes: list[str] = params["classes"]
+        self.fingerprint: str = params["fingerprint"]
+        self.identity: str = params["identity"]
+        fd = params["labels_fd"]
         self.labels = None if fd is None else np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), np.int32)
-        self._spec: JsonDict = plain["spec"]
-        self._renumber: list[int] = plain["renumber"] or []
-        self._float_labels: bool = plain["float_labels"]
+        self._spec: JsonDict = params["spec"]
+        self._renumber: list[int] = params["renumber"] or []
+        self._float_labels: bool = params["float_labels"]
         self._dataset: Any = None
 
     def prepare(self) -> None:

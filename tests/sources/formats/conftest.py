@@ -18,7 +18,7 @@ class Opener:
         handles = open_datasets(None, table, base=self.base, cache=self.cache, limits=limits, classes=classes)
         self.handles += handles.values()
         self.warnings = "\n".join(warning for handle in handles.values() for warning in handle.warnings)
-        return {name: attach(handle.plain, limits) for name, handle in handles.items()}
+        return {name: attach(handle.params, limits) for name, handle in handles.items()}
 
     def one(self, path=None, **options):
         (source,) = self(path, **options).values()

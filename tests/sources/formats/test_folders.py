@@ -149,7 +149,7 @@ def test_any_name_gives_a_key_that_can_be_sent_and_found(opener, root):
 
 def test_root_need_not_be_utf8(opener, root):
     folder = make_files(root / os.fsdecode(b"\xff"), "a/1.jpg")
-    msgpack.packb(opener.handles(folder)["train"].plain)
+    msgpack.packb(opener.handles(folder)["train"].params)
     assert contents(opener(folder)) == ["a/1.jpg"]
 
 

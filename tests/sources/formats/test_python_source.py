@@ -131,13 +131,13 @@ def test_every_process_builds_the_same_torch_dataset_and_draws_alike(opened, mod
         half = torch.utils.data.random_split(Tensors(60), [30, 30])[0]
     """)
     source = opened.one(python="lab:half")
-    plain = opened.handles[0].plain
+    params = opened.handles[0].params
     reader = f"""
         import random, sys
         import numpy as np
         from queuesvc._sources import attach
         def main():
-            source, records = attach({plain!r}, None), []
+            source, records = attach({params!r}, None), []
             for index in [*range(30), 0]:
                 random.seed(index)
                 records.append(source.read(index))

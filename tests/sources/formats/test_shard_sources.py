@@ -269,7 +269,7 @@ def test_parquet_is_read_a_record_at_a_time(opened, tmp_path, monkeypatch, compr
         tmp_path / "a.parquet", {"image": images}, compression=compression, use_dictionary=dictionary, **options
     )
     source = opened.one(path)
-    assert ("copies_fd" in opened.handles[0].plain) == (compression != "none")
+    assert ("copies_fd" in opened.handles[0].params) == (compression != "none")
     asked, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda fd, length, offset: asked.append(length) or pread(fd, length, offset))
     order = [index for index in np.random.default_rng(0).permutation(100).tolist() if index != 5]

@@ -100,7 +100,7 @@ def test_child_attaches_by_descriptor_alone(opener, root):
     shutil.rmtree(opener.cache.path)
     code = (
         "from queuesvc._sources import attach; from queuesvc._base.limits import Limits;"
-        f"print(attach({handle.plain!r}, Limits()).read(2).data.decode())"
+        f"print(attach({handle.params!r}, Limits()).read(2).data.decode())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], pass_fds=handle.fds, text=True) == "b/3.jpg\n"
 

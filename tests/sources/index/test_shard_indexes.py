@@ -110,7 +110,7 @@ def test_memory_holds_only_addresses(opener, root):
     for number in range(4):
         make_shard(root, number, records=250, caption="many words " * 300)
     (handle,) = opener.handles(root).values()
-    assert os.fstat(handle.plain["index_fd"]).st_size < 45 * 1000
+    assert os.fstat(handle.params["index_fd"]).st_size < 45 * 1000
     assert captions(opener(root))[-1] == "many words " * 300 + " 3-249"
 
 

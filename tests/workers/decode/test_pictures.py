@@ -64,7 +64,7 @@ def workers(tmp_path):
 def folder_source(path):
     cache = CacheFolder(path.parent / "indexes", 2**30, True)
     handle = open_datasets("train", {"path": str(path)}, base=path, cache=cache, limits=Limits())["train"]
-    return attach(handle.plain, Limits())
+    return attach(handle.params, Limits())
 
 
 def pixels_of(pictures, index, options=OPTIONS, dataset=0):

@@ -19,14 +19,14 @@ class Sources(dict[int, Source]):
     def __init__(self, setup: wire.Setup) -> None:
         super().__init__()
         self._limits, self._cache_fd = Limits(**setup.limits), setup.cache_fd
-        for number, plain in enumerate(setup.datasets):
-            if plain is not None:
-                self._attach(number, Handle.of(plain))
+        for number, params in enumerate(setup.datasets):
+            if params is not None:
+                self._attach(number, Handle.of(params))
 
     def apply(self, message: wire.Update, inbox: Inbox) -> None:
         match message:
             case wire.Attach():
-                theirs = Handle(message.plain, tuple(message.fds))
+                theirs = Handle(message.params, tuple(message.fds))
                 self._attach(message.dataset, theirs.renumbered(inbox.take_fds(len(message.fds))))
             case wire.Detach():
                 del self[message.dataset]
@@ -39,7 +39,7 @@ class Sources(dict[int, Source]):
                 os.close(fd)
 
     def _attach(self, number: int, handle: Handle) -> None:
-        source = self[number] = attach(handle.plain, self._limits)
+        source = self[number] = attach(handle.params, self._limits)
         # Not when it is detached: a thread may still be reading, and must not find another file under its descriptor.
         weakref.finalize(source, handle.close).atexit = False
 
