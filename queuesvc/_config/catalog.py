@@ -17,11 +17,11 @@ from queuesvc._config.config import Config, DatasetConfig
 from queuesvc._recipes import Recipe, resolve
 from queuesvc._sources import attach, open_datasets
 from queuesvc._sources.base import Handle, Source
-from queuesvc._sources.splits import LIKELY
+from queuesvc._sources.splits import is_held_out
 
 log = logging.getLogger("queuesvc")
 
-_EVALUATED = ("val", "valid", "validation", "test", *LIKELY)
+_EVALUATED = ("val", "valid", "validation", "test")
 
 
 def open_all(config: Config) -> dict[str, Handle]:
@@ -84,6 +84,12 @@ class Dataset:
     handle: Handle
     source: Source
     entry: DatasetConfig
+
+    @property
+    def is_for_evaluation(self) -> bool:
+        """A name such as `dev` counts only if the files give it, since a user may call a small training set so."""
+        is_named_by_files = self.name == self.handle.params.get("split")
+        return self.name.lower() in _EVALUATED or (is_named_by_files and is_held_out(self.name))
 
     def when_released(self, forget: Callable[..., object], *arguments: object) -> None:
         """Call it, on any thread, once a reload has replaced this data and nothing uses it. It must not refer to it."""
@@ -154,7 +160,7 @@ class Catalog:
             "trusted": own,
             "limits": self.config.limits,
         }
-        if own and dataset.name.lower() in _EVALUATED:
+        if own and dataset.is_for_evaluation:
             with contextlib.suppress(ConfigError):  # A custom recipe need not have an evaluation form.
                 return resolve(recipe, evaluation=True, **options)
         return resolve(recipe, evaluation=evaluation, **options)

@@ -6,10 +6,11 @@ import pytest
 
 import queuesvc
 from queuesvc._base.errors import ConfigError
-from queuesvc._config.catalog import open_all
+from queuesvc._config.catalog import Catalog, open_all
 from queuesvc._config.config import load_config
 from queuesvc._sources import attach
 from support.daemons import write_folder
+from support.downloads import tarred, write_files
 from support.sources import make_files
 
 
@@ -110,3 +111,15 @@ def test_state_of_a_misread_dataset_is_refused_with_the_reason(root, tmp_path):
         stream = client.stream("train", batch_size=2)
         with pytest.raises(ConfigError, match=r"0\.1\.0 misread this dataset \(it did not take 'eval/' for a split\)"):
             stream.load_state_dict(stream.state_dict() | {"size": 42, "fingerprint": "0" * 32})
+
+
+def test_held_out_names_from_the_files_are_evaluated_and_a_users_own_is_not(root, tmp_path):
+    shard = tarred({"1.jpg": "picture", "1.cls": "0"})
+    write_files(root / "shards", {f"{split}-0.tar": shard for split in ("train", "eval", "test", "test_ood")})
+    paths = {"train": "shards", "eval": "shards", "test": "shards", "test_ood": "shards", "dev": "shards/train-0.tar"}
+    (root / "all.toml").write_text("".join(f'[datasets.{name}]\npath = "{path}"\n' for name, path in paths.items()))
+    catalog = Catalog(load_config(str(root / "all.toml"), {"cache_dir": tmp_path / "cache"}))
+    recipes = {name: recipe.describe() for name, recipe in catalog.recipes.items()}
+    for dataset in catalog.datasets.values():
+        dataset.handle.close()
+    assert recipes["dev"] == recipes["train"] != recipes["test"] == recipes["eval"] == recipes["test_ood"]
