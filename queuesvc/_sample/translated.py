@@ -63,7 +63,7 @@ class NativeDataset:
     table: Array | None
     """For a float tensor, (3, 256): what `ToTensor` and `Normalize` make of each level, to the last bit."""
     ends_in_python: bool
-    """Whether transforms or a `target_transform` are left to run after the steps."""
+    """Whether transforms, or the making of the target, are left to run after the steps."""
 
 
 @dataclass(frozen=True)

@@ -68,10 +68,10 @@ class BatchMaker:
         function, argument = (objects["dataset"].__getitem__, index) if native is None else (self._finish, native)
         return _call(function, argument, seed, f"loading index {index}")
 
-    def _finish(self, native: Any) -> tuple[Any, Any]:
-        transforms, target_transform = self._objects()["rests"][native.dataset]
+    def _finish(self, native: Any) -> Any:
+        transforms, make_item = self._objects()["rests"][native.dataset]
         image = self._transformed(native.image, transforms)
-        return image, native.label if target_transform is None else target_transform(native.label)
+        return (image, native.label) if make_item is None else make_item(image, native.label)
 
     def _transformed(self, image: Any, transforms: list[Any]) -> Any:
         for transform in transforms:

@@ -10,6 +10,7 @@ import torch
 
 from queuesvc._base.types import Array
 from queuesvc._sample.translated import Files
+from queuesvc._torch.translation.coco import COCO_TYPES
 from queuesvc._torch.translation.names import Untranslatable, exact_name
 
 Records = tuple[Files | Array, Array]
@@ -20,7 +21,8 @@ def records_of(dataset: Any) -> Records:
     """Raises `Untranslatable`."""
     if reader := _READERS.get(exact_name(dataset)):
         return reader(dataset)
-    bases = [base.__name__ for base in type(dataset).__mro__[1:] if any(f".{base.__name__}" in n for n in _READERS)]
+    known = {name.split(".")[1] for name in (*_READERS, *COCO_TYPES)}
+    bases = [base.__name__ for base in type(dataset).__mro__[1:] if base.__name__ in known]
     raise Untranslatable(
         f"it is a subclass of {bases[0]}" if bases else "it is not a dataset that has a built-in reader"
     )

@@ -19,6 +19,7 @@ _LIBRARIES = {
     "torchvision.transforms.transforms": "v1",
     "torchvision.transforms.autoaugment": "v1",
     "torchvision.datasets.": "torchvision",
+    "torchvision.tv_tensors._dataset_wrapper": "torchvision",
     "timm.data.": "timm",
     "torch.utils.data.": "torch",
     "torch.nn.modules.container": "torch",

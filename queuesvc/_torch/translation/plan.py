@@ -1,5 +1,7 @@
 """Translates a whole dataset, and says in words what runs where."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._recipes import Recipe
 from queuesvc._sample.translated import Files, NativeDataset, NativePlan
+from queuesvc._torch.translation.coco import COCO_TYPES, Coco
 from queuesvc._torch.translation.datasets import records_of
 from queuesvc._torch.translation.names import Untranslatable, exact_name
 from queuesvc._torch.translation.transforms import Translation, name_of, names_of, translate_transform
@@ -16,7 +19,8 @@ class Rest(NamedTuple):
     """What is left to Python of a translated dataset."""
 
     transforms: list[Any]
-    target_transform: Any
+    make_item: Callable[[Any, int], Any] | None
+    """From the transformed image and the record's label. Without it, those two are the item."""
 
 
 class TranslatedDataset:
@@ -63,28 +67,67 @@ class TranslatedDataset:
         return dataset_of, record_of
 
     def _single(self, dataset: Any) -> tuple[Array, Array] | None:
-        name = type(dataset).__name__
+        name, translate = type(dataset).__name__, _coco if exact_name(dataset) in COCO_TYPES else _labelled
         try:
-            images, labels = records_of(dataset)
-            translation = translate_transform(dataset.transform, 3 if isinstance(images, Files) else images.shape[3])
-            if not translation.translated:
-                if not translation.rest:
-                    raise Untranslatable("it has no transform")
-                raise Untranslatable(f"its first transform, {name_of(translation.rest[0])}, {translation.reason}")
+            images, labels, translation, make_item, notes = translate(dataset)
         except Untranslatable as error:
             self.explanation.append(f"{name} runs as Python, because {error}.")
             return None
-        rest = Rest(translation.tabulated_rest(), dataset.target_transform)
-        ends_in_python = bool(rest.transforms) or rest.target_transform is not None
+        rest = Rest(translation.tabulated_rest(), make_item)
+        ends_in_python = bool(rest.transforms) or make_item is not None
         self._datasets.append(
             NativeDataset(images, labels, translation.steps, translation.form, translation.table(), ends_in_python)
         )
         self.rests.append(rest)
         self.explanation += [f"{name} is translated: its {len(labels)} records are read by built-in code."]
-        self.explanation += explained(translation)
-        if rest.target_transform is not None:
-            self.explanation.append(f"  Its target_transform, {name_of(rest.target_transform)}, runs as Python.")
+        self.explanation += explained(translation) + [f"  {note}" for note in notes]
         return np.full(len(labels), len(self._datasets) - 1, np.int32), np.arange(len(labels))
+
+
+class _Single(NamedTuple):
+    """The translation of a dataset that is not made of others."""
+
+    images: Files | Array
+    labels: Array
+    translation: Translation
+    make_item: Callable[[Any, int], Any] | None
+    notes: list[str]
+
+
+def _labelled(dataset: Any) -> _Single:
+    images, labels = records_of(dataset)
+    translation = _leading_steps(dataset.transform, 3 if isinstance(images, Files) else images.shape[3])
+    if dataset.target_transform is None:
+        return _Single(images, labels, translation, None, [])
+    note = f"Its target_transform, {name_of(dataset.target_transform)}, runs as Python."
+    return _Single(images, labels, translation, partial(_with_target, dataset.target_transform), [note])
+
+
+def _with_target(target_transform: Callable[[int], Any], image: Any, label: int) -> tuple[Any, Any]:
+    return image, target_transform(label)
+
+
+def _coco(dataset: Any) -> _Single:
+    """Each record's label is its own number, by which the dataset finds the target."""
+    coco, notes = Coco(dataset), ["Its targets are made by its own code, as Python."]
+    files = coco.files()
+    records = np.arange(len(files))
+    try:
+        return _Single(files, records, _leading_steps(coco.image_transform(), 3), coco.item_from_transformed, notes)
+    except Untranslatable as error:
+        if dataset.transforms is not None:
+            notes.append(f"Its transforms run as Python, because {error}.")
+        return _Single(files, records, translate_transform(None, 3), coco.item_from_picture, notes)
+
+
+def _leading_steps(transform: Any, channels: int) -> Translation:
+    """Raises `Untranslatable` if not even the first transform has a built-in step."""
+    translation = translate_transform(transform, channels)
+    if translation.translated:
+        return translation
+    if not translation.rest:
+        raise Untranslatable("it has no transform")
+    raise Untranslatable(f"its first transform, {name_of(translation.rest[0])}, {translation.reason}")
 
 
 def explained(translation: Translation) -> list[str]:
