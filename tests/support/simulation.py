@@ -2,9 +2,11 @@
 
 The arena is a list of cells. A worker scribbles over its slot when it starts, and may do so again until it is reaped;
 a message is read from the arena only when the socket lets go of it. So a slot that is reused too soon shows up as a
-wrong row at a client. While storage is down, reads fail or hang, and a killed worker may stay unreaped for long.
+wrong row at a client. As in a real slot, a chunk's images come first and its rows' objects, none or several, behind
+them. While storage is down, reads fail or hang, and a killed worker may stay unreaped for long.
 """
 
+import itertools
 import random
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -43,12 +45,13 @@ class Client:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, has_objects=False):
         rng = self.rng = random.Random(seed)
         self.capacity = ALIGNMENT * rng.choice([4, 16, 64, 400])
         self.scheduler = Scheduler(self.capacity, keep_bytes=rng.choice([0, self.capacity]))
         self.arena = [None] * (self.capacity // ALIGNMENT)
         self.ragged = rng.random() < 0.4
+        self.has_objects = has_objects
         self.stamped = rng.random() < 0.7
         self.version = 0
         """Goes up whenever the files change."""
@@ -76,8 +79,12 @@ class World:
             for _ in range(rng.randint(1, 4))
         ]
 
-    def cells(self, record):
-        return 1 + (record % 5) ** 2 // 3 if self.ragged else 1
+    def cells(self, position, record):
+        """Of each part. The objects depend on the position too, as they do after a random crop or in a mosaic."""
+        return {
+            "image": 1 + (record % 5) ** 2 // 3 if self.ragged else 1,
+            "objects": (0, 0, 1, 2, 7)[(position + record // 3) % 5] if self.has_objects else 0,
+        }
 
     def run(self):
         work = [self.ask, self.deliver, self.deliver, self.acknowledge, self.work, self.work, self.produce, self.reap]
@@ -129,7 +136,7 @@ class World:
         assert len(self.scheduler.blocks) <= 64 + 4 * len(self.clients)
         assert all(len(chunks) <= 2 for chunks in self.scheduler.workers.values())
         # Only rows too large for their slot lie outside the arena, and each is pinned by a slot-sized reservation.
-        assert store.used_bytes == store.slots.used or self.ragged
+        assert store.used_bytes == store.slots.used or self.ragged or self.has_objects
 
     def check_the_end(self):
         for client in self.clients:
@@ -172,11 +179,16 @@ class World:
         reservation = client.socket.popleft().reservation
         chunk = reservation.chunk
         cells = chunk.result["spilled"] or self.arena[chunk.offset // ALIGNMENT :][: chunk.size // ALIGNMENT]
-        rows = list(dict.fromkeys(cells))[reservation.start - chunk.start : reservation.stop - chunk.start]
+        wanted = slice(reservation.start - chunk.start, reservation.stop - chunk.start)
+        parts = {part: [cells[place] for place in places[wanted]] for part, places in chunk.result["places"].items()}
         self.scheduler.frames_released(chunk)
         client.unacknowledged += 1
         if reservation.request.number in client.fetches:
-            for job, position, record, version in rows:
+            for image, objects in zip(parts["image"], parts["objects"], strict=True):
+                _, job, position, record, version = image[0]
+                for part, found in (("image", image), ("objects", objects)):
+                    assert found == [(part, job, position, record, version)] * self.cells(position, record)[part]
+                self.seen["objects"] += len(objects)
                 assert (job, record) == (client.job, record_at(job, position))
                 assert version >= client.opened_at_version, "a stale row"
                 client.received.append(position)
@@ -235,17 +247,24 @@ class World:
                 self.scheduler.chunk_checked(worker_id, chunk.stamp == bytes([version]))
 
     def make(self, chunk, version):
-        cells, rows, room = [], 0, chunk.size // ALIGNMENT
-        for position, record in zip(chunk.span.positions().tolist(), chunk.span.indices.tolist(), strict=True):
-            if rows and len(cells) + self.cells(record) > room:
+        rows, used, room = [], 0, chunk.size // ALIGNMENT
+        for row in zip(chunk.span.positions().tolist(), chunk.span.indices.tolist(), strict=True):
+            used += sum(self.cells(*row).values())
+            if rows and used > room:
                 break
-            cells += [(chunk.shard.job, position, record, version)] * self.cells(record)
-            rows += 1
+            rows.append(row)
+        cells, places = [], {"image": [], "objects": []}
+        for part, row in itertools.product(places, rows):
+            start = len(cells)
+            cells += [(part, chunk.shard.job, *row, version)] * self.cells(*row)[part]
+            places[part].append(slice(start, len(cells)))
         if len(cells) <= room:
             self.arena[chunk.offset // ALIGNMENT : chunk.offset // ALIGNMENT + len(cells)] = cells
-        result = {"spilled": cells if len(cells) > room else None}
-        stamp, busy_s = bytes([version]) if self.stamped else None, rows * self.rng.choice([0.001, 0.01])
-        return Done(result, rows, len(cells) * ALIGNMENT, busy_s, stamp)
+        else:
+            self.seen["spilled by its objects"] += not self.ragged
+        result = {"spilled": cells if len(cells) > room else None, "places": places}
+        stamp, busy_s = bytes([version]) if self.stamped else None, len(rows) * self.rng.choice([0.001, 0.01])
+        return Done(result, len(rows), len(cells) * ALIGNMENT, busy_s, stamp)
 
     def kill(self):
         if (worker_id := self.rng.choice(list(self.workers))) not in self.starting:
