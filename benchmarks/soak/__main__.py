@@ -15,8 +15,8 @@ import psutil
 
 from benchmarks.processes import BenchmarkError, Program
 from benchmarks.soak.chaos import Chaos
+from benchmarks.soak.data import write_datasets
 from benchmarks.soak.trainer import KINDS
-from queuesvc._cli.demo.pictures import draw
 
 _FAULT_EVERY_S = 1.2
 _ONE_DAEMON = (0.3, 0.9)
@@ -24,17 +24,6 @@ _ONE_DAEMON = (0.3, 0.9)
 _ALLOWED_GROWTH = {"MB": 40.0, "descriptors": 3.0, "threads": 1.0}
 
 Usage = dict[tuple[str, str], list[float]]
-
-
-def _write_data(folder: Path) -> Path:
-    """A hundred of the demo's pictures, two of them bad."""
-    draw(folder)
-    for class_folder in (folder / "train").iterdir():
-        for path in sorted(class_folder.iterdir())[13:]:
-            path.unlink()
-    for path in sorted((folder / "train").glob("*/*"))[5::60]:
-        path.write_bytes(path.read_bytes()[:900])
-    return folder / "train"
 
 
 @contextlib.contextmanager
@@ -83,10 +72,10 @@ def _growth(usage: Usage) -> Iterator[str]:
 
 def soak(folder: Path, seconds: float, seed: int) -> Iterator[str]:
     """Yields each promise that was broken."""
-    with contextlib.closing(Chaos(_write_data(folder / "data"), folder, seed)) as chaos:
-        with _trainers([chaos.address] * 4) as trainers:
+    with contextlib.closing(Chaos(write_datasets(folder / "data"), folder, seed)) as chaos:
+        with _trainers([chaos.address] * len(KINDS)) as trainers:
             undisturbed = _finish(trainers)
-        with _trainers([chaos.address, *[chaos.relay.address] * 3]) as trainers:
+        with _trainers([chaos.address, *[chaos.relay.address] * (len(KINDS) - 1)]) as trainers:
             usage = _disturb(chaos, trainers, seconds)
             disturbed = _finish(trainers)
         chaos.note_status()

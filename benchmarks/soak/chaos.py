@@ -22,7 +22,8 @@ _CACHE = "64MB"  # It holds every picture, so most of the soak runs on a warm ca
 
 
 class Chaos:
-    def __init__(self, data: Path, scratch: Path, seed: int) -> None:
+    def __init__(self, datasets: dict[str, Path], scratch: Path, seed: int) -> None:
+        """`datasets` are those that the trainers read, and lie in one folder."""
         self.faults: Counter[str] = Counter()
         self.cache_hits = 0
         self.reloads = 0
@@ -37,8 +38,8 @@ class Chaos:
             "cache_dir": scratch / "cache",
             "sample_timeout_s": _SAMPLE_TIMEOUT_S,
         }
-        self._stall = Stall(data, scratch)
-        self._data, self._rng = data, random.Random(seed)
+        self._datasets, self._data, self._rng = datasets, datasets["train"], random.Random(seed)
+        self._stall = Stall(self._data.parent, scratch)
         self._config, self._growing = scratch / "soak.toml", scratch / "growing"
         self._growing.mkdir()
         self._grow()
@@ -116,8 +117,9 @@ class Chaos:
         """Add a picture to a dataset that no trainer reads."""
         count = len(list(self._growing.iterdir()))
         shutil.copy(min(self._data.glob("*/*")), self._growing / f"{count}.jpg")
-        train, growing = (json.dumps(str(folder)) for folder in (self._data, self._growing))
-        self._write_config(f"[datasets.train]\npath = {train}\n[datasets.growing]\npath = {growing}\n")
+        paths = self._datasets | {"growing": self._growing}
+        tables = (f"[datasets.{name}]\npath = {json.dumps(str(path))}\n" for name, path in paths.items())
+        self._write_config("".join(tables))
 
     def _write_config(self, text: str) -> None:
         """In one step, since a reload may be reading it."""
@@ -129,6 +131,7 @@ class Chaos:
         self._grow()
         # The trainers' data is then indexed again too. It gives the same bytes, so their laps can still be compared.
         min(self._data.iterdir()).touch()
+        self._datasets["objects"].touch()
         with queuesvc.connect(self.address) as client:
             deadline = time.monotonic() + 60
             before = client.status()["reloads"]["last"]

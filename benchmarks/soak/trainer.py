@@ -19,8 +19,10 @@ import numpy as np
 
 import queuesvc
 from queuesvc import Batch, Client
+from queuesvc._base.types import Array
 
 _LAP = 1200
+_MOSAIC_LAP = 150
 
 
 def _batches(take: Callable[[], Batch]) -> Iterator[Batch]:
@@ -46,8 +48,14 @@ def _twin(client: Client) -> Iterator[Batch]:
 
 def _rank(client: Client) -> Iterator[Batch]:
     options: dict[str, Any] = {"recipe": "raw", "dtype": "uint8", "on_error": "substitute", "tail": "pad"}
-    stream = client.stream(batch_size=16, rank=1, world_size=2, epochs=12, dynamic_pad=True, **options)
+    stream = client.stream(batch_size=16, rank=1, world_size=2, epochs=8, dynamic_pad=True, **options)
     return _batches(stream.next_batch)
+
+
+def _mosaic(client: Client) -> Iterator[Batch]:
+    """Each row has four records, and as many boxes and masks as happen to be in view."""
+    stream = client.stream("objects", batch_size=10, recipe="yolo", targets=["boxes", "masks"], on_error="substitute")
+    return itertools.islice(_batches(stream.next_batch), _MOSAIC_LAP // 10)
 
 
 def _queue(client: Client) -> Iterator[Batch]:
@@ -57,19 +65,32 @@ def _queue(client: Client) -> Iterator[Batch]:
         yield from itertools.islice(_batches(lambda: queue.dequeue_many(30)), _LAP // 30)
 
 
-KINDS: dict[str, Callable[[Client], Iterator[Batch]]] = {"plain": _plain, "twin": _twin, "rank": _rank, "queue": _queue}
+KINDS: dict[str, Callable[[Client], Iterator[Batch]]] = {
+    "plain": _plain,
+    "twin": _twin,
+    "rank": _rank,
+    "queue": _queue,
+    "mosaic": _mosaic,
+}
+
+
+def _arrays(batch: Batch) -> Iterator[Array]:
+    yield from (batch.images, batch.labels, batch.indices, batch.positions, batch.valid)
+    for objects in batch.objects or ():
+        yield np.array([len(objects["boxes"])])  # So that an object in the wrong row changes the digest.
+        yield from objects.values()
 
 
 def main(kind: str, address: str) -> None:
     logging.getLogger("queuesvc").setLevel(logging.ERROR)
     laps: Counter[str] = Counter()
-    # Half of the trainers use the socket, so that the relay cuts messages in the middle of their rows.
+    # Most of the trainers use the socket, so that the relay cuts messages in the middle of their rows.
     with queuesvc.connect(address, shared_memory=kind in ("plain", "rank")) as client:
         print("started", flush=True)
         while not laps or not select.select([sys.stdin], [], [], 0)[0]:
             digest = hashlib.sha256()
             for batch in KINDS[kind](client):
-                for array in (*batch, batch.indices, batch.positions, batch.valid):
+                for array in _arrays(batch):
                     digest.update(array.data)
             laps[digest.hexdigest()] += 1
     print("laps", json.dumps(laps), flush=True)
