@@ -119,3 +119,19 @@ def test_the_report_is_the_same_for_any_number_of_workers():
     assert one == three
     assert (one["ok"], sum(item["count"] for item in one["datasets"]["train"]["classes"])) == (True, 5000)
     assert "32 x 32 (5,000)" in render(one)
+
+
+def test_vocs_overlapping_lists_are_no_leak_and_count_each_fault_once(tmp_path):
+    box = "".join(f"<{corner}>3</{corner}>" for corner in ("xmin", "ymin", "xmax", "ymax"))
+    xml = f"<annotation><object><name>cat</name><bndbox>{box}</bndbox></object></annotation>".encode()
+    files = {f"JPEGImages/{name}.png": picture(seed) for name, seed in {"a": 0, "b": 1, "c": 2, "d": 2}.items()}
+    files |= {f"Annotations/{name}.xml": xml for name in "abcd"}
+    lists = {"Main/train": "ac", "Main/val": "bd", "Main/trainval": "abcd", "Segmentation/train": "a"}
+    files |= {f"ImageSets/{name}.txt": "\n".join(stems).encode() for name, stems in lists.items()}
+    for name, content in files.items():
+        write(tmp_path / name, content)
+    report = check(load_config(str(tmp_path), {"workers": 1}))
+    assert [(leak["train"], leak["val"]) for leak in report["leaks"]] == [(["c.png"], ["d.png"])]
+    text = render(report)
+    assert text.endswith("and 4 problems with annotations")
+    assert "without a label" not in text

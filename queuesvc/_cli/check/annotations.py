@@ -1,6 +1,7 @@
 """What is wrong with a dataset's annotations: what its readers found, and what shows only beside the pictures."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -42,8 +43,12 @@ def check_annotations(source: Source, sides: Array, limits: Limits, threads: int
     }
 
 
-def count_errors(annotations: JsonDict | None) -> int:
-    return sum(problem["is_error"] for problem in annotations["problems"]) if annotations else 0
+def count_errors(annotations: Iterable[JsonDict | None]) -> int:
+    """Of several datasets. A fault in a file that they share counts once."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for own in filter(None, annotations):
+        counts |= Counter((problem["place"], problem["detail"]) for problem in own["problems"] if problem["is_error"])
+    return counts.total()
 
 
 def _plain(problem: Problem) -> JsonDict:

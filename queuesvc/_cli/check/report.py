@@ -1,6 +1,6 @@
 """Turns a scan's findings into the report, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +40,18 @@ def build(
         for name, indices in group.items():
             if len(indices) > 1:
                 described[name]["duplicates"].append(_duplicate(datasets[name], indices))
-        if len(group) > 1:
+        if _is_leak(group):
             leaks.append({name: datasets[name].source.keys(indices) for name, indices in group.items()})
-    ok = not any(dataset["bad"] or count_errors(dataset.get("annotations")) for dataset in described.values())
+    ok = not any(dataset["bad"] for dataset in described.values()) and not count_errors(annotations.values())
     return {"ok": ok, "datasets": described, "leaks": leaks, "ignored": ignored, "warnings": warnings}
+
+
+def _is_leak(names: Iterable[str]) -> bool:
+    """Whether these datasets should share no picture. VOC's lists repeat each other by design."""
+    splits = {name.removeprefix("segmentation_") for name in names}
+    if splits & {"train", "val"}:
+        splits.discard("trainval")
+    return len(splits) > 1
 
 
 def _describe(checked: Checked) -> JsonDict:

@@ -24,7 +24,7 @@ def render(report: JsonDict) -> str:
     lines += [f"warning: {warning}" for warning in report["warnings"]]
     bad = sum(len(dataset["bad"]) for dataset in report["datasets"].values())
     total = _count(sum(dataset["size"] for dataset in report["datasets"].values()), "record")
-    errors = sum(count_errors(dataset.get("annotations")) for dataset in report["datasets"].values())
+    errors = count_errors(dataset.get("annotations") for dataset in report["datasets"].values())
     in_annotations = f", and {_count(errors, 'problem')} with annotations" if errors else ""
     lines.append(f"FAILED: {bad:,} bad of {total}{in_annotations}" if bad or errors else f"OK: {total}, none bad")
     return "\n".join(map(printable, lines))
@@ -35,7 +35,8 @@ def _dataset(name: str, dataset: JsonDict) -> Iterator[str]:
     yield f"{name}: {_count(dataset['size'], 'record')}, {len(bad):,} bad"
     if dataset["classes"]:
         yield from _classes(dataset["classes"])
-    if dataset["unlabelled"]:
+    needs_labels = dataset["classes"] or not dataset.get("annotations", {}).get("targets")
+    if dataset["unlabelled"] and needs_labels:
         yield f"  without a label: {dataset['unlabelled']:,}"
     if dataset["sizes"]:
         yield from _sizes(dataset["sizes"])
