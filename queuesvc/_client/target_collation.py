@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ class TargetCollator:
     mask_fill: int = DEFAULT_MASK_FILL
     part_types: dict[str, PartType] = field(default_factory=dict)
     max_bytes: int = 0
-    _has_warned: bool = False
+    _warned: Event = field(default_factory=Event)
+    """Copies share it, so that a stream with views warns once."""
 
     @classmethod
     def checked(
@@ -87,8 +89,8 @@ class TargetCollator:
     def _padded(self, objects: list[dict[str, Array]], size: tuple[int, ...]) -> dict[str, Array]:
         limit = self.max_objects or 0
         most = max((len(row["boxes"]) for row in objects), default=0)
-        if most > limit and not self._has_warned:
-            self._has_warned = True
+        if most > limit and not self._warned.is_set():
+            self._warned.set()
             log.warning("a sample has %d objects, over max_objects (%d); such samples keep their first", most, limit)
         padded = {}
         for name, (dtype, shape, fill, _) in self.part_types.items():

@@ -148,6 +148,11 @@ def test_max_objects_pads_and_cuts_with_a_warning(client, caplog):
     assert caplog.text.count("has 3 objects, over max_objects (2)") == 1
 
 
+def test_views_share_the_warning_of_max_objects(client, caplog):
+    first(client, [3], recipe={"steps": [], "views": [{"count": 3, "steps": SMALL}]}, max_objects=2)
+    assert caplog.text.count("over max_objects") == 1
+
+
 @pytest.mark.parametrize("max_objects", [None, 4])
 def test_rows_that_pad_an_evaluation_have_no_targets(client, max_objects):
     options = {"recipe": SMALL, "targets": ALL, "tail": "pad", "max_objects": max_objects}
