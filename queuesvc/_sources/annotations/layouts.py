@@ -7,6 +7,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -60,7 +61,7 @@ class CocoFormat(_FileFormat):
         if not pictures:
             return {}
         table = named_splits.table_of(context, pictures)
-        if os.path.basename(file).startswith("captions"):
+        if _holds_only_captions(file):
             table.meta[DEFAULT_RECIPE] = Format.default_recipe
         split = coco.split_of(file, context.root) or coco.split_of(file, os.path.dirname(context.root[:-1]) + "/")
         return {split or TRAIN: table}
@@ -92,6 +93,8 @@ def scan(context: ScanContext, form: Format, files: list[str]) -> dict[str, Tabl
         context.options = options
     if is_annotated:
         context.annotations = {"location": context.location, "options": kept}
+    elif "caption" in options:
+        raise ConfigError(f"caption: no table of {context.location!r} has a column {options['caption']!r}")
     elif given := options.keys() & OPTIONS.keys():
         raise ConfigError(f"the option {min(given)!r} does not apply to {context.location!r}, which has no annotations")
     return tables
@@ -122,13 +125,15 @@ def _scan(context: ScanContext, form: Format, files: list[str]) -> tuple[dict[st
 def _scan_manifest(context: ScanContext, form: Format, files: list[str]) -> tuple[dict[str, Table], bool]:
     contents = {each for name in files for each in discovery.table_contents(context, context.root + name)}
     is_named = bool(context.options.keys() & _NAMING_ANNOTATIONS)
-    context.has_own_targets = is_named or bool(contents - {"captions"})
-    if not context.has_own_targets:
+    context.has_own_targets = is_named or bool(contents)
+    if not is_named and contents <= {"captions"}:
         return form.scan(context, files), bool(contents)
     trial, tables = _scan_without_false_labels(context, form, files)
     _keep_messages(context, trial, [])
-    if is_named or context.corrections:
-        _set_default_recipe(tables, has_boxes=OBJECTS in contents or "annotations" in context.options)
+    given = context.options.get("annotations")
+    names_captions = given and not contents - {"captions"} and _holds_only_captions(given)
+    if (is_named or context.corrections) and not names_captions:
+        _set_default_recipe(tables, has_boxes=OBJECTS in contents or bool(given))
     return tables, True
 
 
@@ -200,10 +205,16 @@ def _scan_folder(context: ScanContext, form: Format, found: discovery.Found) -> 
             trial.options = context.options | {"class_folders": "none"}
             tables = form.scan(trial, [])
     _keep_messages(context, trial, [*found.tables, *found.coco])
-    if context.corrections or context.options.keys() & _NAMING_ANNOTATIONS:
+    has_boxes = replace(found, coco=[file for file in found.coco if not _holds_only_captions(file)]).has_boxes
+    if (has_boxes or found.has_masks) and (context.corrections or context.options.keys() & _NAMING_ANNOTATIONS):
         has_masks_named = context.options.keys() & {"masks", "mask_values"}
-        _set_default_recipe(tables, found.has_boxes and not (has_masks_named and "annotations" not in context.options))
+        _set_default_recipe(tables, has_boxes and not (has_masks_named and "annotations" not in context.options))
     return tables
+
+
+def _holds_only_captions(file: str) -> bool:
+    """By its name, as COCO's `captions_val2017.json`, since indexing parses no annotations."""
+    return os.path.basename(file).startswith("captions")
 
 
 def _trial(context: ScanContext) -> ScanContext:
