@@ -28,7 +28,8 @@ class Columns:
 
 
 def _reply(source: Source, request: wire.Column) -> wire.Numbers:
-    column = source.whole_column(request.name) if isinstance(source, IndexedSource) else source.column(request.name)
+    name = request.name
+    column = source.whole_column(name, side_tables=True) if isinstance(source, IndexedSource) else source.column(name)
     if isinstance(column, Texts):
         return wire.Numbers(request.id, column.data, column.offsets)
     return wire.Numbers(request.id, column)

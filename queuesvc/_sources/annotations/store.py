@@ -15,7 +15,7 @@ from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.format import Access, Table
 from queuesvc._sources.index import index_file
-from queuesvc._sources.index.columns import Texts
+from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.scan_context import ScanContext, are_current
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._version import __version__
@@ -38,9 +38,30 @@ def open_table(params: JsonDict, index: JsonDict, tables: dict[str, Table], acce
     return AnnotationTable(index_file.unpack(fd), access, tables[params["split"]].fields)
 
 
+def side_column(
+    params: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access, name: str, indexed: list[str]
+) -> Column:
+    """From a table among a folder's pictures. `indexed` are the columns that the index has."""
+    from queuesvc._sources.annotations.readers import Job
+    from queuesvc._sources.annotations.readers.side_columns import read_column
+
+    with contextlib.closing(_context(params, index, access)) as context:
+        return read_column(Job(context, index["format"], params["split"], tables, access.shards), name, indexed)
+
+
+def _cache(params: JsonDict) -> CacheFolder:
+    return CacheFolder(Path(params["cache"][0]), params["cache"][1])
+
+
+def _context(params: JsonDict, index: JsonDict, access: Access) -> ScanContext:
+    # An index that release 0.1.0 saved does not say where its annotations are.
+    spec = index.get("annotations") or {"location": index["anchor"], "options": {}}
+    return ScanContext(spec["location"], spec["options"], Path("/"), _cache(params), access.limits, progress=False)
+
+
 def _fill(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> None:
     fd, split = params[FD], params["split"]
-    cache = CacheFolder(Path(params["cache"][0]), params["cache"][1])
+    cache = _cache(params)
     fingerprints = [each["fingerprint"] for each in index["splits"].values()]
     stamps = [shard.stamp for shard in access.shards]
     facts = [__version__, VERSION, params["identity"], index.get("annotations"), fingerprints, stamps]
@@ -49,10 +70,7 @@ def _fill(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: A
         return
     from queuesvc._sources.annotations.readers import Job, read
 
-    # An index that release 0.1.0 saved does not say where its annotations are.
-    spec = index.get("annotations") or {"location": index["anchor"], "options": {}}
-    context = ScanContext(spec["location"], spec["options"], Path("/"), cache, access.limits, progress=False)
-    with contextlib.closing(context):
+    with contextlib.closing(_context(params, index, access)) as context:
         content = read(Job(context, index["format"], split, tables, access.shards))
     content["depends_on"] = Texts.of(context.versions)
     content["versions"] = np.fromiter(context.versions.values(), np.int64)

@@ -73,9 +73,11 @@ class IndexedSource:
     def annotations(self) -> AnnotationTable | None:
         if self._annotations is None and store.FD in self._params:
             with self._annotations_lock:
-                tables = {name: Table(**split["table"]) for name, split in self._index["splits"].items()}
-                self._annotations = store.open_table(self._params, self._index, tables, self._access)
+                self._annotations = store.open_table(self._params, self._index, self._all_splits(), self._access)
         return self._annotations if self._annotations and self._annotations.summary.targets else None
+
+    def _all_splits(self) -> dict[str, Table]:
+        return {name: Table(**split["table"]) for name, split in self._index["splits"].items()}
 
     def files(self) -> Array | None:
         return self._reader.files()
@@ -92,11 +94,16 @@ class IndexedSource:
             raise ConfigError(f"the column {name!r} holds text; every row must have a number")
         return column
 
-    def whole_column(self, name: str) -> Column:
-        """A field of every record, as numbers or packed text. It may be read from disk, so keep the result."""
+    def whole_column(self, name: str, *, side_tables: bool = False) -> Column:
+        """A field of every record, as numbers or packed text. It may be read from disk, so keep the result.
+
+        With `side_tables`, it may come from a table among a folder's pictures, which the index does not hold.
+        """
         columns, stored = self._table.columns, self._table.fields
         names = [*columns, *(stored.types if stored else ())]
         found = name if name in names else next((known for known in names if known.lower() == name.lower()), None)
+        if found is None and side_tables and self._index["format"] == "folder":
+            return store.side_column(self._params, self._index, self._all_splits(), self._access, name, names)
         if found is None:
             raise unknown("column", name, names)
         if stored is None or found in columns:

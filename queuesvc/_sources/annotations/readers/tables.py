@@ -50,7 +50,7 @@ def read_tables(job: Job, files: list[str]) -> None:
     # A file of boxes comes before a table of the same boxes.
     wants_objects = not job.builder.has_objects
     for file in files:
-        table = _Table(job, file)
+        table = PictureTable(job, file)
         table.add_captions()
         table.add_masks()
         rows += table.object_rows() if wants_objects else []
@@ -60,12 +60,14 @@ def read_tables(job: Job, files: list[str]) -> None:
             job.builder.report(Kind.NOT_ANNOTATED, repr(job.pictures[record]), "no row names it")
 
 
-class _Table:
+class PictureTable:
+    """A table whose rows name pictures."""
+
     def __init__(self, job: Job, file: str) -> None:
         self._job, self._builder, self._file = job, job.builder, file
-        self._sheet, self._image = self._read()
-        self._others = [name for name in self._sheet.columns if name != self._image]
-        self._rows = self._match()
+        self.sheet, self._image = self._read()
+        self.others = [name for name in self.sheet.columns if name != self._image]
+        self.rows = self._match()
 
     def _read(self) -> tuple[Sheet, str]:
         context, file = self._job.context, self._file
@@ -88,7 +90,7 @@ class _Table:
 
     def _match(self) -> list[tuple[int, int]]:
         """Each row with its record. Where a manifest makes a record of every row, each gets only its own."""
-        job, names = self._job, list(self._sheet.columns[self._image])
+        job, names = self._job, list(self.sheet.columns[self._image])
         split = split_of_file(self._file.removeprefix(job.context.root))
         roles_served = set(map(split_role, job.tables))
         if split and split_role(split) in roles_served - {split_role(job.split)}:
@@ -97,7 +99,7 @@ class _Table:
         found = job.find(names, self._file)
         for row, records in enumerate(found if any(found) else ()):
             if records is None:
-                self._builder.report(Kind.MISSING_PICTURE, self._sheet.place(row), f"it is {names[row]!r}")
+                self._builder.report(Kind.MISSING_PICTURE, self.sheet.place(row), f"it is {names[row]!r}")
             elif records:
                 by_picture.setdefault(tuple(records), []).append(row)
         pairs: list[tuple[int, int]] = []
@@ -107,21 +109,21 @@ class _Table:
         return pairs
 
     def add_captions(self) -> None:
-        name = choose_column(self._others, CAPTION_NAMES, self._job.context.options.get("caption"))
-        for row, record in self._rows if name else ():
-            cell = self._sheet.columns[name or ""][row]
+        name = choose_column(self.others, CAPTION_NAMES, self._job.context.options.get("caption"))
+        for row, record in self.rows if name else ():
+            cell = self.sheet.columns[name or ""][row]
             value: Any = (
-                _parsed(cell) if cell.startswith("[") and (name in self._sheet.lists or self._sheet.delimiter) else 0
+                _parsed(cell) if cell.startswith("[") and (name in self.sheet.lists or self.sheet.delimiter) else 0
             )
             is_list = isinstance(value, list) and all(isinstance(text, str) for text in value)
-            if captions := value if is_list else [cell.strip() if self._sheet.delimiter else cell]:
-                place = f"{self._sheet.place(row)} ({self._sheet.columns[self._image][row]!r})"
+            if captions := value if is_list else [cell.strip() if self.sheet.delimiter else cell]:
+                place = f"{self.sheet.place(row)} ({self.sheet.columns[self._image][row]!r})"
                 self._builder.add_captions(record, captions, place)
 
     def add_masks(self) -> None:
-        sheet, job = self._sheet, self._job
-        name = _mask_column(job.context, sheet, self._others)
-        for row, record in self._rows if name else ():
+        sheet, job = self.sheet, self._job
+        name = _mask_column(job.context, sheet, self.others)
+        for row, record in self.rows if name else ():
             if cell := sheet.columns[name or ""][row].replace("\\", "/"):
                 # Masks' paths start where the pictures' do.
                 start = job.pictures[record].removesuffix(sheet.columns[self._image][row].replace("\\", "/"))
@@ -135,19 +137,19 @@ class _Table:
                     self._builder.masks[CLASS_MASKS][record] = MaskFile(file, length)
 
     def object_rows(self) -> list[objects.Row]:
-        sheet = self._sheet
-        if not (name := choose_column(self._others, [OBJECTS])):
+        sheet = self.sheet
+        if not (name := choose_column(self.others, [OBJECTS])):
             return []
         cells = [_parsed(cell) if cell else None for cell in sheet.columns[name]]
         if not any(isinstance(cell, dict | list) for cell in cells):
             return []
         self._builder.names.update(*map(objects.names_in, cells))
-        sides = [choose_column(self._others, [side]) for side in ("height", "width")]
+        sides = [choose_column(self.others, [side]) for side in ("height", "width")]
 
         def size(row: int) -> Any:
             return tuple(side and _parsed(sheet.columns[side][row]) for side in sides)
 
-        return [objects.Row(record, self._file, sheet.lines[row], cells[row], size(row)) for row, record in self._rows]
+        return [objects.Row(record, self._file, sheet.lines[row], cells[row], size(row)) for row, record in self.rows]
 
 
 def _parsed(cell: str) -> Any:
