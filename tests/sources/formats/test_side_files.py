@@ -159,3 +159,9 @@ def test_split_table_that_gives_nothing_is_named(opener, root, content):
     handles = opener.handles(write_files(root, files | {name: content}))
     assert list(handles) == ["train"]
     assert any("train_test_split.txt' may list held-out pictures" in text for text in handles["train"].warnings)
+
+
+def test_lists_of_splits_that_lie_too_deep_are_named(opener, root):
+    make_files(root, "JPEGImages/1.jpg", "JPEGImages/2.jpg")
+    write_files(root, {"ImageSets/Main/train.txt": "1\n", "ImageSets/Main/val.txt": "2\n"})
+    assert any("'ImageSets/Main/val.txt' may list held-out" in text for text in opener.handles(root)["train"].warnings)

@@ -19,7 +19,7 @@ from queuesvc._sources.index.columns import Named, Texts, TextsBuilder
 from queuesvc._sources.index.files import PATHS, FileReader, whole_files
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
-from queuesvc._sources.splits import TRAIN
+from queuesvc._sources.splits import TRAIN, split_named
 from queuesvc._storage import is_remote
 from queuesvc._storage.base import MISSING
 
@@ -168,6 +168,11 @@ def _warn_of_unused(context: ScanContext, side: SideFiles, labels: SideLabels, a
             context.warn(f"{name!r} may list held-out pictures, but cannot be read: {problem}")
         elif all_in_train and suggests_splits(name) and context.options.get("split_column") is not False:
             context.warn(f"{name!r} may list held-out pictures, but gives no splits; all are served as 'train'")
+    if all_in_train and context.options.keys().isdisjoint(("split_file", "split_column", "format")):
+        # These lie too deep to be searched, as VOC's `ImageSets/Main/val.txt` does.
+        lists = [name for name in context.listing.others if _is_held_out_list(name) and name not in side.candidates]
+        if lists:
+            context.warn(f"{some(lists)} may list held-out pictures, but all are served as 'train'; set split_file")
     for table in side.found:
         if table.name in unused:
             for warning in table.context.warnings:
@@ -178,6 +183,10 @@ def _warn_of_unused(context: ScanContext, side: SideFiles, labels: SideLabels, a
             f"no labels are taken from {some(tables)}; to use such a table, set label_file to it, and label if its "
             "columns leave doubt"
         )
+
+
+def _is_held_out_list(name: str) -> bool:
+    return name.endswith(".txt") and split_named(name[len(folder_of(name)) : -4]) not in (None, TRAIN)
 
 
 def _warn_of_split_files_above(context: ScanContext) -> None:
