@@ -113,5 +113,5 @@ class Source(Protocol):
     def stamp(self, index: int) -> Stamp | None:
         """The stamp that `read` would give now, at less cost. Raises as `read` does."""
 
-    def read_block(self, indices: Array) -> Array | None:
+    def read_stack(self, indices: Array) -> Array | None:
         """Pixels as (n, height, width, channels), in any strides, if all records are arrays of one shape; else None."""

@@ -71,8 +71,8 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def stamp(self, index: int) -> Stamp | None: ...
 
-    def read_block(self, indices: Array) -> Array | None:
-        """As `Source.read_block`."""
+    def read_stack(self, indices: Array) -> Array | None:
+        """As `Source.read_stack`."""
         return None
 
     def files(self) -> Array | None:

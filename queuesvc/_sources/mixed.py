@@ -114,16 +114,16 @@ class MixedSource:
         place, own = self.locate(index)
         return self.sources[place].stamp(own)
 
-    def read_block(self, indices: Array) -> Array | None:
+    def read_stack(self, indices: Array) -> Array | None:
         pixels = None
         for place, rows, own in self._by_dataset(indices):
-            if (block := self.sources[place].read_block(own)) is None:
+            if (stack := self.sources[place].read_stack(own)) is None:
                 return None
             if pixels is None:
-                pixels = np.empty((len(indices), *block.shape[1:]), block.dtype)
-            elif (block.shape[1:], block.dtype) != (pixels.shape[1:], pixels.dtype):
+                pixels = np.empty((len(indices), *stack.shape[1:]), stack.dtype)
+            elif (stack.shape[1:], stack.dtype) != (pixels.shape[1:], pixels.dtype):
                 return None
-            pixels[rows] = block
+            pixels[rows] = stack
         return pixels
 
     @cached_property

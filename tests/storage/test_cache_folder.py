@@ -22,7 +22,7 @@ def archive(root):
 
 
 def has_the_right_pixels(source):
-    return np.array_equal(source.read_block(np.arange(source.size)), IMAGES)
+    return np.array_equal(source.read_stack(np.arange(source.size)), IMAGES)
 
 
 def zero_4_kb(path, offset):

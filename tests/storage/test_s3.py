@@ -93,7 +93,7 @@ def test_compressed_and_mapped_shards_are_fetched_once(opener, s3, root, tmp_pat
     s3.upload(tmp_path / "up", "")
     arrays, tar = opener("s3://bucket/images.npy"), opener("s3://bucket/shard.tar.gz")
     s3.requests.clear()
-    assert np.array_equal(arrays.read_block(np.array([3, 1])), images[[3, 1]])
+    assert np.array_equal(arrays.read_stack(np.array([3, 1])), images[[3, 1]])
     assert sorted(contents(tar)) == ["a/1.jpg", "a/deep/2.jpg"]
     assert object_reads(s3) == []
 

@@ -106,7 +106,7 @@ def all_pixels(source):
     """Every record, decoded. Where there is a whole-block form, it must give the same."""
     each = [decode(source.read(index).data, DecodeOptions(channels=None)) for index in range(source.size)]
     order = np.random.default_rng(0).integers(0, source.size, source.size + 2)
-    if (block := source.read_block(order)) is not None:
+    if (block := source.read_stack(order)) is not None:
         np.testing.assert_array_equal(block, np.stack(each)[order], strict=True)
     return each
 

@@ -158,7 +158,7 @@ class _RowsReader(Reader):
     def files(self) -> Array:
         return np.repeat([array.shard for array in self._arrays], np.diff(self._starts))
 
-    def read_block(self, indices: Array) -> Array | None:
+    def read_stack(self, indices: Array) -> Array | None:
         if not self._within_limits:
             return None  # each record is then refused by name
         first = self._arrays[0]

@@ -199,7 +199,7 @@ class _ExampleReader(SpanReader):
         self._image = ImageFeature(*table.meaning["image"])
         self._shape: Shape = table.meta["shape"]
         self._as_bytes: bool = table.meaning["as_bytes"]
-        self._can_read_blocks = (
+        self._can_read_stacks = (
             self._shape is not None
             and table.meta["all_alike"]
             and pixel_layout.within_limits(access.limits, self._shape, self._as_bytes)
@@ -225,8 +225,8 @@ class _ExampleReader(SpanReader):
             values, shape = np.frombuffer(payload[start:end], self._image.span_dtype), self._shape
         return Record(pixel_layout.arrange(values[None], shape, self._image.planar, self._as_bytes)[0], shard.stamp)
 
-    def read_block(self, indices: Array) -> Array | None:
-        if not self._can_read_blocks:
+    def read_stack(self, indices: Array) -> Array | None:
+        if not self._can_read_stacks:
             return None
         dtype = np.dtype(self._image.span_dtype)
         stack = np.empty((len(indices), math.prod(self._shape) * dtype.itemsize), np.uint8)

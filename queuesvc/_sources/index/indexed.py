@@ -142,8 +142,8 @@ class IndexedSource:
     def stamp(self, index: int) -> Stamp | None:
         return self._diagnosed(self._reader.stamp, index)
 
-    def read_block(self, indices: Array) -> Array | None:
-        return self._diagnosed(self._reader.read_block, indices)
+    def read_stack(self, indices: Array) -> Array | None:
+        return self._diagnosed(self._reader.read_stack, indices)
 
     def _diagnosed(self, read: Callable[[Any], Result], records: int | Array, is_retry: bool = False) -> Result:
         try:

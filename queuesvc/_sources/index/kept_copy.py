@@ -78,5 +78,5 @@ class CopyingReader(Reader):
     def stamp(self, index: int) -> Stamp | None:
         return self._remote.stamp(index)
 
-    def read_block(self, indices: Array) -> Array | None:
-        return self._remote.read_block(indices)
+    def read_stack(self, indices: Array) -> Array | None:
+        return self._remote.read_stack(indices)

@@ -196,5 +196,5 @@ class PythonSource:
     def stamp(self, index: int) -> None:
         return None
 
-    def read_block(self, indices: Array) -> None:
+    def read_stack(self, indices: Array) -> None:
         return None

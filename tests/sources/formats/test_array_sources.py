@@ -23,7 +23,7 @@ def test_real_mnist(opened):
     assert (split, source.size, source.default_recipe) == ("test", 10000, "mnist")
     assert source.labels[:5].tolist() == [7, 2, 1, 0, 4]
     raw = gzip.decompress((folder / "t10k-images-idx3-ubyte.gz").read_bytes())
-    assert source.read_block(np.arange(10000)).tobytes() == raw[16:]
+    assert source.read_stack(np.arange(10000)).tobytes() == raw[16:]
     assert opened.one(folder / "t10k-images-idx3-ubyte.gz").fingerprint == source.fingerprint
 
 
@@ -79,7 +79,7 @@ def test_real_cifar(opened):
     assert (train.classes[:2], len(train.classes), train.default_recipe) == (["airplane", "automobile"], 10, "cifar")
     raw = np.fromfile(real_data("cifar10/data_batch_3.bin"), np.uint8).reshape(1000, 3073)
     assert_array_equal(train.labels[2000:3000], raw[:, 0])
-    assert train.read_block(np.array([4999, 2007]))[1].transpose(2, 0, 1).tobytes() == raw[7, 1:].tobytes()
+    assert train.read_stack(np.array([4999, 2007]))[1].transpose(2, 0, 1).tobytes() == raw[7, 1:].tobytes()
     assert opened.warnings == ""
 
 
@@ -108,7 +108,7 @@ def test_a_file_that_changes_is_not_served(opened, tmp_path):
     source = opened.one(path)
     source.read(3)
     os.truncate(path, 3073)
-    for read in (lambda: source.read(3), lambda: source.read_block(np.array([3])), lambda: source.stamp(3)):
+    for read in (lambda: source.read(3), lambda: source.read_stack(np.array([3])), lambda: source.stamp(3)):
         with pytest.raises(BadRecord, match="changed"):
             read()
     assert opened.one(path).size == 1
@@ -116,7 +116,7 @@ def test_a_file_that_changes_is_not_served(opened, tmp_path):
 
 def test_blocks_obey_the_limits(opened, tmp_path):
     source = opened.one(write(tmp_path / "data_batch_1.bin", bytes(3073)), limits=Limits(max_image_pixels=1000))
-    assert source.read_block(np.array([0])) is None
+    assert source.read_stack(np.array([0])) is None
 
 
 def test_fixed_length_records(opened, tmp_path):

@@ -63,7 +63,7 @@ def test_real_tfrecords(opened):
     assert "read as [28, 28, 1]" in opened.warnings
     images = np.array(all_pixels(digits))
     assert (images.shape, images.dtype, images.min(), images.max()) == ((1000, 28, 28, 1), np.float32, -0.5, 0.5)
-    assert digits.read_block(np.arange(2)) is not None
+    assert digits.read_stack(np.arange(2)) is not None
     assert set(digits.labels) == set(range(10))
     assert set(opened.one(real_data("tfrecord/raccoon.record")).labels) == {-1}
     raccoons = opened.one(real_data("tfrecord/raccoon.record"), label="image/object/class/label")
@@ -129,7 +129,7 @@ def test_raw_records_of_many_sizes_and_bad_ones(opened, tmp_path):
         )
     )
     assert [source.read(index).data.shape for index in range(3)] == [(2, 3, 1), (3, 2, 1), (4, 4, 1)]
-    assert source.read_block(np.arange(2)) is None
+    assert source.read_stack(np.arange(2)) is None
     for index, reason in ((3, "do not fit the shape"), (4, "no bytes feature 'image'")):
         with pytest.raises(BadRecord, match=reason):
             source.read(index)

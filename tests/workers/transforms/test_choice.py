@@ -42,7 +42,7 @@ def test_conditions_hold_for_the_step_and_inside_it():
 def test_a_stack_gives_what_its_rows_give():
     line = pipeline([one_of(FLIP, [{"op": "flip", "direction": "vertical"}, {"op": "random_flip"}])])
     images, plan = noise(40, 12, 16, 3), plan_for(line, 40)
-    stacked = line.run_block(plan, images, np.empty(0, np.uint8))["image"].values
+    stacked = line.run_stack(plan, images, np.empty(0, np.uint8))["image"].values
     assert np.array_equal(stacked, [run(line, image, plan, row).array for row, image in enumerate(images)])
 
 

@@ -78,7 +78,7 @@ def test_cifar(case):
     inject(train, plan, "brightness", uniforms=[(drawn["delta"] + 63) / 126])
     inject(train, plan, "contrast", uniforms=[(drawn["factor"] - 0.2) / 1.6])
     for line, its_plan, name in ((train, plan, "train"), (evaluation, plan_for(evaluation, 1), "eval")):
-        block = line.run_block(its_plan, image[None], np.empty(0, np.uint8))["image"]
+        block = line.run_stack(its_plan, image[None], np.empty(0, np.uint8))["image"]
         for result in (values(run(line, image, its_plan)), values(block)[0]):
             np.testing.assert_allclose(result, arrays[case[name]], rtol=0, atol=case["atol"])
 

@@ -90,7 +90,7 @@ def test_when_unless_and_p():
 def test_random_crop_reaches_every_offset_equally():
     line = pipeline([{"op": "decode", "channels": 1}, {"op": "random_crop", "size": 2}])
     images = np.broadcast_to(np.arange(20, dtype=np.uint8).reshape(4, 5, 1), (12000, 4, 5, 1))
-    corners = line.run_block(plan_for(line, 12000), images, np.empty(0, np.uint8))["image"].values[:, 0, 0, 0]
+    corners = line.run_stack(plan_for(line, 12000), images, np.empty(0, np.uint8))["image"].values[:, 0, 0, 0]
     counts = np.bincount(corners, minlength=20).reshape(4, 5)
     assert counts[:3, :4].sum() == 12000
     np.testing.assert_allclose(counts[:3, :4], 1000, rtol=0.12)

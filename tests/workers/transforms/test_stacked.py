@@ -38,7 +38,7 @@ def test_presets_have_a_block_form(name, channels, count, layout):
     line, images = pipeline(name), LAYOUTS[layout](noise(count, 32, 32, channels))
     images.setflags(write=False)
     plan, out = plan_for(line, count), np.full(count * 3072 + 64, 77, np.uint8)
-    block = line.run_block(plan, images, out)["image"]
+    block = line.run_stack(plan, images, out)["image"]
     assert_same(block, one_by_one(line, plan, images))
     assert block.values.ctypes.data == out.ctypes.data
     assert (out[block.values.nbytes :] == 77).all()
@@ -48,7 +48,7 @@ def test_presets_have_a_block_form(name, channels, count, layout):
 def test_rows_have_their_own_controls():
     line, images = pipeline("facenet", size=(9, 10)), noise(200, 12, 13, 3)
     plan = plan_for(line, 200, np.arange(200) * 2)
-    assert_same(line.run_block(plan, images, np.empty(0, np.uint8))["image"], one_by_one(line, plan, images))
+    assert_same(line.run_stack(plan, images, np.empty(0, np.uint8))["image"], one_by_one(line, plan, images))
 
 
 sizes = st.lists(st.integers(1, 22), min_size=2, max_size=2)
@@ -86,7 +86,7 @@ def test_any_list_of_crops_pads_flips_and_scaling_steps(steps, ending, channels,
     images = LAYOUTS[layout](noise(24, 11, 18, channels).astype(dtype))
     plan = plan_for(line, 24, np.arange(24))
     samples = one_by_one(line, plan, images)
-    block = line.run_block(plan, images, np.empty(1 << 20, np.uint8))
+    block = line.run_stack(plan, images, np.empty(1 << 20, np.uint8))
     if len({sample.array.dtype for sample in samples}) > 1:
         assert block is None
     elif block is None:
@@ -110,4 +110,4 @@ def test_any_list_of_crops_pads_flips_and_scaling_steps(steps, ending, channels,
 )
 def test_other_recipes_and_bad_rows_are_left_to_run(steps):
     line = pipeline(steps)
-    assert line.run_block(plan_for(line, 6, np.arange(6)), noise(6, 8, 8, 3), np.empty(0, np.uint8)) is None
+    assert line.run_stack(plan_for(line, 6, np.arange(6)), noise(6, 8, 8, 3), np.empty(0, np.uint8)) is None

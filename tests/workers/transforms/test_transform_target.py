@@ -149,7 +149,7 @@ def test_a_block_gives_the_matrices_of_its_rows():
     steps = [step for step in GEOMETRIC if "pad" in step["op"] or "flip" in step["op"] or step["op"] == "random_crop"]
     line, images = pipeline([*steps, {"op": "standardize"}]), noise(16, 60, 84, 3)
     plan = plan_for(line, 16)
-    block = line.run_block(plan, images, NO_ROOM, ["transform"])
+    block = line.run_stack(plan, images, NO_ROOM, ["transform"])
     rows = [sample_of(line, plan, row, image) for row, image in enumerate(images)]
     assert len(np.unique(block["transform"].values, axis=0)) > 8
     for name, part in block.items():

@@ -76,15 +76,15 @@ class _Reader:
             return None
         return _Rows(sample.array[None], self.dataset.table)
 
-    def block(self, plan: Plan, records: Array) -> _Rows | None:
+    def stack(self, plan: Plan, records: Array) -> _Rows | None:
         """All rows at once, if the records are arrays and the steps allow it."""
         if isinstance(self.dataset.images, Files):
             return None
         try:
-            block = self._pipeline.run_block(plan, self.dataset.images[records], _NO_ROOM)
+            stack = self._pipeline.run_stack(plan, self.dataset.images[records], _NO_ROOM)
         except Exception:
             return None
-        return None if block is None else _Rows(cast(Arrays, block[IMAGE]).values, self.dataset.table)
+        return None if stack is None else _Rows(cast(Arrays, stack[IMAGE]).values, self.dataset.table)
 
 
 class NativeItems:
@@ -112,11 +112,11 @@ class NativeItems:
         datasets = [self._plan.datasets[number] for number in numbers]
         if not numbers or -1 in numbers or any(each.ends_in_python or not each.form.is_tensor for each in datasets):
             return None
-        block = None
+        stack = None
         if len(numbers) == 1:
             reader = self._readers[places[0][0]]
-            block = reader.block(reader.plan(seed, first, len(places)), np.array([record for _, record in places]))
-        groups = [block] if block else [rows for rows in self._rows(places, seed, first) if rows]
+            stack = reader.stack(reader.plan(seed, first, len(places)), np.array([record for _, record in places]))
+        groups = [stack] if stack else [rows for rows in self._rows(places, seed, first) if rows]
         shapes, floats = {rows.pixels.shape[1:] for rows in groups}, {each.form.is_float for each in datasets}
         if sum(len(rows.pixels) for rows in groups) < len(places) or len(shapes) > 1 or len(floats) > 1:
             return None

@@ -80,7 +80,7 @@ class ChunkMaker:
     def make(self) -> Samples:
         """As many rows as fit, and at least one."""
         plan = self._plan(slice(None), self.task.indices)
-        whole = None if self.task.one_by_one or self._known_bad or self.bucket_pipelines else self._as_block(plan)
+        whole = None if self.task.one_by_one or self._known_bad or self.bucket_pipelines else self._as_stack(plan)
         return whole if whole is not None else self._row_by_row(plan)
 
     def _plans_by_bucket(self, buckets: Array) -> Iterator[tuple[Plan, int]]:
@@ -94,13 +94,13 @@ class ChunkMaker:
     def _plan(self, rows: slice, records: Array) -> Plan:
         return _plan_of(self.job, self.task, self.pipeline, rows, records)
 
-    def _as_block(self, plan: Plan) -> Samples | None:
+    def _as_stack(self, plan: Plan) -> Samples | None:
         source, indices = self.job.source, self.task.indices
         self.tools.status.show(wire.COMPUTING)
         try:
-            images = with_retries(source.read_block, indices)
+            images = with_retries(source.read_stack, indices)
             parts = (
-                None if images is None else self.pipeline.run_block(plan, images, self.memory, self.job.spec.targets)
+                None if images is None else self.pipeline.run_stack(plan, images, self.memory, self.job.spec.targets)
             )
         except (BadRecord, StorageError):
             return None  # One at a time, the fault gets a name.

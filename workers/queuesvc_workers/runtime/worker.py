@@ -161,6 +161,6 @@ class Worker:
 def _holds_arrays(source: Source) -> bool:
     """Whether the source never needs a decoder."""
     try:
-        return source.read_block(np.zeros(1, np.int64)) is not None
+        return source.read_stack(np.zeros(1, np.int64)) is not None
     except Error:
         return False

@@ -108,7 +108,7 @@ class Pipeline:
     def finish(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array) -> SampleParts:
         return sample.finish(out, self.can_end_uint8)
 
-    def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
+    def run_stack(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         """All rows at once, with the values that `run` gives. None means that they must go through `run`."""
         if not all(IMPLEMENTATIONS[name].stackable for name in targets):
             return None

@@ -83,7 +83,7 @@ class ViewsPipeline(Pipeline):
         shared = super().plan(seed, positions, controls)
         return ViewsPlan(**vars(shared), views=[view.plan(seed, positions, controls) for view in self._views])
 
-    def run_block(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
+    def run_stack(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         return None
 
     def finish(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array) -> SampleParts:
