@@ -39,7 +39,7 @@ def matched_views(model: nn.Module, loader: Loader) -> str:
         nearest = training.similarities(*embed(model, batch)).argmax(1)
         right += int((nearest == torch.arange(len(nearest))).sum())
     total = len(loader.dataset)
-    return f"{right / total:.1%} of {total} held-out images matched, in batches of {loader.batch_size}"
+    return f"{right / total:.1%} of {total} held-out images matched, in batches of up to {loader.batch_size}"
 
 
 def run(source: str, steps: int, batch_size: int, size: int, seed: int) -> None:

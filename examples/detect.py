@@ -113,6 +113,8 @@ def run(source: str, steps: int, batch_size: int, size: int, seed: int) -> None:
         val_loader = Loader(client, batch_size=batch_size, recipe="yolo", size=size, **val)
         first = next(iter(val_loader))
         names = client.describe().object_classes
+        if not names:
+            raise queuesvc.ConfigError(f"{source} does not name its object classes, which the model needs to know")
 
         model = Detector(len(names)).eval()
         print(f"untrained: {average_precision(model, val_loader)}")

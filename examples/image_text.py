@@ -46,7 +46,7 @@ def matched_captions(model: Encoders, loader: Loader) -> str:
         nearest, captions = training.similarities(*model(batch)).argmax(1), batch.captions or []
         right += sum(captions[chosen] == own for chosen, own in zip(nearest, captions, strict=True))
     total = len(loader.dataset)
-    return f"{right / total:.1%} of {total} held-out images matched, in batches of {loader.batch_size}"
+    return f"{right / total:.1%} of {total} held-out images matched, in batches of up to {loader.batch_size}"
 
 
 def run(source: str, steps: int, batch_size: int, size: int, seed: int) -> None:
