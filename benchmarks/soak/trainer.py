@@ -86,10 +86,12 @@ def main(kind: str, address: str) -> None:
     laps: Counter[str] = Counter()
     # Most of the trainers use the socket, so that the relay cuts messages in the middle of their rows.
     with queuesvc.connect(address, shared_memory=kind in ("plain", "rank")) as client:
-        print("started", flush=True)
         while not laps or not select.select([sys.stdin], [], [], 0)[0]:
             digest = hashlib.sha256()
-            for batch in KINDS[kind](client):
+            for number, batch in enumerate(KINDS[kind](client)):
+                if not laps and not number:
+                    # Not sooner: the first batch loads the kernel that makes floats, which would look like a leak.
+                    print("started", flush=True)
                 for array in _arrays(batch):
                     digest.update(array.data)
             laps[digest.hexdigest()] += 1
