@@ -8,6 +8,7 @@ import signal
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -30,7 +31,7 @@ class Chaos:
         """Those that the daemons have put in place."""
         self.seen: set[psutil.Process] = set()
         """Every process that the daemons have had."""
-        self._options = {
+        self._options: dict[str, Any] = {
             "workers": 2,
             "size": 64,
             "memory": "48MB",
