@@ -54,7 +54,8 @@ class SharedPicture:
     def _needed_by(self, image: Canvas) -> Box:
         picture, box = image.window
         while isinstance(picture, Resized):
-            picture, box = picture.source, picture.box
+            box = picture.box
+            picture = picture.source
         return box if picture is self else self.box
 
 
