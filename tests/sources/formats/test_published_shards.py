@@ -91,7 +91,7 @@ def test_stems_with_dots_keep_their_captions_even_if_one_has_none(opener, root):
     [
         (["left.png", "left.json", "right.png", "right.json"], "left.png"),
         (["0.png", "1.png", "cls"], "0.png"),
-        (["png", "mask.png", "mask.json", "cls"], "png"),
+        (["png", "depth.png", "depth.json", "cls"], "png"),
     ],
 )
 def test_several_pictures_of_one_record_are_not_taken_for_stems(opener, root, extensions, image):

@@ -230,8 +230,8 @@ def test_webdataset_labels(opened, tmp_path, texts, labels, classes):
 
 
 def test_webdataset_with_two_images_or_none(opened, tmp_path):
-    path = write(tmp_path / "s.tar", tar({"a.png": PNGS[0], "a.mask.png": PNGS[1], "a.cls": b"0", "b.cls": b"1"}))
-    with pytest.raises(ConfigError, match=r"set image to one of \['cls', 'mask.png', 'png'\]"):
+    path = write(tmp_path / "s.tar", tar({"a.png": PNGS[0], "a.depth.png": PNGS[1], "a.cls": b"0", "b.cls": b"1"}))
+    with pytest.raises(ConfigError, match=r"set image to one of \['cls', 'depth.png', 'png'\]"):
         opened(path)
     with pytest.raises(ConfigError, match="did you mean 'png'"):
         opened(path, image="pngg")

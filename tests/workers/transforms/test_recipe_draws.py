@@ -27,7 +27,9 @@ PIXELS = {
     "cifar32": "ee712472ea7c542e",
     "mnist": "fff8b3740696bd3c",
     "raw": "38114a14071207f7",
+    "diffusion": "ed793b9c40a52617",
 }
+WITH_VIEWS = ("dino", "simclr", "byol")  # Their pixels are pinned with the tests of views.
 
 
 def digest(*arrays):
@@ -50,7 +52,9 @@ def test_draws_never_change(name):
     assert draws_digest(name) == DRAWS[name]
 
 
-@pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if not preset.targets])
+@pytest.mark.parametrize(
+    "name", [name for name, preset in PRESETS.items() if not (preset.targets or name in WITH_VIEWS)]
+)
 def test_pixels_change_only_with_the_pixel_version(name):
     assert pixels_digest(name) == PIXELS[name]
 
