@@ -157,7 +157,7 @@ def test_front_door_is_pinned_and_light():
     assert sorted(queuesvc.__all__) == sorted(
         """FIXED_STANDARDIZATION FLIP RANDOM_CROP RANDOM_FLIP RANDOM_ROTATE AuthError Cancelled ConfigError DataLoss
         Error InvalidArgument NotFound OutOfRange SampleError Unavailable Batch Client Daemon Description Evaluation
-        InputQueue Stream connect serve __version__""".split()  # noqa: SIM905
+        InputQueue NO_MOSAIC Stream connect serve __version__""".split()  # noqa: SIM905
     )
     program = (
         "import queuesvc, sys, threading; print({'PIL', 'numba', 'torch'} & set(sys.modules), threading.active_count())"

@@ -137,7 +137,7 @@ def test_channel_never_blocks_the_daemon_and_loses_nothing():
         daemon = Channel(ours, children.FROM_CHILD, children.TO_CHILD)
         child = Channel(theirs, children.TO_CHILD, children.FROM_CHILD)
         for size in (10**6, 0, 3):
-            daemon.send(children.Block(np.arange(size)))
+            daemon.send(children.Block(np.arange(size), 0.0))
         assert not daemon.flush()
         blocks = []
         while len(blocks) < 3:

@@ -64,15 +64,22 @@ def scene(seed):
     return picture, OneRecord(boxes, [rectangle(*box) for box in boxes], centres, classes)
 
 
-def check_marks(parts):
-    """Returns how many marks are in the sample."""
+def check_marks(parts, edge_pixels=0):
+    """Returns how many marks are in the sample. `edge_pixels` may disagree, if they lie on the edge of the padding."""
     image, labels, seen = parts["image"], parts["object_labels"].tolist(), 0
+    padding = parts["segmentation"] == 255
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(padding, 1, "edge"), (3, 3))
+    on_edge = around.any((2, 3)) & ~around.all((2, 3))
+
+    def check_none(wrong):
+        assert wrong.sum() <= edge_pixels and on_edge[wrong].all()
+
     for channel in range(3):
         # Between these two levels a pixel is a blend of the mark and its surroundings.
         mark, clear = image[..., channel] > 235, image[..., channel] < 20
         painted = parts["segmentation"] == channel + 1
-        assert painted[mark].all()
-        assert not painted[clear].any()
+        check_none(mark & ~painted)
+        check_none(clear & painted)
         if channel not in labels:
             assert min(mark.any(0).sum(), mark.any(1).sum()) <= 1
             continue
@@ -84,7 +91,7 @@ def check_marks(parts):
         if visibility:
             assert not clear[min(int(y), len(image) - 1), min(int(x), image.shape[1] - 1)]
         seen += bool(mark.any())
-    assert not image[parts["segmentation"] == 255].max(initial=0) > 235
+    check_none(padding & (image.max(-1) > 235))
     return seen
 
 
@@ -99,7 +106,9 @@ def test_marks_are_found_after_any_three_steps():
     random, seen = np.random.default_rng(0), 0
     for seed in range(80):
         line = pipeline([STEPS[number] for number in random.integers(len(STEPS), size=3)])
-        seen += check_marks(annotated_sample(line, *scene(seed), TARGETS, plan_for(line, 1, seed=seed)))
+        # A warp fills whole pixels of the image, which later steps resample, while a mask is sampled once.
+        parts = annotated_sample(line, *scene(seed), TARGETS, plan_for(line, 1, seed=seed))
+        seen += check_marks(parts, edge_pixels=1)
     assert seen > 120
 
 

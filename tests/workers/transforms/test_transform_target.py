@@ -74,7 +74,7 @@ def visible_marks(line, plan, rows, tolerance):
 
 
 def test_every_step_is_covered_here():
-    others = {"decode", "python", "rand_augment", "trivial_augment", "random_iou_crop", "mosaic"}
+    others = {"decode", "python", "rand_augment", "trivial_augment", "random_iou_crop", "mosaic", "views"}
     assert {step["op"] for step in GEOMETRIC + STATIONARY} | others == set(STEPS)
 
 
