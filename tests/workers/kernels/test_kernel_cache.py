@@ -3,6 +3,7 @@
 import ast
 import importlib
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -121,3 +122,10 @@ def test_a_kernel_depends_on_few_files():
     names = {path.name for path in kernel_cache.reachable_sources(Path(resize.__file__))}
     assert {"resize.py", "jit.py", "vectors.py"} <= names
     assert not names & {"client.py", "worker.py", "pipeline.py"}
+
+
+def test_loading_a_kernel_does_not_import_the_compilers_library(toy):
+    start(toy)
+    script = "import sys; from toy.main import compute; print(compute(10), 'numba.np.linalg' in sys.modules)"
+    script = f"from queuesvc_workers.kernels import kernel_cache; kernel_cache._PACKAGES += ('toy',); {script}"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=toy.parent, text=True) == "21 False\n"

@@ -26,6 +26,7 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _FORMAT_VERSION = 1
@@ -42,6 +43,12 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _KernelFiles(Path(self.cache_path), Path(inspect.getfile(function)), function.__qualname__)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, SciPy included, which is a fifth of a worker's start.
+        # Machine code needs only the runtime, and compiling imports the rest for itself.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk costs only the next start's time.
