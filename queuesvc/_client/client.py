@@ -149,7 +149,7 @@ class Client:
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:
         """The names of the records at `indices`, or of all."""
         if indices is None:
-            indices = np.arange(self.describe(dataset, annotations=False).size)
+            indices = np.arange(self._size_of(_name(dataset)))
         wanted = without_masks(_name(dataset), np.atleast_1d(validation.array("indices", indices)), self._size_of)
         size = max(1, min(wire.MAX_KEYS, self._network.limits.max_request_bytes // 16))
         keys = []
@@ -291,17 +291,15 @@ class Client:
             raise ConfigError(f"items come as the dataset makes them, so items does not take {min(refused)}")
         return self.stream(dataset, batch_size=batch_size, recipe=_WHOLE_ITEMS, **options)
 
-    def evaluate(self, dataset: str | None = None, *, batch_size: int, **options: Any) -> "Evaluation":
+    def evaluate(self, dataset: DatasetArgument = None, *, batch_size: int, **options: Any) -> "Evaluation":
         """Each record once, in order, under the evaluation form of the recipe, as often as it is iterated.
 
         Takes the options of `stream` that do not concern order. Rows that only pad a rank are not valid, and have
-        the label -100.
+        the label -100. A mixture's datasets come one after another, whatever their weights.
         """
-        if isinstance(dataset, Mapping):
-            raise ConfigError(
-                "evaluate gives each record once, and a mixture does not; evaluate each dataset by itself"
-            )
-        if refused := options.keys() & {"shuffle", "sampler", "epochs", "start", "evaluation"}:
+        if (sampler := check_sampler(options.get("sampler"), batch_size)) and not bucket_sizes(sampler):
+            raise ConfigError("evaluate gives each record once, so it does not take sampler, unless that is buckets")
+        if refused := options.keys() & {"shuffle", "epochs", "start", "evaluation"}:
             raise ConfigError(f"evaluate gives each record once, in order, so it does not take {min(refused)}")
         if options.get("on_error") == "substitute":
             raise ConfigError("on_error='substitute' would count some records twice; evaluate takes 'raise' or 'mask'")
@@ -334,6 +332,11 @@ class Client:
     ) -> InputQueue:
         """A queue into which the trainer puts the rows that it wants. A row's position is `start` plus its number."""
         _refuse_unknown(unknown_options, Client.input_queue)
+        if isinstance(dataset, Mapping):
+            raise ConfigError(
+                "an input queue has the rows that you enqueue, so it takes no mixture; open a queue for each dataset, "
+                "or give the weights to client.stream"
+            )
         capacity = validation.integer("capacity", capacity, 1)
         collator = Collator.checked(dtype, layout, dynamic_pad)
         collator.targets = TargetCollator.checked(box_format, normalize_boxes, max_objects, mask_fill)
@@ -391,7 +394,7 @@ class Client:
 class Evaluation:
     """One pass over a dataset for each iteration, from `Client.evaluate`. Its length is the number of batches."""
 
-    def __init__(self, client: Client, dataset: str | None, options: JsonDict) -> None:
+    def __init__(self, client: Client, dataset: DatasetArgument, options: JsonDict) -> None:
         self._open = functools.partial(client.stream, dataset, shuffle=False, epochs=1, evaluation=True, **options)
         with self._open() as stream:
             self._length = stream.steps_per_epoch
@@ -404,6 +407,8 @@ class Evaluation:
 
 
 def _name(dataset: object) -> str | None:
+    if isinstance(dataset, Mapping):
+        raise ConfigError(f"this call takes one dataset, not a mixture; make it for each of {list(dataset)!r:.200}")
     if dataset is not None and not isinstance(dataset, str):
         raise ConfigError(f"dataset must be a name, not {dataset!r:.200}")
     return dataset

@@ -79,6 +79,8 @@ class Streams:
     def open(self, peer: bytes, request: Open, tables: SharedTables, pixel_version: str) -> Opened:
         dataset = dataset_of(self._catalog, request)
         members, weights = (dataset.members, dataset.weights) if isinstance(dataset, Mixture) else ([], [])
+        if request.evaluation and not request.shuffle:
+            weights = []  # Each record counts once.
         recipe, *_ = recipes = self.recipes(dataset, request)
         if request.items and not dataset.source.runs_user_code:
             raise ConfigError(

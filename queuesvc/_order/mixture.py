@@ -67,7 +67,10 @@ def make_mixture(
     sampler: JsonDict | None,
     tables: Tables,
 ) -> Order:
-    """The sampler orders each dataset by itself. `tables` come from `join_tables`."""
+    """The sampler orders each dataset by itself. `tables` come from `join_tables`.
+
+    Without `weights`, an epoch is an epoch of each dataset, one after another.
+    """
     if sampler and sampler["kind"] == "repeated":
         return Repeated(make_mixture(datasets, weights, seed, shuffle, None, tables), sampler["times"])
     orders = []
@@ -78,14 +81,31 @@ def make_mixture(
         own_seed = draws.key(seed, "dataset", place) if place else seed
         orders.append(make_order(records, own_seed, shuffle, sampler, own))
     numbering = Numbering([records.size for records in datasets])
-    return _Mixture(orders, numbering, Interleaving(weights, seed), group_of(sampler))
+    group = group_of(sampler)
+    turns = Interleaving(weights, seed) if weights else _Succession([order.epoch_size // group for order in orders])
+    return _Mixture(orders, numbering, turns, group)
+
+
+class _Succession:
+    """Each dataset takes all its turns of an epoch in a row."""
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        self._counts, self._numbering = np.array(counts, np.int64), Numbering(counts)
+
+    def locate(self, turns: Array) -> tuple[Array, Array]:
+        """As `Interleaving.locate`."""
+        epochs, offsets = np.divmod(turns, self._numbering.starts[-1])
+        places, own = self._numbering.split(offsets)
+        return places, epochs * self._counts[places] + own
 
 
 class _Mixture(Order):
     """The datasets take turns, a group of positions at a time, and each goes on through its own order."""
 
-    def __init__(self, orders: list[Order], numbering: Numbering, interleaving: Interleaving, group: int) -> None:
-        self._orders, self._starts, self._interleaving, self._group = orders, numbering.starts, interleaving, group
+    def __init__(
+        self, orders: list[Order], numbering: Numbering, turns: Interleaving | _Succession, group: int
+    ) -> None:
+        self._orders, self._starts, self._turns, self._group = orders, numbering.starts, turns, group
         self.epoch_size = sum(order.epoch_size for order in orders)
 
     def records(self, positions: Array) -> Array:
@@ -116,7 +136,7 @@ class _Mixture(Order):
     def _by_dataset(self, positions: Array) -> Iterator[tuple[int, Array, Array]]:
         """Each dataset's place, which of the positions are its own, and where those are in its own order."""
         turns, inside = np.divmod(positions, self._group)
-        places, earlier = self._interleaving.locate(turns)
+        places, earlier = self._turns.locate(turns)
         for place in np.unique(places).tolist():
             rows = places == place
             yield place, rows, earlier[rows] * self._group + inside[rows]

@@ -82,6 +82,7 @@ class Define:
     mixture: list[int] = field(default_factory=list)
     """A mixture's datasets, of which `dataset` is the first."""
     weights: list[float] = field(default_factory=list)
+    """Empty in the evaluation of a mixture."""
     bucket_steps: list[list[JsonDict]] = field(default_factory=list)
     """The steps at each bucket's size. `steps` are the first's."""
 

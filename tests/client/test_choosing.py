@@ -148,6 +148,29 @@ def test_mixture_takes_subsets_and_names_the_dataset_of_a_bad_record(client):
     assert set(zip(batch.datasets.tolist(), batch.indices.tolist(), strict=True)) == {(0, 2), (1, 9)}
 
 
+@pytest.mark.parametrize("choice", [{"size": 8}, {"sampler": BUCKETS}])
+def test_evaluation_of_a_mixture_gives_each_record_once_with_joined_labels(client, choice):
+    options = {"batch_size": 4, "recipe": [{"op": "resize"}], "indices": {"web": [0, 1, 9]}} | choice
+    batches = [batch for rank in (0, 1) for batch in client.evaluate(MIXTURE, rank=rank, world_size=2, **options)]
+    valid, positions = joined(batches, "valid"), joined(batches, "positions")
+    rows = np.stack([joined(batches, name)[valid] for name in ("datasets", "indices", "labels")], 1)
+    rows = rows[np.argsort(positions[valid])].tolist()
+    expected = [[0, 0, 1], [0, 1, 2], [0, 9, 2], *([1, index, [2, 0][index % 2]] for index in range(6))]
+    assert (sorted(rows) if "sampler" in choice else rows) == expected
+    with Loader(client, MIXTURE, evaluation=True, **options) as loader:
+        for _ in range(2):
+            batches = list(loader)
+            assert joined(batches, "labels")[joined(batches, "valid")].tolist() == [label for *_, label in rows]
+
+
+def test_call_that_takes_no_mixture_says_what_to_do(client):
+    with pytest.raises(ConfigError, match="open a queue for each dataset"):
+        client.input_queue(MIXTURE)
+    for call in (client.keys, client.labels, client.image_sizes):
+        with pytest.raises(ConfigError, match=r"make it for each of \['web', 'arrays'\]"):
+            call(MIXTURE)
+
+
 @pytest.mark.parametrize(
     ("dataset", "options", "message"),
     [
