@@ -56,9 +56,10 @@ def start(package):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(package.parent)
         compute = importlib.import_module("toy.main").compute
+        result = compute(10)
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
         del sys.modules[name]
-    return compute(10), "compiled" if compute.stats.cache_misses else "loaded"
+    return result, "compiled" if compute.stats.cache_misses else "loaded"
 
 
 def stored(folder):
