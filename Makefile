@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
-# Only the tests of the torch loaders need these.
-TORCH ?= torch==2.14.1 torchvision==0.29.1 timm==1.0.32 albumentations==2.0.8
+# Only the tests of the torch loaders need these. Those in TORCH take minutes to install.
+TORCH ?= torch==2.14.1 torchvision==0.29.1 timm==1.0.32
+ALBUMENTATIONS ?= albumentations==2.0.8
 # Tests spend much of their time waiting for daemons, so files run side by side. 0 runs them in one process.
-TEST_JOBS ?= 2
+TEST_JOBS ?= 3
 
-.PHONY: demo bytecode test lint wheel soak clean
+.PHONY: demo bytecode kernels test test-long lint wheel soak clean
 
 ## Train a small model through a daemon, on drawn pictures or on DATA=folder.
 demo: $(VENV)/.installed
@@ -15,11 +16,17 @@ demo: $(VENV)/.installed
 bytecode: $(VENV)/.test
 	$(VENV)/bin/python -m compileall -q queuesvc workers
 
-test: bytecode
+kernels: $(VENV)/.tools
 	$(VENV)/bin/python -m queuesvc_workers.precompile
-	$(VENV)/bin/python -m pytest -q --numprocesses $(TEST_JOBS) --dist loadfile $(TESTS)
 
-lint: $(VENV)/.lint
+test: bytecode kernels
+	$(VENV)/bin/python -m pytest -q --numprocesses $(TEST_JOBS) --dist loadfile --no-loadscope-reorder $(TESTS)
+
+## The same tests, with the long form of those that CI runs in a short one.
+test-long: export QUEUESVC_TEST_LONG = 1
+test-long: test
+
+lint: $(VENV)/.test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
@@ -42,12 +49,13 @@ $(VENV)/.installed: pyproject.toml
 	$(VENV)/bin/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test: $(VENV)/.installed
-	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' $(TORCH)
+$(VENV)/.tools: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test,lint]' $(ALBUMENTATIONS)
 	touch $@
 
-$(VENV)/.lint: $(VENV)/.test
-	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
+# It only adds packages, so under `make --jobs` whatever needs no PyTorch can run meanwhile.
+$(VENV)/.test: $(VENV)/.tools
+	$(VENV)/bin/python -m pip install --quiet $(TORCH)
 	touch $@
 
 include $(wildcard benchmarks/*.mk checks/*/check.mk)

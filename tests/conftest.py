@@ -14,6 +14,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW_FIRST = ("tests/releases/", "tests/examples/", "tests/docs/", "tests/workers/decode/", "tests/workers/kernels/")
+"""Their files take longest. Started last, one would keep a core busy while the others had nothing left to do."""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW_FIRST))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):

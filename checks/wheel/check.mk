@@ -2,9 +2,9 @@
 .PHONY: check-wheel check-git-install
 
 ## The wheel of the working tree.
-check-wheel: $(VENV)/.test
+check-wheel: $(VENV)/.tools
 	$(VENV)/bin/python -m pytest -v --timeout 1200 checks/wheel/test_wheel.py
 
 ## The committed HEAD, from a git+file:// URL.
-check-git-install: $(VENV)/.test
+check-git-install: $(VENV)/.tools
 	$(VENV)/bin/python -m pytest -v --timeout 1200 checks/wheel/test_git_install.py

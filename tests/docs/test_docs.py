@@ -17,10 +17,13 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 class Reader:
-    """Follows a page from top to bottom. A daemon gets a free port, and `make` this very environment."""
+    """Follows a page from top to bottom. A daemon gets a free port, and `make` this very environment.
 
-    def __init__(self, stack):
-        self.stack = stack
+    `make` also gets little to do: `make check-wheel` runs the demo on its own pictures.
+    """
+
+    def __init__(self, stack, folder):
+        self.stack, self.folder = stack, folder
         self.address = None
 
     def run(self, *command):
@@ -38,22 +41,23 @@ class Reader:
             if words[:2] == ["queuesvc", "serve"]:
                 self.address = self.stack.enter_context(Served(*words[2:])).address
             elif words[0] == "make":
-                built = [f"--assume-old={sys.prefix}/{stamp}" for stamp in (".installed", ".test")]
-                self.run(*words, "-C", REPO, *built, f"VENV={sys.prefix}", "TESTS=tests/order/test_schedule.py")
+                built = [f"--assume-old={sys.prefix}/{stamp}" for stamp in (".installed", ".tools", ".test")]
+                little = f"DATA={self.folder}", "TESTS=tests/base/test_encoding.py", "TEST_JOBS=0"
+                self.run(*words, "-C", REPO, *built, f"VENV={sys.prefix}", *little)
             else:
                 assert words[0] == "queuesvc"
                 self.run(sys.executable, "-m", *words)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/first-run.md"])
-def test_every_code_block_runs(page, tmp_path, monkeypatch):
+def test_every_code_block_runs(page, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MAKEFLAGS", raising=False)
     text = (REPO / page).read_text()
     blocks = list(BLOCK.finditer(text))
     assert len(blocks) >= 3
     with contextlib.ExitStack() as stack:
-        reader = Reader(stack)
+        reader = Reader(stack, folder)
         for block in blocks:
             if block[1] == "toml":
                 Path(re.findall(r"`(\w+\.toml)`", text[: block.start()])[-1]).write_text(block[2])

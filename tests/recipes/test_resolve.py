@@ -13,7 +13,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._decoders.base import DecodeOptions
 from queuesvc._recipes import PRESETS, check_named, colour_steps, resolve
 from queuesvc._recipes.spec import STEPS, argument
-from support import REPO
+from support import LONG, REPO
 
 PYTHON = {"op": "python", "call": "lab.steps:noise", "args": {"sigma": 4}}
 CROP = {"op": "center_crop", "size": 8}
@@ -225,7 +225,7 @@ def near_steps(draw):
     return {"op": op} | {name: draw(st.integers(0, 9) | anything) for name in names}
 
 
-@settings(max_examples=600)
+@settings(max_examples=600 if LONG else 150)
 @given(st.lists(near_steps(), max_size=3) | anything, st.none() | st.just(8) | anything, st.booleans(), st.booleans())
 def test_any_input_resolves_or_is_a_config_error(recipe, size, evaluation, by_name):
     named = {"mine": {"steps": recipe}}

@@ -12,6 +12,8 @@ import pytest
 REPO = Path(__file__).resolve().parents[2]
 GOLDEN = REPO / "tests" / "golden"
 DATA = Path(os.environ.get("QUEUESVC_TEST_DATA") or REPO.parent / "shared" / "data")
+LONG = bool(os.environ.get("QUEUESVC_TEST_LONG"))
+"""Set by `make test-long`. Without it, the slowest tests run a smaller share of their cases."""
 
 
 def missing(what):

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from support import LONG
 from support.simulation import World
 
 EVENTS = {"Assign", "Send", "Fail", "Cancel", "Kill", "spare used", "unreaped"}
@@ -21,10 +22,11 @@ def events_in(seeds, **options):
     return set(seen)
 
 
-@pytest.mark.parametrize("hundred", range(20))
+@pytest.mark.parametrize("hundred", range(20 if LONG else 3))
 def test_every_position_is_delivered_once_in_order_within_the_memory_bound(hundred):
     assert events_in(range(hundred * 100, hundred * 100 + 100)) == EVENTS
 
 
 def test_rows_keep_their_objects_however_many_they_have():
-    assert events_in(range(0, 700, 5), has_objects=True) == EVENTS | {"objects", "spilled by its objects"}
+    seeds = range(0, 700 if LONG else 250, 5)
+    assert events_in(seeds, has_objects=True) == EVENTS | {"objects", "spilled by its objects"}
