@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 
 from queuesvc._base.errors import ConfigError, Error
 from queuesvc._base.text import printable
@@ -28,15 +27,10 @@ def run(args: argparse.Namespace) -> int:
                 raise ConfigError(f"{address} keeps its configuration: {error}") from None
             except Error as error:
                 raise Error(f"cannot reload {address}: {error}") from None
-        _print(json.dumps({"address": address, **changes}) if args.json else _text(address, changes))
+        print(json.dumps({"address": address, **changes}) if args.json else _text(address, changes), flush=True)
     return 0
 
 
 def _text(address: str, changes: JsonDict) -> str:
     lines = describe_changes(changes) + ([restart_notice(changes)] if changes["needs_restart"] else [])
     return "\n  ".join(map(printable, [f"reloaded {address}", *lines]))
-
-
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

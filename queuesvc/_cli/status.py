@@ -104,5 +104,4 @@ def _print(answers: dict[str, JsonDict | Error], as_json: bool, heading: str = "
         text = "\n".join(map(json.dumps, plain))
     else:
         text = "\n\n".join("\n".join(render(address, answer)) for address, answer in answers.items())
-    encoding = sys.stdout.encoding or "utf-8"
-    print(heading + text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(heading + text, flush=True)
