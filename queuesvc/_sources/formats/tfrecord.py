@@ -126,15 +126,15 @@ def _table(context: ScanContext, files: list[str], image: ImageFeature, label: s
     settings = {"image": image, "label": label, "max_bytes": context.limits.max_image_bytes}
     shards = index_shards(context, scan_file, [ShardJob(name, _add_shard(context, name), settings) for name in files])
     table = merge(context, shards, label)
-    notes = [shard.index.notes for shard in shards]
-    shape = next((note["shape"] for note in notes if note["shape"]), None)
+    metas = [shard.index.meta for shard in shards]
+    shape = next((meta["shape"] for meta in metas if meta["shape"]), None)
     spans = table.places["spans"] = np.asarray(table.places.pop("more", ()))
     first_row = 0
     for _, index in shards:
-        if index.size and index.notes["shape"] != shape:
+        if index.size and index.meta["shape"] != shape:
             spans[first_row : first_row + index.size] = NOWHERE
         first_row += index.size
-    table.meaning = {"image": image, "as_bytes": all(note["as_bytes"] for note in notes)}
+    table.meaning = {"image": image, "as_bytes": all(meta["as_bytes"] for meta in metas)}
     table.meta = {"shape": shape, "all_alike": bool((spans != NOWHERE).all())}
     if isinstance(label, str):  # as TensorFlow Datasets writes them
         table.classes = record_files.class_names(context, files[0], f"{label}.labels.txt")
@@ -157,12 +157,12 @@ def scan_file(job: ShardJob) -> ShardIndexBuilder:
     """It notes where each image lies in its record, so that most reads need not parse the Example."""
     shard, image = job.shard, ImageFeature(*job.settings["image"])
     builder = ShardIndexBuilder(job.settings["label"])
-    builder.notes = {"shape": None, "as_bytes": True}
+    builder.meta = {"shape": None, "as_bytes": True}
     names: set[str] = set()
     for offset, payload in tfrecord.records(shard.open(), shard.location, job.settings["max_bytes"]):
         with _parsing(shard.location, offset):
             features = example.parse(payload)
-            span = _image_span(image, features, builder.notes) or (NOWHERE, NOWHERE)
+            span = _image_span(image, features, builder.meta) or (NOWHERE, NOWHERE)
             values = {name: feature.values() for name, feature in features.items() if name != image.name}
         builder.add(str(offset), (offset, len(payload), *span), values)
         names.update(features)
@@ -174,10 +174,10 @@ def scan_file(job: ShardJob) -> ShardIndexBuilder:
     return builder
 
 
-def _image_span(image: ImageFeature, features: Features, notes: JsonDict) -> tuple[int, int] | None:
+def _image_span(image: ImageFeature, features: Features, meta: JsonDict) -> tuple[int, int] | None:
     """None for a record that must be parsed when it is read: it is bad, or its shape is not the file's first.
 
-    For plain pixels, `notes` learns that first shape, and whether all values fit a byte.
+    For plain pixels, `meta` learns that first shape, and whether all values fit a byte.
     """
     if image.kind != "encoded":
         try:
@@ -185,9 +185,9 @@ def _image_span(image: ImageFeature, features: Features, notes: JsonDict) -> tup
             shape = image.shape_of(features, len(values))
         except BadRecord:
             return None
-        notes["as_bytes"] &= pixel_layout.fits_bytes(values)
-        notes["shape"] = notes["shape"] or shape
-        if shape != notes["shape"]:
+        meta["as_bytes"] &= pixel_layout.fits_bytes(values)
+        meta["shape"] = meta["shape"] or shape
+        if shape != meta["shape"]:
             return None
     return image.span(features)
 

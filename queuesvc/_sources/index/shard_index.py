@@ -42,7 +42,7 @@ class ShardIndexBuilder:
     def __init__(self, labels: str | Collection[str] | None) -> None:
         self.labels = [labels] if isinstance(labels, str) else labels or ()
         """The columns that may become the label. They may hold any number of values."""
-        self.notes: JsonDict = {}
+        self.meta: JsonDict = {}
         """Whatever else the format wants to remember about the shard."""
         self._keys = TextsBuilder()
         self._places = array.array("q")
@@ -105,7 +105,7 @@ class ShardIndexBuilder:
             "size": size,
             "types": types,
             "row_columns": list(columns),
-            "notes": self.notes,
+            "meta": self.meta,
             "warnings": list(self._warnings),
             "ignored": self._ignored,
         }
@@ -159,7 +159,7 @@ class ShardIndex:
         self.size: int = header["size"]
         self.types = {name: ColumnType(*facts) for name, facts in header["types"].items()}
         self.row_columns: list[str] = header["row_columns"]
-        self.notes: JsonDict = header["notes"]
+        self.meta: JsonDict = header["meta"]
         self.warnings: list[str] = header["warnings"]
         self.ignored: dict[str, str] = header["ignored"]
         self._arrays: JsonDict = header["arrays"]

@@ -24,7 +24,7 @@ from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._storage.local import read_at
 from queuesvc._version import __version__
 
-VERSION = 1
+VERSION = 2
 """Raise it when the layout changes, or when a scan comes to find something else in the same shard."""
 SHARD_INDEXES = "shards"
 

@@ -66,14 +66,14 @@ def _add_shard(context: ScanContext, scanned: IndexedShard) -> IndexedShard:
     def unpack(_: BinaryIO) -> Iterator[bytes]:
         return filter(None, FILE_TYPES[job.settings["format"]](job.shard).images(job.settings["image"]))
 
-    shard = context.add_shard(job.name, None if index.notes["in_place"] else unpack)
+    shard = context.add_shard(job.name, None if index.meta["in_place"] else unpack)
     return IndexedShard(job._replace(shard=shard), index)
 
 
 def _classes(context: ScanContext, shards: list[IndexedShard]) -> list[str]:
     classes: list[str] = []
     for job, index in shards:
-        own = index.notes["classes"]
+        own = index.meta["classes"]
         if classes and own and own != classes:
             raise ConfigError(f"{job.name!r} names other classes than the files before it in {context.location!r}")
         classes = classes or own
@@ -81,7 +81,7 @@ def _classes(context: ScanContext, shards: list[IndexedShard]) -> list[str]:
 
 
 def _warn_of_mixed_splits(context: ScanContext, shards: list[IndexedShard]) -> None:
-    splits = sorted({split for shard in shards for split in shard.index.notes["splits"]})
+    splits = sorted({split for shard in shards for split in shard.index.meta["splits"]})
     if len(splits) > 1:
         context.warn(
             f"rows whose {_SPLIT_COLUMN!r} is {some(splits)} are served as one dataset; to keep them apart, "
@@ -114,7 +114,7 @@ def scan_file(job: ShardJob) -> ShardIndexBuilder:
         if isinstance(split := values.get(_SPLIT_COLUMN), str) and len(splits) < 8:
             splits.add(split)
     classes = file.class_names(label) if isinstance(label, str) else []
-    builder.notes = {"in_place": in_place, "classes": classes, "splits": sorted(splits)}
+    builder.meta = {"in_place": in_place, "classes": classes, "splits": sorted(splits)}
     return builder
 
 

@@ -23,7 +23,7 @@ _DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _SAMPLE_LINES = 300
 _MAX_TITLE_ROWS = 30
 # Small enough that rows are freed before the garbage collector has to look at them.
-_BLOCK_ROWS = 256
+_ROWS_AT_ONCE = 256
 _BLANKS = " \t\r\n\xa0\ufeff\u200b\u202f\x1a\0"
 _EXTENSIONS = "|".join(sorted(IMAGE_EXTENSIONS))
 _PATH_FIRST = re.compile(rf"""(".*?"|'.*?'|.*?\.(?:{_EXTENSIONS})|\S+)(?:\s+(.*))?""", re.I)
@@ -271,9 +271,9 @@ class _HeaderFinder:
         )
 
 
-def _regular_columns(block: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
-    """A block's columns, by a quicker way, if all its rows are surely whole rows of data."""
-    rows = [cells for _, cells in block]
+def _regular_columns(group: list[_Row], width: int, header: list[str] | None) -> list[list[str]] | None:
+    """Some rows' columns, by a quicker way, if all are surely whole rows of data."""
+    rows = [cells for _, cells in group]
     if set(map(len, rows)) != {width}:
         return None
     columns = [[cell.strip(_BLANKS) for cell in column] for column in zip(*rows, strict=True)]
@@ -283,10 +283,10 @@ def _regular_columns(block: list[_Row], width: int, header: list[str] | None) ->
     return columns
 
 
-def _data_rows(block: list[_Row], header: list[str] | None, last: bool, skipped: list[_Row]) -> list[_Row]:
+def _data_rows(group: list[_Row], header: list[str] | None, last: bool, skipped: list[_Row]) -> list[_Row]:
     """Files that were joined repeat their header, and a spreadsheet's last row may add up the others."""
     rows: list[_Row] = []
-    for row in _clean_rows(block, skipped):
+    for row in _clean_rows(group, skipped):
         (skipped if row[1] == header else rows).append(row)
     if last and rows and plain_name(rows[-1][1][0]) in _TOTALS and not any(map(is_image, rows[-1][1])):
         skipped.append(rows.pop())
@@ -298,20 +298,20 @@ def _sheet(
 ) -> Sheet:
     builders = [TextsBuilder() for _ in names]
     lines = array.array("I")
-    following = list(itertools.islice(rows, _BLOCK_ROWS))
-    while block := following:
-        following = list(itertools.islice(rows, _BLOCK_ROWS))
-        columns = _regular_columns(block, len(names), header) if following else None
+    following = list(itertools.islice(rows, _ROWS_AT_ONCE))
+    while group := following:
+        following = list(itertools.islice(rows, _ROWS_AT_ONCE))
+        columns = _regular_columns(group, len(names), header) if following else None
         if columns is None:
-            block = _data_rows(block, header, not following, skipped)
-            for line, cells in block:
+            group = _data_rows(group, header, not following, skipped)
+            for line, cells in group:
                 if len(cells) > len(names):
                     raise ConfigError(
                         f"{where!r}, line {line}: there are {len(cells)} cells where {len(names)} are expected; "
                         f"put quotes around a cell that holds {delimiter!r}, or give every column a name"
                     )
-            columns = [[cells[at] if at < len(cells) else "" for _, cells in block] for at in range(len(names))]
-        lines.extend([line for line, _ in block])
+            columns = [[cells[at] if at < len(cells) else "" for _, cells in group] for at in range(len(names))]
+        lines.extend([line for line, _ in group])
         for builder, column in zip(builders, columns, strict=True):
             builder.extend(column)
     sheet = Sheet(where, {}, lines, delimiter=delimiter, skipped=skipped)

@@ -89,7 +89,7 @@ class Finder:
     def find_all(self, root: str, sheet: Sheet, keys: Texts) -> tuple[Array, Texts | None]:
         """Each file's length, and each file's name where that is not its key."""
         lengths, paths = array.array("q"), TextsBuilder()
-        for chunk in self._context.progress(keys.chunks(), "finding files", "blocks"):
+        for chunk in self._context.progress(keys.chunks(), "finding files", "groups"):
             names = [key.replace("\\", "/") for key in chunk]
             found = self._lengths(root, names)
             retried = {}

@@ -36,18 +36,18 @@ class WebDatasetFormat(Format):
             for split, names in record_files.by_split(context, files).items()
         }
         shards = [shard for found in splits.values() for shard in found]
-        notes = [shard.index.notes for shard in shards]
-        if not any(note["has_images"] for note in notes):
-            members = {extension for note in notes for extension in note["extensions"]}
+        metas = [shard.index.meta for shard in shards]
+        if not any(meta["has_images"] for meta in metas):
+            members = {extension for meta in metas for extension in meta["extensions"]}
             if settings["image"] is not None:
                 raise unknown("member", settings["image"], members, repr(context.location))
             raise ConfigError(f"{context.location!r} holds no images, only such members as {some(sorted(members))}")
-        if any(note["has_dotted_stems"] for note in notes):
+        if any(meta["has_dotted_stems"] for meta in metas):
             context.note_correction("it cut the stems of tar members at their first dot")
         names = sorted(column_names(shards))
         usual = [name for name in names if name in LABEL_MEMBERS] or JSON_LABELS
         label = record_files.label_name(context, "member", names, usual, context.location)
-        if label is None and any(note["has_folders"] for note in notes):
+        if label is None and any(meta["has_folders"] for meta in metas):
             context.warn('folders in a WebDataset shard are not classes; if they should be, set format = "tar"')
         tables = {split: merge(context, found, label) for split, found in splits.items()}
         if isinstance(label, str) and not label.startswith(JSON_PREFIX):

@@ -92,7 +92,7 @@ class _ShardScan:
             if not member.is_image:
                 self._read_content(file, member.entry)
         self._add_records(pending)
-        self._builder.notes = {
+        self._builder.meta = {
             "has_images": self._images > 0,
             "extensions": [] if self._images else sorted(self._extensions),
             "has_folders": len(set(map(posixpath.dirname, self._stems))) > 1,
