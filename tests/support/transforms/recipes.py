@@ -8,6 +8,28 @@ from queuesvc._order import draws
 from queuesvc._recipes import resolve
 from queuesvc_workers.transforms.pipeline import Pipeline
 
+MOVING_STEPS = [
+    {"op": "resize", "size": 75},
+    {"op": "cover", "size": [60, 100]},
+    {"op": "resize", "size": [50, 100], "interpolation": "bicubic", "antialias": False},
+    {"op": "pad", "padding": [1, 2, 3, 4]},
+    {"op": "flip"},
+    {"op": "random_flip", "direction": "vertical"},
+    {"op": "rotate", "degrees": 60, "interpolation": "bilinear"},
+    {"op": "rotate", "degrees": 180, "interpolation": "bilinear", "expand": True},
+    {"op": "rotate", "degrees": 20, "interpolation": "bilinear", "center": [30, 10]},
+    {"op": "random_resize", "min_size": 50, "max_size": 90},
+    {"op": "random_shortest_size", "min_size": [50, 70, 90], "max_size": 110},
+    {"op": "scale_jitter", "target_size": [84, 84], "scale_range": [0.8, 1.5]},
+    {"op": "random_affine", "degrees": 40, "translate": [0.1, 0.1], "shear": 15, "interpolation": "bilinear"},
+    {"op": "random_affine", "degrees": 0, "scale": [0.9, 1.5], "interpolation": "bilinear", "output_size": 70},
+    {"op": "random_perspective", "distortion_scale": 0.2, "p": 1},
+    {"op": "random_zoom_out", "side_range": [1, 1.5]},
+    {"op": "fixed_size_crop", "size": [64, 70]},
+    {"op": "letterbox", "size": [90, 100], "fill": 0},
+]
+"""Geometric steps for a picture of 60 x 84. Tests add the crops, as tight as their checks can bear."""
+
 
 def pipeline(recipe, limits=None, **options):
     return Pipeline(resolve(recipe, trusted=True, **options).steps, limits or Limits())

@@ -15,34 +15,17 @@ from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
 from queuesvc_workers.transforms.targets import make_targets
 from support.transforms.annotated import OneRecord, annotated_sample
 from support.transforms.marks import check_marks, marked
-from support.transforms.recipes import noise, pipeline, plan_for
+from support.transforms.recipes import MOVING_STEPS, noise, pipeline, plan_for
 
 PICTURE, CENTRES = marked(60, 84)
 NO_ROOM = np.empty(0, np.uint8)
 GEOMETRIC = [
-    {"op": "resize", "size": 75},
-    {"op": "cover", "size": [60, 100]},
-    {"op": "resize", "size": [50, 100], "interpolation": "bicubic", "antialias": False},
+    *MOVING_STEPS,
     {"op": "random_resized_crop", "size": [64, 56], "scale": [0.6, 1]},
     {"op": "center_crop", "size": [53, 95]},
     {"op": "crop_or_pad", "size": [67, 71]},
-    {"op": "pad", "padding": [1, 2, 3, 4]},
     {"op": "pad", "padding": [5, 2], "padding_mode": "edge"},
     {"op": "random_crop", "size": [56, 70], "padding": 3, "pad_if_needed": True},
-    {"op": "flip"},
-    {"op": "random_flip", "direction": "vertical"},
-    {"op": "rotate", "degrees": 60, "interpolation": "bilinear"},
-    {"op": "rotate", "degrees": 180, "interpolation": "bilinear", "expand": True},
-    {"op": "rotate", "degrees": 20, "interpolation": "bilinear", "center": [30, 10]},
-    {"op": "random_resize", "min_size": 50, "max_size": 90},
-    {"op": "random_shortest_size", "min_size": [50, 70, 90], "max_size": 110},
-    {"op": "scale_jitter", "target_size": [84, 84], "scale_range": [0.8, 1.5]},
-    {"op": "random_affine", "degrees": 40, "translate": [0.1, 0.1], "shear": 15, "interpolation": "bilinear"},
-    {"op": "random_affine", "degrees": 0, "scale": [0.9, 1.5], "interpolation": "bilinear", "output_size": 70},
-    {"op": "random_perspective", "distortion_scale": 0.2, "p": 1},
-    {"op": "random_zoom_out", "side_range": [1, 1.5]},
-    {"op": "fixed_size_crop", "size": [64, 70]},
-    {"op": "letterbox", "size": [90, 100], "fill": 0},
     {"op": "one_of", "steps": [{"op": "flip"}, {"op": "resize", "size": 75, "interpolation": ["bilinear", "bicubic"]}]},
 ]
 STATIONARY = [
