@@ -34,7 +34,7 @@ lint: $(VENV)/.test
 wheel: $(VENV)/.installed
 	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
-## Four trainers for ten minutes, while processes are killed and connections cut.
+## Five trainers for ten minutes, while processes are killed and connections cut.
 soak: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.soak
 

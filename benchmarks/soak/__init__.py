@@ -1,1 +1,1 @@
-"""`python -m benchmarks.soak`: four trainers get the same bytes while everything around them is killed."""
+"""`python -m benchmarks.soak`: five trainers get the same bytes while everything around them is killed."""
