@@ -5,8 +5,9 @@ import hashlib
 import json
 import math
 import re
+import struct
 from collections.abc import Container, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +21,14 @@ OBJECTS, CLASS_MASKS, OBJECT_MASKS, CAPTIONS = "objects", "class_masks", "object
 """What a record can have. Each fails on its own."""
 
 _MAX_LABEL = 2**31 - 1
+_ROW = struct.Struct("4d10q")
+"""An object's box, then its record, label, id, crowd, line and row of keypoints, and four numbers for its region."""
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _SIDE = re.compile(r"left|right|^[lr](?=[_\- ])|(?<=[_\- ])[lr]$")
 
 
-class Polygons(NamedTuple):
+@dataclass(slots=True)
+class Polygons:
     coordinates: "array.array[float]"
     """x and y of every point of every polygon."""
     lengths: Sequence[int]
@@ -82,38 +86,35 @@ class Builder:
         self._faults: dict[str, dict[int, str]] = {}
         self._counts = [0] * size
         self._codes: dict[str, int] = {}
-        self._rows = array.array("q")
-        self._boxes, self._points, self._keypoints = array.array("d"), array.array("d"), array.array("d")
+        self._rows = bytearray()
+        self._points, self._keypoints = array.array("d"), array.array("d")
         self._polygon_ends = array.array("q", [0])
         self._runs = array.array("I")
 
-    def add(self, record: int, items: Sequence[Item]) -> None:
-        """Raises `ValueError`, and adds none of them, if one has a value that cannot be served."""
-        for item in items:
-            if len(item.box) != 4 or not math.isfinite(sum(item.box)):
-                raise ValueError(f"a box must be four finite numbers, not {list(item.box)}")
-            if not isinstance(item.label, str) and not 0 <= item.label <= _MAX_LABEL:
-                raise ValueError(f"a class must be a whole number, 0 or more, not {item.label}")
-            if item.id is not None and not -(2**63) <= item.id < 2**63:
-                raise ValueError(f"the id {item.id} does not fit 64 bits")
-            if item.keypoints is not None and len(item.keypoints) > 3 * self.keypoint_count:
-                raise ValueError(f"it has {len(item.keypoints) // 3} keypoints, and others {self.keypoint_count}")
-        for item in items:
-            self._add(record, item)
-
-    def _add(self, record: int, item: Item) -> None:
-        label = item.label
+    def add(self, record: int, item: Item) -> None:
+        """Raises `ValueError` if it has a value that cannot be served."""
+        box, label, line, id, crowd, region, keypoints = item
+        if len(box) != 4 or not math.isfinite(sum(box)):
+            raise ValueError(f"a box must be four finite numbers, not {list(box)}")
+        if id is None:
+            id = self._counts[record]
+        elif not -(2**63) <= id < 2**63:
+            raise ValueError(f"the id {id} does not fit 64 bits")
         if isinstance(label, str):
             label = -1 - self._codes.setdefault(label, len(self._codes))
-        keypoint_row = -1
-        if item.keypoints is not None and self.keypoint_count:
-            keypoint_row = len(self._keypoints) // (3 * self.keypoint_count)
-            self._keypoints.extend(item.keypoints)
-            self._keypoints.extend([0] * (3 * self.keypoint_count - len(item.keypoints)))
-        id = self._counts[record] if item.id is None else item.id
+        elif not 0 <= label <= _MAX_LABEL:
+            raise ValueError(f"a class must be a whole number, 0 or more, not {label}")
+        keypoint_row = -1 if keypoints is None else self._add_keypoints(keypoints)
+        self._rows += _ROW.pack(*box, record, label, id, crowd, line, keypoint_row, *self._add_region(region))
         self._counts[record] += 1
-        self._boxes.extend(item.box)
-        self._rows.extend((record, label, id, item.crowd, item.line, keypoint_row, *self._add_region(item.region)))
+
+    def _add_keypoints(self, keypoints: Sequence[float]) -> int:
+        width, start = 3 * self.keypoint_count, len(self._keypoints)
+        if len(keypoints) > width:
+            raise ValueError(f"it has {len(keypoints) // 3} keypoints, and others {self.keypoint_count}")
+        self._keypoints.extend(keypoints)
+        self._keypoints.extend([0] * (width - len(keypoints)))
+        return start // width if width else -1
 
     def _add_region(self, region: Polygons | Rle | None) -> tuple[int, int, int, int]:
         """Its first run or polygon, the one after its last, and the height and width of run lengths."""
@@ -121,12 +122,13 @@ class Builder:
             start = len(self._runs)
             self._runs.frombytes(region.counts.astype(np.uint32).tobytes())
             return start, len(self._runs), region.height, region.width
-        start = len(self._polygon_ends) - 1
+        ends = self._polygon_ends
+        start = len(ends) - 1
         if region is not None:
-            self._points.extend(region.coordinates)
+            self._points += region.coordinates
             for length in region.lengths:
-                self._polygon_ends.append(self._polygon_ends[-1] + length)
-        return start, len(self._polygon_ends) - 1, 0, 0
+                ends.append(ends[-1] + length)
+        return start, len(ends) - 1, 0, 0
 
     def add_captions(self, record: int, captions: list[str], place: str) -> None:
         if not all(map(str.strip, captions)):
@@ -180,15 +182,14 @@ class Builder:
         }
 
     def _objects(self) -> JsonDict:
-        rows = np.frombuffer(self._rows, np.int64).reshape(-1, 10)
-        order = np.argsort(rows[:, 0], kind="stable")
-        rows = rows[order]
+        packed = np.frombuffer(self._rows, np.int64).reshape(-1, _ROW.size // 8)
+        boxes, rows = np.split(packed[np.argsort(packed[:, 4], kind="stable")], [4], axis=1)
         objects: JsonDict = {
             "starts": np.concatenate([[0], np.cumsum(self._counts)]),
             "sizes": self.sizes,
             "normalized": self.normalized,
             "files": Texts.of(self.files),
-            "boxes": np.frombuffer(self._boxes, np.float64).reshape(-1, 4)[order],
+            "boxes": boxes.copy().view(np.float64),
             "labels": self._labels(rows[:, 1]),
             "ids": rows[:, 2].copy(),
             "crowd": rows[:, 3].astype(bool),

@@ -7,7 +7,7 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, TypeGuard
 
 from queuesvc._base.errors import ConfigError
@@ -73,13 +73,24 @@ def _packed(entry: JsonDict) -> JsonDict:
     if "image_id" in entry:
         try:
             entry["segmentation"] = parse_region(entry.get("segmentation"))
-            for key in ("bbox", "keypoints"):
-                entry[key] = array.array("d", entry[key]) if entry.get(key) else None
+            if keypoints := entry.get("keypoints"):
+                entry["keypoints"] = array.array("d", keypoints)
+            entry["bbox"] = _corners(entry.get("bbox"))
         except (TypeError, OverflowError):
             entry["error"] = "its bbox and keypoints must be lists of numbers"
         except ValueError as error:
             entry["error"] = str(error)
     return entry
+
+
+def _corners(box: Any) -> Sequence[float] | None:
+    if not box:
+        return None
+    if len(box := array.array("d", box)) != 4:
+        raise ValueError(f"its bbox has {len(box)} numbers, and not x, y, width and height")
+    box[2] += box[0]
+    box[3] += box[1]
+    return box
 
 
 def split_of(location: str, root: str) -> str | None:
@@ -180,7 +191,7 @@ class _Reader:
             )
         self._from_keypoint_file.remove(record)
         for entry in self._objects.pop(record):
-            self._keypoints[record, str(entry.get("id"))] = None if "error" in entry else entry["keypoints"]
+            self._keypoints[record, str(entry.get("id"))] = None if "error" in entry else entry.get("keypoints")
 
     def finish(self) -> None:
         builder = self._builder
@@ -199,7 +210,7 @@ class _Reader:
                 builder.report(Kind.NOT_ANNOTATED, repr(picture), advice)
             for entry in self._objects.pop(record, ()):
                 try:
-                    builder.add(record, [self._item(record, entry, labels)])
+                    builder.add(record, self._item(record, entry, labels))
                 except ValueError as error:
                     builder.fail(record, OBJECTS, f"{builder.files[record]!r}, annotation {entry.get('id')}", error)
 
@@ -212,24 +223,19 @@ class _Reader:
         if len(skeletons) == 1 and len(names := skeletons.pop()) == self._builder.keypoint_count:
             self._builder.keypoint_names = list(names)
 
-    def _item(self, record: int, entry: JsonDict, labels: dict[int, int]) -> Item:
+    def _item(self, record: int, entry: JsonDict, labels: dict[Any, int]) -> Item:
         if "error" in entry:
             raise ValueError(entry["error"])
         category, id, region = entry.get("category_id"), entry.get("id"), entry["segmentation"]
-        if not _is_whole(category) or category not in labels:
+        label = labels.get(category) if isinstance(category, _ID_TYPES) else None
+        if label is None:
             raise ValueError(f"its category_id, {category!r}, is not among the categories")
-        if entry["bbox"] is None:
-            box = bounds_of(region)
-        elif len(entry["bbox"]) == 4:
-            x, y, width, height = entry["bbox"]
-            box = [x, y, x + width, y + height]
-        else:
-            raise ValueError(f"its bbox has {len(entry['bbox'])} numbers, and not x, y, width and height")
-        keypoints = entry["keypoints"] or (self._keypoints.get((record, str(id))) if self._keypoints else None)
+        keypoints = entry.get("keypoints") or (self._keypoints.get((record, str(id))) if self._keypoints else None)
         if keypoints and (len(keypoints) % 3 or not math.isfinite(sum(keypoints))):
             raise ValueError("its keypoints are not triples of x, y and visibility")
         crowd = entry.get("iscrowd") not in (None, 0, "0")
-        return Item(box, labels[int(category)], 0, int(id) if _is_whole(id) else None, crowd, region, keypoints)
+        id = id if type(id) is int else int(id) if _is_whole(id) else None
+        return Item(entry["bbox"] or bounds_of(region), label, 0, id, crowd, region, keypoints or None)
 
 
 def _is_whole(value: Any) -> TypeGuard[int | float]:

@@ -52,7 +52,8 @@ def add_objects(job: Job, rows: Sequence[Row]) -> None:
     for row, place, items in parsed:
         builder.normalized[row.record] = is_normalized
         try:
-            builder.add(row.record, [item._replace(box=_corners(item.box, form)) for item in items])
+            for item in items:
+                builder.add(row.record, item._replace(box=_corners(item.box, form)))
         except ValueError as error:
             builder.fail(row.record, OBJECTS, place, error)
 

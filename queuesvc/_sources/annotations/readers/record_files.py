@@ -142,8 +142,8 @@ def read_examples(job: Job) -> None:
         builder.files[record] = job.table.keys[record]
         try:
             _add_mask(job, record, mask, next(iter(_values(features, mask)), None))
-            if builder.has_objects:
-                builder.add(record, _example_objects(job, features))
+            for item in _example_objects(job, features) if builder.has_objects else ():
+                builder.add(record, item)
         except (ValueError, TypeError, InvalidArgument) as error:
             builder.fail(record, OBJECTS, repr(job.table.keys[record]), error)
     for table in _other_tables(job) if _CLASS_NAMES in sampled else ():

@@ -56,7 +56,7 @@ def read_voc(job: Job, files: dict[str, str]) -> None:
 def _add_object(builder: Builder, record: int, element: _Element, place: str) -> None:
     try:
         item = _item(element)
-        builder.add(record, [item])
+        builder.add(record, item)
     except ValueError as error:
         builder.fail(record, OBJECTS, place, error)
         return

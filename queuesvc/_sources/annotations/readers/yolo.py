@@ -107,7 +107,7 @@ def read_yolo(job: Job, settings: Settings, files: list[str]) -> None:
         for number, line in enumerate(lines, 1):
             try:
                 if fields := line.strip("\ufeff\x1a").partition("#")[0].split():
-                    builder.add(record, [_item(fields, number, settings)])
+                    builder.add(record, _item(fields, number, settings))
             except ValueError as error:
                 builder.fail(record, OBJECTS, f"{file!r}, line {number}", error)
 
