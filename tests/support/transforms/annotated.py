@@ -9,9 +9,11 @@ from queuesvc._decoders import open_picture
 from queuesvc._decoders.origin import read_origin
 from queuesvc._sample.targets import TargetOptions
 from queuesvc._sources.annotations.base import Objects, Summary
+from queuesvc_workers.transforms.canvas import Canvas
+from queuesvc_workers.transforms.sample import Sample
 from queuesvc_workers.transforms.targets import make_targets
 from queuesvc_workers.transforms.targets.base import Annotated
-from support.transforms.recipes import plan_for
+from support.transforms.recipes import Stingy, plan_for
 
 
 @dataclass
@@ -57,6 +59,15 @@ def rectangle(left, top, right, bottom):
 def targets_of(line, picture, record, names, **options):
     annotated = Annotated(record, 0, TargetOptions(**options), Limits())
     return make_targets(names, read_origin(picture, Limits()), line.decode, annotated)
+
+
+def mosaic_of(line, plan, row, arrays, records=(None,) * 4, names=()):
+    """The parts, and the pictures with the boxes that were asked of them."""
+    pictures = [Stingy(array) for array in arrays]
+    targets = [targets_of(line, array, record, names) for array, record in zip(arrays, records, strict=True)]
+    partners = [Sample(Canvas(pictures[n], Limits()), targets[n]) for n in (1, 2, 3)]
+    parts = line.run(plan, row, pictures[0], np.empty(0, np.uint8), targets[0], partners)
+    return {name: part.array for name, part in parts.items()}, pictures
 
 
 def annotated_sample(line, picture, record, names, plan=None, row=0, **options):

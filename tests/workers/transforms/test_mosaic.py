@@ -6,11 +6,8 @@ from PIL import Image
 
 from queuesvc import NO_MOSAIC
 from queuesvc._base.errors import BadRecord
-from queuesvc._base.limits import Limits
-from queuesvc_workers.transforms.canvas import Canvas
-from queuesvc_workers.transforms.sample import Sample
-from support.transforms.annotated import OneRecord, rectangle, targets_of
-from support.transforms.recipes import Stingy, inject, noise, pipeline, plan_for
+from support.transforms.annotated import OneRecord, mosaic_of, rectangle
+from support.transforms.recipes import inject, noise, pipeline, plan_for
 
 SIZES = [(30, 40), (80, 50), (20, 15), (33, 100)]
 FITTED = [(30, 40), (40, 25), (40, 30), (14, 40)]
@@ -23,15 +20,6 @@ def waves(number, height, width):
     y, x = np.indices((height, width)) + 0.5
     planes = [np.sin(3 * x / width + number + c) * np.cos(3 * y / height - c) for c in range(3)]
     return np.rint(127 + 120 * np.dstack(planes)).astype(np.uint8)
-
-
-def mosaic_of(line, plan, row, arrays, records=(None,) * 4, names=()):
-    """The parts, and the pictures with the boxes that were asked of them."""
-    pictures = [Stingy(array) for array in arrays]
-    targets = [targets_of(line, array, record, names) for array, record in zip(arrays, records, strict=True)]
-    partners = [Sample(Canvas(pictures[n], Limits()), targets[n]) for n in (1, 2, 3)]
-    parts = line.run(plan, row, pictures[0], np.empty(0, np.uint8), targets[0], partners)
-    return {name: part.array for name, part in parts.items()}, pictures
 
 
 @pytest.mark.parametrize(("y", "x"), [(20, 20), (37, 59), (59, 31)])

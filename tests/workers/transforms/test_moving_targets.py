@@ -9,8 +9,8 @@ from torchvision.transforms.v2 import functional
 
 from queuesvc_workers.transforms.colour.auto_augment import OPERATIONS
 from queuesvc_workers.transforms.sample import Sample
-from support.transforms.annotated import OneRecord, annotated_sample, rectangle
-from support.transforms.recipes import MOVING_STEPS, pipeline, plan_for
+from support.transforms.annotated import OneRecord, annotated_sample, mosaic_of, rectangle
+from support.transforms.recipes import MOVING_STEPS, inject, pipeline, plan_for
 
 EXACT, SIZE = InterpolationMode.NEAREST_EXACT, (60, 84)
 TARGETS = ["boxes", "masks", "keypoints", "segmentation"]
@@ -20,6 +20,7 @@ STEPS = [
     {"op": "center_crop", "size": [41, 95]},
     {"op": "crop_or_pad", "size": [67, 51]},
     {"op": "random_crop", "size": [70, 50], "padding": 3, "pad_if_needed": True},
+    {"op": "random_iou_crop", "min_scale": 0.6, "sampler_options": [0, 0.1]},
 ]
 """Each geometric step, with arguments that leave colours alone and pad with black."""
 NAMESAKES = [
@@ -47,9 +48,10 @@ def scene(seed):
     return picture, OneRecord(boxes, [rectangle(*box) for box in boxes], centres, classes)
 
 
-def check_marks(parts, edge_pixels=0):
+def check_marks(parts, steps=(), edge_pixels=0):
     """Returns how many marks are in the sample. `edge_pixels` may disagree, if they lie on the edge of the padding."""
     image, labels, seen = parts["image"], parts["object_labels"].tolist(), 0
+    drops_by_centre = any(step["op"] == "random_iou_crop" for step in steps)
     padding = parts["segmentation"] == 255
     around = np.lib.stride_tricks.sliding_window_view(np.pad(padding, 1, "edge"), (3, 3))
     on_edge = around.any((2, 3)) & ~around.all((2, 3))
@@ -64,7 +66,7 @@ def check_marks(parts, edge_pixels=0):
         check_none(mark & ~painted)
         check_none(clear & painted)
         if channel not in labels:
-            assert min(mark.any(0).sum(), mark.any(1).sum()) <= 1
+            assert drops_by_centre or min(mark.any(0).sum(), mark.any(1).sum()) <= 1
             continue
         box, mask, ((x, y, visibility),) = (parts[name][labels.index(channel)] for name in TARGETS[:3])
         assert np.array_equal(mask, painted)
@@ -82,16 +84,18 @@ def check_marks(parts, edge_pixels=0):
 def test_marks_are_found_inside_the_moved_targets(step):
     line = pipeline([step])
     plan = plan_for(line, 12)
-    assert sum(check_marks(annotated_sample(line, *scene(row), TARGETS, plan, row)) for row in range(12)) >= 15
+    samples = (annotated_sample(line, *scene(row), TARGETS, plan, row) for row in range(12))
+    assert sum(check_marks(parts, [step]) for parts in samples) >= 15
 
 
 def test_marks_are_found_after_any_three_steps():
     random, seen = np.random.default_rng(0), 0
     for seed in range(80):
-        line = pipeline([STEPS[number] for number in random.integers(len(STEPS), size=3)])
+        steps = [STEPS[number] for number in random.integers(len(STEPS), size=3)]
+        line = pipeline(steps)
         # A warp fills whole pixels of the image, which later steps resample, while a mask is sampled once.
         parts = annotated_sample(line, *scene(seed), TARGETS, plan_for(line, 1, seed=seed))
-        seen += check_marks(parts, edge_pixels=1)
+        seen += check_marks(parts, steps, edge_pixels=1)
     assert seen > 120
 
 
@@ -161,6 +165,47 @@ def test_the_same_parameters_give_torchvisions_targets(step, monkeypatch):
             expected = {name: replayed(value, *call) for name, value in expected.items()}
         unequal_masks += check_equal(parts, expected)
     assert unequal_masks <= 2
+
+
+def test_torchvisions_iou_crop_keeps_the_same_objects(monkeypatch):
+    line, crop, dropped = pipeline([{"op": "random_iou_crop"}]), v2.RandomIoUCrop(sampler_options=[0], trials=1), 0
+    plan = plan_for(line, 20)
+    for row in range(20):
+        picture, record = scene(row)
+        parts = annotated_sample(line, picture, record, [*TARGETS, "transform"], plan, row)
+        (height, width), (left, top) = parts["image"].shape[:2], -parts["transform"][:2, 2]
+        if (height, width) == SIZE:
+            continue
+        # The draws that give torchvision the same window: its two sides, and then its corner.
+        sides = (torch.tensor([width, height]) + 0.5) / torch.tensor(SIZE[::-1])
+        corner = torch.tensor([left + 0.5, top + 0.5]) / torch.tensor([SIZE[1] - width, SIZE[0] - height])
+        draws = iter([(sides - 0.3) / 0.7, corner])
+        monkeypatch.setattr(torch, "rand", lambda _, draws=draws: next(draws))
+        expected = crop(as_tensors(record) | {"image": tv_tensors.Image(picture.transpose(2, 0, 1))})
+        assert np.array_equal(parts["image"], expected["image"].permute(1, 2, 0))
+        assert check_equal(parts, expected) == 0
+        assert parts["object_labels"].tolist() == expected["boxes"].any(1).nonzero().ravel().tolist()
+        dropped += 3 - len(parts["boxes"])
+    assert dropped >= 5
+
+
+@pytest.mark.parametrize("row", range(6))
+def test_a_mosaic_is_four_pictures_that_torchvision_resizes_and_places(row):
+    line, scenes = pipeline([{"op": "mosaic", "size": 252, "fill": 0}]), [scene(4 * row + n) for n in range(4)]
+    plan, (y, x) = plan_for(line, 1), np.random.default_rng(row).integers(126, 378, 2).tolist()
+    inject(line, plan, "mosaic", uniforms=[(y - 125.5) / 252, (x - 125.5) / 252, 0, 0, 0])
+    parts, _ = mosaic_of(line, plan, 0, *zip(*scenes, strict=True), TARGETS)
+    tiles = []
+    for (_, record), (up, back) in zip(scenes, [(1, 1), (1, 0), (0, 1), (0, 0)], strict=True):
+        resized = v2.Resize([180, 252], EXACT)(as_tensors(record))
+        padded = v2.Pad([x + 252 * (1 - back), y + 180 * (1 - up), 504, 504])(resized)
+        tiles.append({name: functional.crop(value, 180, 252, 504, 504) for name, value in padded.items()})
+    expected = {name: torch.cat([tile[name] for tile in tiles]) for name in tiles[0]}
+    kept = (expected["boxes"][:, 2:] - expected["boxes"][:, :2] >= 1).all(1).nonzero().ravel().numpy()
+    assert parts["object_labels"].tolist() == (kept % 3).tolist()
+    assert check_equal(parts | {"object_labels": kept}, expected) == 0
+    marks, masks = parts["image"].max(-1), expected["masks"].any(0).bool().numpy()
+    assert masks[marks > 235].all() and not masks[marks < 20].any()
 
 
 @pytest.mark.parametrize(("step", "transform"), NAMESAKES, ids=[step["op"] for step, _ in NAMESAKES])
