@@ -70,6 +70,8 @@ class Description:
     annotations_fingerprint: str | None = None
     annotations_error: str | None = None
     """Why the annotations cannot be read. `targets` then lacks theirs."""
+    segmentation_classes: int | None = None
+    """One more than the largest class id but 255. None for thousands of masks without `mask_values`."""
 
 
 def connect(
@@ -144,6 +146,7 @@ class Client:
             flip_pairs=facts.get("flip_pairs"),
             annotations_fingerprint=facts.get("fingerprint"),
             annotations_error=facts.get("error"),
+            segmentation_classes=facts.get("segmentation_classes"),
         )
 
     def keys(self, dataset: str | None = None, indices: Any = None) -> list[str]:

@@ -30,7 +30,7 @@ from queuesvc._wire.children import SharedTables
 log = logging.getLogger("queuesvc")
 
 _MAX_EARLY_REQUESTS = 16
-_DESCRIBED = ("fingerprint", "object_classes", "category_ids", "keypoint_names", "flip_pairs")
+_DESCRIBED = ("fingerprint", "object_classes", "category_ids", "segmentation_classes", "keypoint_names", "flip_pairs")
 
 
 class _Opening(NamedTuple):

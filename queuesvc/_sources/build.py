@@ -22,7 +22,7 @@ from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import locate
 from queuesvc._storage.base import MISSING
 
-READING_VERSION = 4
+READING_VERSION = 5
 """Part of a saved index's name. Raise it when the same files come to give other records."""
 
 COMMON_OPTIONS = {
@@ -116,9 +116,12 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
     classes = read_classes(context, labels.used_names(tables.values())) or classes
     labels.assign_labels(tables, classes, context.location, context.warn)
     wants_no_labels = context.options.get("label") == [] or context.options.get("class_folders") == "none"
-    if not wants_no_labels and not context.has_own_targets:
+    has_warned = any(labels.NO_LABELS in warning for warning in context.warnings)
+    if not wants_no_labels and not context.has_own_targets and not has_warned:
         for split, table in tables.items():
-            labels.warn_of_uniform_labels(split, table, _label_advice(form, split), context.warn)
+            # The only split is served under any name.
+            name = split if len(tables) > 1 else context.location
+            labels.warn_of_uniform_labels(name, table, _label_advice(form, split), context.warn)
     if any(first_release.ignored_some_of(table.keys) for table in tables.values()):
         context.note_correction("it ignored AVIF, JPEG 2000, MPO and HEIC files")
     if counts := context.ignored_counts():
@@ -132,6 +135,7 @@ def content(context: ScanContext, classes: list[str] | None) -> JsonDict:
         "warnings": context.warnings,
         "corrections": context.corrections,
         "annotations": context.annotations,
+        "members": context.members,
         "depends_on": Texts.of(context.versions),
         "versions": np.fromiter(context.versions.values(), np.int64),
     }

@@ -13,6 +13,9 @@ from queuesvc._base.types import Array
 from queuesvc._sources.format import Table
 from queuesvc._sources.index.columns import Named
 
+NO_LABELS = "every label is -1"
+"""In the warning of a format that knows why."""
+
 _INT32 = np.iinfo(np.int32)
 
 
@@ -111,14 +114,14 @@ def used_names(tables: Iterable[Table]) -> set[str]:
     return {name for t in tables for name in (t.labels.names if isinstance(t.labels, Named) else t.classes)}
 
 
-def warn_of_uniform_labels(split: str, table: Table, advice: str, warn: Callable[[str], None]) -> None:
+def warn_of_uniform_labels(where: str, table: Table, advice: str, warn: Callable[[str], None]) -> None:
     """Nothing can be learnt from labels that are all the same. `advice` gives the likely cause and its fix."""
     labels = np.asarray(table.labels)
     if labels.ndim > 1 or labels.dtype.kind != "i" or labels.min() != labels.max():
         return
     label = int(labels[0])
     if label == -1:
-        warn(f"every label of {split!r} is -1: {advice}")
+        warn(f"every label of {where!r} is -1: {advice}")
     elif len(labels) > 1:
         name = table.classes[label] if 0 <= label < len(table.classes) else label
-        warn(f"one class, {name!r}, holds every record of {split!r}: {advice}")
+        warn(f"one class, {name!r}, holds every record of {where!r}: {advice}")

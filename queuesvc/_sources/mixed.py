@@ -188,7 +188,13 @@ class _MixedAnnotations:
             fingerprint=_digest(each.fingerprint for each in summaries),
             object_classes=self._classes.names,
             category_ids=first.category_ids if self._classes.names == first.object_classes else [],
+            segmentation_classes=self._segmentation_classes(summaries),
         )
+
+    def _segmentation_classes(self, summaries: list[Summary]) -> int | None:
+        counts = [each.segmentation_classes or 0 for each in summaries]
+        painted = 0 if summaries[0].has_class_masks else len(self._classes.names) + 1
+        return max(*counts, painted) if all(counts) else None
 
     def objects(self, index: int, regions: bool = False) -> Objects:
         place, own = self._locate(index)

@@ -87,6 +87,8 @@ class ScanContext:
         """The class names that another dataset or the option `classes` imposes."""
         self.annotations: JsonDict | None = None
         """How to find the source's annotations later, if it may have any."""
+        self.members: JsonDict | None = None
+        """The fields of a `Table` of all the files in its archives, if those have annotations."""
         self.has_own_targets = False
         """Whether it has boxes, masks or captions, and so needs no labels."""
         self.ignored: dict[str, str] = {}

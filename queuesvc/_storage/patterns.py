@@ -66,7 +66,7 @@ class _Finder:
         part, *rest = parts
         if part == "**":
             yield from self.find(prefix, rest or ["*"])
-            for name, _ in self._backend.walk(self._root + prefix, _DependenciesOnly(self._observer)):
+            for name, _ in self._backend.walk(self._root + prefix, DependenciesOnly(self._observer)):
                 if name[-1] == "/":
                     yield from self.find(prefix + name, rest or ["*"])
             return
@@ -88,8 +88,8 @@ class _Finder:
         return self._listed[prefix]
 
 
-class _DependenciesOnly:
-    """What a pattern does not match is no part of the source, so it is not reported as ignored."""
+class DependenciesOnly:
+    """For listing what may be no part of the source, and so is not reported as ignored."""
 
     def __init__(self, observer: ListingObserver) -> None:
         self._observer = observer

@@ -210,7 +210,7 @@ class Description:
     recipe: list[JsonDict]
     targets: list[str] = field(default_factory=list)
     annotations: JsonDict | None = field(default=None, metadata=ADDED)
-    """Their `fingerprint`, `object_classes`, `category_ids`, `keypoint_names` and `flip_pairs`, or else an `error`."""
+    """Their `fingerprint`, `object_classes` and the other facts that `describe` gives, or else an `error`."""
 
 
 @dataclass(frozen=True)

@@ -96,8 +96,8 @@ def test_picture_with_the_name_of_a_split(opener, root):
         (["train_1.jpg", "train_2.jpg", "test_1.jpg"], "mention splits, but all are in 'train'"),
         (["trainA/1.jpg", "trainB/1.jpg", "testA/1.jpg", "testB/1.jpg"], "look like splits but are read as classes"),
         (["train_imgs/1.jpg", "test_set/1.jpg"], "look like splits but are read as classes"),
-        (["1.jpg", "2.jpg"], "every label of 'train' is -1"),
-        (["a/1.jpg", "a/2.jpg"], "one class, 'a', holds every record of 'train'"),
+        (["1.jpg", "2.jpg"], "' is -1: no class folders"),
+        (["a/1.jpg", "a/2.jpg"], "one class, 'a', holds every record of '/"),
     ],
 )
 def test_doubt_is_warned_of(opener, root, names, warning):

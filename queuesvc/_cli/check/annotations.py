@@ -12,6 +12,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._decoders.origin import read_origin
 from queuesvc._sources.annotations.base import BOXES, Rle
 from queuesvc._sources.annotations.builder import CLASS_MASKS, OBJECT_MASKS
+from queuesvc._sources.annotations.mask_decoding import values_of
 from queuesvc._sources.annotations.problems import Kind, Problem, reach_outside, show_box
 from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.base import Source
@@ -74,7 +75,7 @@ class _Inspection:
                 continue
             yield from self._of_size(index, repr(file), mask.shape)
             if part == CLASS_MASKS:
-                self.mask_values.update(_values_of(mask))
+                self.mask_values.update(values_of(mask))
         if self._table.has_caption_field:
             try:
                 self._table.captions(index)
@@ -104,9 +105,3 @@ class _Inspection:
             stated != size[::-1] or stated != read_origin(self._source.read(index).data, self._limits)[:2]
         ):
             yield Problem(Kind.OTHER_SIZE, place, "it is {} x {}, and the picture {} x {}".format(*stated, *size))
-
-
-def _values_of(mask: Array) -> list[int]:
-    """Only the first pixel of each run is sorted."""
-    pixels = mask.ravel()
-    return [int(pixels[0]), *np.unique(pixels[1:][pixels[1:] != pixels[:-1]]).tolist()]

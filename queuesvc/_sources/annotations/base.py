@@ -25,6 +25,8 @@ class Summary:
     """Names by object label."""
     category_ids: list[int] = field(default_factory=list)
     """COCO's id of each object label."""
+    segmentation_classes: int | None = None
+    """One more than the largest class id but 255, where that is known."""
     keypoint_count: int = 0
     keypoint_names: list[str] = field(default_factory=list)
     flip_pairs: list[list[int]] | None = None

@@ -169,7 +169,9 @@ class Builder:
             "has_object_masks": OBJECT_MASKS in masks and not has_regions,
         }
         settings = [facts, mask_values, self.caption_field, {part: sorted(rows) for part, rows in self._faults.items()}]
-        summary = Summary(fingerprint=_fingerprint(settings, [objects, *masks.values(), captions]), **facts)
+        fingerprint = _fingerprint(settings, [objects, *masks.values(), captions])
+        painted = 1 + max(len(self.classes or ()), int(objects["labels"].max()) + 1) if has_regions else None
+        summary = Summary(fingerprint=fingerprint, segmentation_classes=painted, **facts)
         return {
             "summary": asdict(summary),
             OBJECTS: objects,
@@ -219,9 +221,11 @@ class Builder:
         # The stated size may be the stored one, of a picture that is turned by EXIF. Boxes then belong to it too.
         outside = np.where(normalized, reach_outside(boxes, None), sizes.all(axis=1) & reach_outside(boxes, sizes))
         lacks_region = regions[:, 0] == regions[:, 1]
+        shorter_side = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
         found = {
             Kind.BOX_OUTSIDE: outside,
-            Kind.BOX_WITHOUT_AREA: (boxes[:, 2:] <= boxes[:, :2]).any(axis=1),
+            Kind.BOX_WITHOUT_AREA: shorter_side <= 0,
+            Kind.THIN_BOX: ~normalized & (shorter_side > 0) & (shorter_side < 0.999),
             Kind.UNKNOWN_CLASS: labels >= (_MAX_LABEL if self.classes is None else len(self.classes)),
             Kind.MISSING_REGION: lacks_region & (not lacks_region.all()),
         }

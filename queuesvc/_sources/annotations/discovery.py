@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._sources.annotations import pairing
-from queuesvc._sources.annotations.mask_files import MaskFiles, find_masks
-from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES, OBJECTS
+from queuesvc._sources.annotations.mask_files import MaskFiles, find_masks, masks_among
+from queuesvc._sources.annotations.nearby import files_nearby
+from queuesvc._sources.annotations.options import CAPTION_NAMES, CLASS_LISTS, MASK_NAMES, OBJECTS
 from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.roles import plain_name
-from queuesvc._sources.scan_context import ScanContext
+from queuesvc._sources.scan_context import ScanContext, is_image
 
 YAML_EXTENSIONS = (".yaml", ".yml")
 NUMBERED_CAPTION = re.compile(r"(\S.*?\.\w{3,4})#\d+\s+(.*)")
@@ -19,14 +20,13 @@ NUMBERED_CAPTION = re.compile(r"(\S.*?\.\w{3,4})#\d+\s+(.*)")
 
 _COCO_START = re.compile(r'\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
 _COCO_KEY = re.compile(r'"(info|licenses|file_name|image_id|categories|annotations)"\s*:')
-_NOT_INSTANCES = ("stuff_", "panoptic_")
-_YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
+YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
 _PICTURE = re.compile(r"(?i)\.(png|jpe?g|bmp|tiff?|gif|webp)\b")
 _MAX_HEADER_LINES = 8
 _MAX_FILES_IN_A_FOLDER = 64
 _SNIFFED_FILES = 16
 _HEAD_BYTES = 4096
-_YAML_HEAD_BYTES = 65536
+_LONG_HEAD_BYTES = 65536
 
 
 @dataclass
@@ -36,6 +36,10 @@ class Found:
     coco: list[str] = field(default_factory=list)
     yaml: str | None = None
     yolo: dict[str, str] = field(default_factory=dict)
+    settings: str | None = None
+    """A YAML file outside the folder, which gives the classes and the keypoints, but not the splits."""
+    class_lists: list[str] = field(default_factory=list)
+    """The names of YOLO's classes, as labelImg or Darknet keeps them."""
     xml: dict[str, str] = field(default_factory=dict)
     masks: MaskFiles | None = None
     captions: dict[str, str] = field(default_factory=dict)
@@ -43,6 +47,8 @@ class Found:
     """What the header of each table suggests: "objects", "masks" or "captions"."""
     unpaired: list[str] = field(default_factory=list)
     """XML and YOLO files without a picture."""
+    is_nearby: bool = False
+    """Whether they lie outside the folder, which holds only the pictures."""
 
     @property
     def has_boxes(self) -> bool:
@@ -58,7 +64,7 @@ class Found:
     def files(self) -> set[str]:
         """Those that are no pictures."""
         paired = (file for files in (self.yolo, self.xml, self.captions) for file in files.values())
-        return {*self.coco, *filter(None, [self.yaml]), *paired, *self.tables, *self.unpaired}
+        return {*self.coco, *filter(None, [self.yaml]), *self.class_lists, *paired, *self.tables, *self.unpaired}
 
 
 def discover(context: ScanContext) -> Found:
@@ -77,7 +83,34 @@ def discover(context: ScanContext) -> Found:
         _find_companions(context, found, pictures, files, anywhere=bool(given))
     if given and not found.files():
         raise ConfigError(f"annotations: {given!r} holds no COCO, YOLO or VOC annotations, nor a table of any")
+    if not found.masks and not found.files():
+        found = _discover_nearby(context)
+    if found.yolo and not (found.yaml or found.class_lists):
+        documents = files_nearby(context)[0]
+        found.settings = next((file for file in documents if is_yolo_yaml(context, file)), None)
+        found.class_lists = _class_lists_in(documents)
     return found
+
+
+def _discover_nearby(context: ScanContext) -> Found:
+    """For a dataset's folder of pictures, such as `coco/train2017` or `images/val`."""
+    found = Found(is_nearby=True)
+    documents, twins = files_nearby(context)
+    found.coco = [file for file in documents if is_coco(context, file) and not _is_about_stuff(file)]
+    if twins:
+        pictures = [context.root + name for name in context.listing.images]
+        found.masks = masks_among(context, [*pictures, *filter(is_image, twins)])
+        _find_companions(context, found, pictures, twins, anywhere=False)
+        found.captions = {}
+    return found
+
+
+def _class_lists_in(files: list[str]) -> list[str]:
+    return [file for file in files if posixpath.basename(file) in CLASS_LISTS]
+
+
+def _is_about_stuff(file: str) -> bool:
+    return posixpath.basename(file).startswith(("stuff_", "panoptic_"))
 
 
 def head_of(context: ScanContext, location: str, length: int = _HEAD_BYTES) -> str:
@@ -90,14 +123,18 @@ def head_of(context: ScanContext, location: str, length: int = _HEAD_BYTES) -> s
 
 
 def is_coco(context: ScanContext, location: str) -> bool:
-    head = head_of(context, location) if location.lower().endswith(".json") else ""
-    is_row = re.match(r'\{[^{\[]*"(file_name|image|path)"', head)
-    return bool(_COCO_KEY.search(head)) and not is_row and bool(_COCO_START.match(head) or '"images"' in head)
+    head = head_of(context, location, _LONG_HEAD_BYTES) if location.lower().endswith(".json") else ""
+    if not head.startswith("{") or re.match(r'\{[^{\[]*"(file_name|image|path)"', head):
+        return False
+    if re.search(r'"images"\s*:', head):
+        return bool(_COCO_KEY.search(head))
+    may_follow = _COCO_START.match(head) or re.search(r'"annotations"\s*:\s*\[[^}]*"image_id"', head)
+    return bool(may_follow) and context.storage.at(location).lengths("", [location])[0] > _LONG_HEAD_BYTES
 
 
 def is_yolo_yaml(context: ScanContext, location: str) -> bool:
-    head = head_of(context, location, _YAML_HEAD_BYTES) if location.lower().endswith(YAML_EXTENSIONS) else ""
-    return all(re.search(rf"(?m)(^\s*|[{{,]\s*)[\"']?({key})[\"']?\s*:", head) for key in ("train|val", "names|nc"))
+    head = head_of(context, location, _LONG_HEAD_BYTES) if location.lower().endswith(YAML_EXTENSIONS) else ""
+    return all(re.search(rf"(?mi)(^\s*|[{{,]\s*)[\"']?({key})[\"']?\s*:", head) for key in ("train|val", "names|nc"))
 
 
 def table_contents(context: ScanContext, location: str) -> set[str]:
@@ -114,7 +151,8 @@ def table_contents(context: ScanContext, location: str) -> set[str]:
     names = {plain_name(key) for keys in headers if len(keys) > 1 for key in keys}
     options = context.options
     columns = {
-        OBJECTS: [OBJECTS],
+        # Cityscapes and Supervisely have a JSON file of `objects` for each picture, which does not name it.
+        OBJECTS: [OBJECTS] if _PICTURE.search(head) or not location.lower().endswith(".json") else [],
         # A column of that name may just as well say whether a face wears a mask.
         "masks": [plain_name(options.get("masks", "")), *(MASK_NAMES if _names_two_pictures(head) else ())],
         "captions": [plain_name(options["caption"])] if "caption" in options else CAPTION_NAMES,
@@ -145,7 +183,7 @@ def _find_documents(context: ScanContext, found: Found, files: list[str], is_giv
     for file in documents:
         name = file.removeprefix(context.root)
         if is_coco(context, file):
-            if is_given or not posixpath.basename(file).startswith(_NOT_INSTANCES):
+            if is_given or not _is_about_stuff(file):
                 found.coco.append(file)
         elif is_yolo_yaml(context, file):
             is_above_pictures = is_given or f"{top}/".startswith(name[: name.rfind("/") + 1])
@@ -166,12 +204,15 @@ def _find_companions(context: ScanContext, found: Found, pictures: list[str], fi
         found.xml = xml
     texts = pairing.pair(pictures, with_extension(".txt"), anywhere=anywhere)
     heads = _heads(context, texts)
-    rows = sum(bool(_YOLO_ROW.match(head)) for head in heads)
+    rows = sum(bool(YOLO_ROW.match(head)) for head in heads)
     is_in_labels = any(_is_in_labels(picture, text) for picture, text in texts.items())
     if 2 * rows > len(heads) or (rows and is_in_labels) or found.yaml:
         found.yolo = texts
+        found.class_lists = _class_lists_in(files)
     else:
-        found.captions = {picture: text for picture, text in texts.items() if not _is_in_labels(picture, text)}
+        # KITTI and VisDrone have boxes there, in rows of their own kinds.
+        is_other = _is_in_labels if anywhere else _is_among_annotations
+        found.captions = {picture: text for picture, text in texts.items() if not is_other(picture, text)}
         for text in found.captions.values():
             found.tables.pop(text, None)
     found.captions |= pairing.pair(pictures, with_extension(".caption"), anywhere=anywhere)
@@ -188,6 +229,10 @@ def _find_companions(context: ScanContext, found: Found, pictures: list[str], fi
 def _is_in_labels(picture: str, file: str) -> bool:
     folder = posixpath.dirname(file)
     return "labels" in folder.split("/") and folder != posixpath.dirname(picture)
+
+
+def _is_among_annotations(picture: str, file: str) -> bool:
+    return pairing.names_masks(posixpath.relpath(posixpath.dirname(file), posixpath.dirname(picture)))
 
 
 def _heads(context: ScanContext, pairs: dict[str, str]) -> list[str]:

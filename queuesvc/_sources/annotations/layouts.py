@@ -21,6 +21,7 @@ from queuesvc._sources.annotations.options import BOX_FORMATS, OBJECTS, OPTIONS,
 from queuesvc._sources.annotations.readers import RECORD_FORMATS, coco
 from queuesvc._sources.annotations.readers.tables import masks_in_table
 from queuesvc._sources.format import DEFAULT_RECIPE, Access, Format, Reader, Table
+from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, Unpacked
 from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.table import TABLE_OPTIONS
 from queuesvc._sources.index.columns import Named
@@ -61,7 +62,7 @@ class CocoFormat(_FileFormat):
         if not pictures:
             return {}
         table = named_splits.table_of(context, pictures)
-        if _holds_only_captions(file):
+        if coco.holds_only_captions(file):
             table.meta[DEFAULT_RECIPE] = Format.default_recipe
         split = coco.split_of(file, context.root) or coco.split_of(file, os.path.dirname(context.root[:-1]) + "/")
         return {split or TRAIN: table}
@@ -83,6 +84,8 @@ def scan(context: ScanContext, form: Format, files: list[str]) -> dict[str, Tabl
     options = context.options
     if options.get("annotations") is False:
         return form.scan(context, files)
+    if isinstance(form, ArchiveFormat):
+        return _scan_archives(context, Unpacked(form, context, files))
     # The names of indexes are made from the options as they were given.
     context.options = dict(options)
     try:
@@ -100,6 +103,13 @@ def scan(context: ScanContext, form: Format, files: list[str]) -> dict[str, Tabl
     return tables
 
 
+def _scan_archives(context: ScanContext, folder: Unpacked) -> dict[str, Table]:
+    tables = folder.placed(scan(folder.context, folder, []))
+    context.annotations, context.has_own_targets = folder.context.annotations, folder.context.has_own_targets
+    context.members = vars(folder.members) if context.annotations else None
+    return tables
+
+
 def may_have_annotations(index: JsonDict, split: str) -> bool:
     """An index of release 0.1.0 does not say. Only record files among those can have any."""
     if index["format"] in RECORD_FORMATS and index["splits"][split]["table"]["meta"].get("shape"):
@@ -112,11 +122,12 @@ def _scan(context: ScanContext, form: Format, files: list[str]) -> tuple[dict[st
         found = discovery.discover(context)
         is_annotated = bool(found.masks or found.files())
         context.has_own_targets = is_annotated
-        return _scan_folder(context, form, found) if is_annotated else form.scan(context, files), is_annotated
+        is_plain = not is_annotated or found.is_nearby
+        return form.scan(context, files) if is_plain else _scan_folder(context, form, found), is_annotated
     if form.name == "manifest":
         return _scan_manifest(context, form, files)
     tables = form.scan(context, files)
-    context.has_own_targets = isinstance(form, _FileFormat)
+    context.has_own_targets |= isinstance(form, _FileFormat) or not context.options.keys().isdisjoint(OPTIONS)
     if form.name in RECORD_FORMATS and context.options.keys() & {"masks", "box_format"}:
         _set_default_recipe(tables, has_boxes="box_format" in context.options)
     return tables, form.name in RECORD_FORMATS or isinstance(form, _FileFormat)
@@ -131,7 +142,7 @@ def _scan_manifest(context: ScanContext, form: Format, files: list[str]) -> tupl
     trial, tables = _scan_without_false_labels(context, form, files)
     _keep_messages(context, trial, [])
     given = context.options.get("annotations")
-    names_captions = given and not contents - {"captions"} and _holds_only_captions(given)
+    names_captions = given and not contents - {"captions"} and coco.holds_only_captions(given)
     if (is_named or context.corrections) and not names_captions:
         _set_default_recipe(tables, has_boxes=OBJECTS in contents or bool(given))
     return tables, True
@@ -187,34 +198,49 @@ def _scan_folder(context: ScanContext, form: Format, found: discovery.Found) -> 
         tables = form.scan(trial, [])
         _keep_messages(context, trial, list(found.tables))
         return tables
-    trial, tables = _scan_without_false_labels(context, form, [])
-    if masks := _masks_of(context, found):
-        serves_masks, plain = _leave_out(context, masks, tables), tables
-        trial, tables = _scan_without_false_labels(context, form, [])
-        if serves_masks:
-            context.note_correction("it served the masks as pictures")
-        else:
-            tables = plain  # The second scan only spares the warning that the masks are left out.
-    if _has_one_class(tables) and context.options.keys().isdisjoint(_CHOOSING_CLASSES):
-        context.note_correction("it took the folder that holds the pictures for a class")
-        trial = _trial(context)
-        if splits := _named_splits(trial, found):
-            tables = _tables(trial, splits)
+    trial, tables = _scan_without_masks(context, form, _masks_of(context, found))
+    has_one_class = _has_one_class(tables)
+    is_flat = tables.keys() == {TRAIN} and tables[TRAIN].labels is None and "split_column" not in context.options
+    if (has_one_class or is_flat) and context.options.keys().isdisjoint(_CHOOSING_CLASSES):
+        other = _trial(context)
+        splits = _named_splits(other, found)
+        if has_one_class:
+            context.note_correction("it took the folder that holds the pictures for a class")
+        elif _holds_some_out(splits):
+            context.note_correction("it served the pictures of all splits as one dataset")
+        if splits and (has_one_class or _holds_some_out(splits)):
+            trial, tables = other, _tables(other, splits)
             _ignore_unlisted(trial, splits)
-        else:
-            trial.options = context.options | {"class_folders": "none"}
-            tables = form.scan(trial, [])
+        elif has_one_class:
+            other.options = context.options | {"class_folders": "none"}
+            trial, tables = other, form.scan(other, [])
     _keep_messages(context, trial, [*found.tables, *found.coco])
-    has_boxes = replace(found, coco=[file for file in found.coco if not _holds_only_captions(file)]).has_boxes
+    has_boxes = replace(found, coco=[file for file in found.coco if not coco.holds_only_captions(file)]).has_boxes
     if (has_boxes or found.has_masks) and (context.corrections or context.options.keys() & _NAMING_ANNOTATIONS):
         has_masks_named = context.options.keys() & {"masks", "mask_values"}
         _set_default_recipe(tables, has_boxes and not (has_masks_named and "annotations" not in context.options))
     return tables
 
 
-def _holds_only_captions(file: str) -> bool:
-    """By its name, as COCO's `captions_val2017.json`, since indexing parses no annotations."""
-    return os.path.basename(file).startswith("captions")
+def _scan_without_masks(context: ScanContext, form: Format, masks: set[str]) -> tuple[ScanContext, dict[str, Table]]:
+    plain = None
+    # A list of stems cannot be read while masks have them too.
+    with contextlib.suppress(*([ConfigError] if masks else [])):
+        trial, plain = _scan_without_false_labels(context, form, [])
+        if not masks:
+            return trial, plain
+    _leave_out(context, masks)
+    trial, tables = _scan_without_false_labels(context, form, [])
+    locations = (location_of(table, row) for table in (plain or {}).values() for row in range(len(table.keys)))
+    if plain and not any(location.removeprefix(context.root) in masks for location in locations):
+        return trial, plain  # The second scan only spares the warning that the masks are left out.
+    context.note_correction("it served the masks as pictures")
+    return trial, tables
+
+
+def _holds_some_out(splits: named_splits.Splits) -> bool:
+    trained = set(splits.get(TRAIN, ()))
+    return bool(trained) and not all(map(trained.issuperset, splits.values()))
 
 
 def _trial(context: ScanContext) -> ScanContext:
@@ -243,15 +269,13 @@ def _masks_of(context: ScanContext, found: discovery.Found) -> set[str]:
     return {mask.removeprefix(context.root) for mask in masks}
 
 
-def _leave_out(context: ScanContext, masks: set[str], tables: dict[str, Table]) -> bool:
-    """Takes the masks, and the folders of nothing else, out of the listing. Says whether any was a record."""
+def _leave_out(context: ScanContext, masks: set[str]) -> None:
+    """Takes the masks, and the folders of nothing else, out of the listing."""
     listing = context.listing
     pictures = [entry for entry in zip(listing.images, listing.image_lengths, strict=True) if entry[0] not in masks]
     emptied = _folders_of(masks) - _folders_of({name for name, _ in pictures})
     folders = [(folder, 0) for folder in listing.folders if folder not in emptied]
     context.listing = Listing([*folders, *pictures, *listing.others.items()])
-    locations = (location_of(table, row) for table in tables.values() for row in range(len(table.keys)))
-    return any(location.removeprefix(context.root) in masks for location in locations)
 
 
 def _folders_of(names: set[str]) -> set[str]:

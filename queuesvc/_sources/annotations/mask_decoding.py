@@ -9,6 +9,7 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.formats import identify
+from queuesvc._sources.labels import some
 
 _UNKNOWN = -1
 
@@ -31,6 +32,8 @@ class MaskDecoder:
 
         arguments = data, identify(data, self._limits), self._limits
         values, palette = (MaskDecoder.shortcut and MaskDecoder.shortcut(*arguments)) or stored_values(*arguments)
+        if arguments[1] == "JPEG" and (self._colours or min(self._levels, default=256) < 256):
+            return self._nearest_ids(values)
         if self._colours:
             if palette is not None:
                 values = palette[values]
@@ -40,12 +43,24 @@ class MaskDecoder:
             return self._ids(_packed(values), grays | self._colours, "the colour #{:06x}")
         if values.ndim == 3:
             if (values[:, :, 1:] != values[:, :, :1]).any():
-                raise BadRecord("it is in colour; set mask_values to the colour of each class")
+                colours = some(f"#{colour:06x}" for colour in np.unique(_packed(values)).tolist())
+                raise BadRecord(f"it is in colour, with {colours}; set mask_values to the colour of each class")
             values = np.ascontiguousarray(values[:, :, 0])
         if self._levels:
             return self._ids(values, self._levels, "the value {}")
         fits = values.dtype == np.uint8 or 0 <= values.min() <= values.max() < 256
         return values.astype(np.uint8 if fits else np.int32, copy=False)
+
+    def _nearest_ids(self, values: Array) -> Array:
+        """JPEG blurs the values along every edge."""
+        known = {level * 0x010101: id for level, id in self._levels.items() if level < 256} | self._colours
+        if values.ndim == 2 or not self._colours:
+            seen, places = np.arange(256) * 0x010101, values if values.ndim == 2 else values[:, :, 1]
+        else:
+            seen, places = np.unique(_packed(values), return_inverse=True)
+        these, those = (np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255 for colours in (seen, list(known)))
+        nearest = np.square(these[:, None] - those).sum(axis=2).argmin(axis=1)
+        return np.array(list(known.values()), self._dtype)[nearest].take(places).reshape(values.shape[:2])
 
     def _ids(self, values: Array, known: dict[int, int], shown: str) -> Array:
         listed = np.array(sorted(known))
@@ -58,6 +73,12 @@ class MaskDecoder:
         if found.min() == _UNKNOWN:
             raise BadRecord(f"it has {shown.format(int(values.flat[found.argmin()]))}, which is not in mask_values")
         return found.astype(self._dtype)
+
+
+def values_of(mask: Array) -> list[int]:
+    """Only the first pixel of each run is sorted."""
+    pixels = mask.ravel()
+    return [int(pixels[0]), *np.unique(pixels[1:][pixels[1:] != pixels[:-1]]).tolist()]
 
 
 def _packed(colours: Array) -> Array:

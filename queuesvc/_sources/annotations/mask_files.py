@@ -33,11 +33,16 @@ class MaskFiles(NamedTuple):
 
 
 def find_masks(context: ScanContext) -> MaskFiles | None:
-    if "masks" in context.options:
-        return named_masks(context, [context.root + name for name in context.listing.images])
-    if any(map(pairing.names_masks, context.listing.folders)) and (found := _in_own_folders(context)):
-        return found
-    return _beside_pictures(context)
+    found = None
+    if any(map(pairing.names_masks, context.listing.folders)) or "masks" in context.options:
+        pictures = [context.root + name for name in context.listing.images]
+        found = masks_among(context, pictures)
+        if "masks" in context.options:
+            # Beside `SegmentationClassAug`, the other masks are still no pictures.
+            others = found or MaskFiles({}, {}, [], set())
+            named = named_masks(context, [picture for picture in pictures if picture not in others.not_pictures])
+            return named._replace(objects=others.objects, not_pictures=named.not_pictures | others.not_pictures)
+    return found or _beside_pictures(context)
 
 
 def named_masks(context: ScanContext, pictures: list[str]) -> MaskFiles:
@@ -60,6 +65,7 @@ def named_masks(context: ScanContext, pictures: list[str]) -> MaskFiles:
     taken = set(masks)
     pictures = [picture for picture in pictures if picture not in taken]
     pairs = pairing.pair(pictures, masks, stem, anywhere=True) | pairing.pair(pictures, masks, anywhere=True)
+    pairs = pairs or pairing.pair_by_numbers(pictures, masks, anywhere=True)
     if not pairs:
         raise ConfigError(f"masks: no file in {pattern!r} has the stem of a picture of {context.location!r}")
     return MaskFiles(pairs, {}, sorted(taken.difference(pairs.values())), taken)
@@ -80,16 +86,17 @@ def _joined(base: str, path: str) -> str:
     return locate(path if "://" in path or path[0] == "~" else posixpath.join(base, path).removesuffix("/."), "/")
 
 
-def _in_own_folders(context: ScanContext) -> MaskFiles | None:
-    names = list(context.listing.images)
+def masks_among(context: ScanContext, names: list[str]) -> MaskFiles | None:
+    """Those of these locations that have folders of their own."""
     folders = {posixpath.dirname(name) for name in names}
     # The folder that wraps a whole dataset may well be called `segmentation`.
-    top = len(posixpath.commonpath(folders))
+    top = len(posixpath.commonprefix([folder + "/" for folder in folders]).rpartition("/")[0])
     suspects = {folder for folder in folders if pairing.names_masks(folder[top:])}
     objects = {folder for folder in folders if f"/{folder.lower()}/".endswith(_OBJECT_FOLDER)}
     pictures = [name for name in names if posixpath.dirname(name) not in suspects | objects]
     masks = [name for name in names if posixpath.dirname(name) in suspects - objects]
     pairs = pairing.pair(pictures, masks, pairing.mask_stem) | pairing.pair(pictures, masks)
+    pairs = pairs or _by_looser_names(context, pictures, masks)
     used = {posixpath.dirname(mask) for mask in pairs.values()}
     if not pairs or 2 * len(pairs) < min(len(pictures), sum(posixpath.dirname(mask) in used for mask in masks)):
         return None
@@ -97,7 +104,14 @@ def _in_own_folders(context: ScanContext) -> MaskFiles | None:
     # Of Cityscapes' three files for each picture, only one is named like those that are paired.
     endings, paired = {_ending(mask) for mask in pairs.values()}, set(pairs.values())
     unpaired = [m for m in masks if m not in paired and posixpath.dirname(m) in used and _ending(m) in endings]
-    return _located(context, MaskFiles(pairs, instances, unpaired, set(names).difference(pictures)))
+    return MaskFiles(pairs, instances, unpaired, set(names).difference(pictures))
+
+
+def _by_looser_names(context: ScanContext, pictures: list[str], masks: list[str]) -> dict[str, str]:
+    """Classes may be named so too, so the files must also look like masks."""
+    pairs = pairing.pair_by_numbers(pictures, masks)
+    pairs = pairs or pairing.pair(pictures, filter(pairing.has_mask_suffix, masks), pairing.mask_stem, anywhere=True)
+    return pairs if all(_has_few_values(context, mask) for mask in list(pairs.values())[:3]) else {}
 
 
 def _ending(mask: str) -> str:
@@ -123,7 +137,9 @@ def _beside_pictures(context: ScanContext) -> MaskFiles | None:
     some_masks = [context.root + mask for mask in list(pairs.values())[:3]]
     if not all("mask" in pairing.stem_of(mask).lower() or _has_few_values(context, mask) for mask in some_masks):
         return None
-    return _located(context, MaskFiles(pairs, {}, sorted(set(masks).difference(pairs.values())), set(masks)))
+    located = {context.root + picture: context.root + mask for picture, mask in pairs.items()}
+    all_masks = {context.root + mask for mask in masks}
+    return MaskFiles(located, {}, sorted(all_masks.difference(located.values())), all_masks)
 
 
 def _is_png(name: str) -> bool:
@@ -140,10 +156,3 @@ def _has_few_values(context: ScanContext, location: str) -> bool:
         return False
     is_gray = values.ndim == 2 or (values == values[:, :, :1]).all()
     return "mask_values" in context.options or bool(is_gray and len(np.unique(values)) <= _MAX_VALUES_OF_A_TWIN)
-
-
-def _located(context: ScanContext, found: MaskFiles) -> MaskFiles:
-    root = context.root
-    classes, objects = ({root + a: root + b for a, b in pairs.items()} for pairs in (found.classes, found.objects))
-    unpaired = [root + name for name in found.unpaired]
-    return MaskFiles(classes, objects, unpaired, {root + name for name in found.not_pictures})

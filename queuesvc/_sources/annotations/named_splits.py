@@ -87,7 +87,9 @@ def of_coco_files(context: ScanContext, files: list[str], pictures: list[str]) -
     by_split: dict[str, list[str]] = {}
     for file in files:
         by_split.setdefault(coco.split_of(file, context.root) or "", []).append(file)
-    by_split.pop("", None)
+    unnamed = by_split.pop("", [])
+    if joint := [file for file in unnamed if "trainval" in words(stem_of(file)) and TRAIN not in by_split]:
+        by_split[TRAIN] = joint
     splits = {}
     for split, own in by_split.items() if len(by_split) > 1 else ():
         # The other kinds of file list the same pictures.
@@ -163,7 +165,7 @@ def of_image_sets(context: ScanContext, pictures: list[str]) -> Splits:
     splits: Splits = {}
     for name, match in lists.items():
         split = SPLIT_WORDS.get(match[2].lower(), match[2].lower())
-        if split not in (*SPLIT_WORDS, "trainval"):
+        if split not in (*SPLIT_WORDS, "trainval", "trainaug", "train_aug"):
             continue  # It is about one class, or lists every picture.
         context.opened.add(name)
         # VOC2007 and VOC2012 may lie side by side.

@@ -22,6 +22,7 @@ MASK_NAMES = (
     *("annotation", "annotationfilename", "labelfilename", "labelmap"),
 )
 OBJECTS = "objects"
+CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 Colour = tuple[int, int, int]
 

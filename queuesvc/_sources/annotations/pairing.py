@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 _PICTURE_WORDS = "jpegimages|pngimages|leftimg8bit|images?|imgs?|photos?|frames?|inputs?|originals?|rgb"
 _MASK_WORDS = (
-    "segmentationclass|segmentations?|segs?|masks?|trimaps?|annotations?|annots?|anns?|labels?|"
+    "segmentationclass|segmentationobject|segmentations?|segs?|masks?|trimaps?|annotations?|annots?|anns?|labels?|"
     "groundtruths?|gtfine|gts?|pedmasks"
 )
 # A split's name may be joined on, as in `trainannot`.
@@ -28,7 +28,12 @@ def _plain(folder: str) -> str:
 
 def names_masks(folder: str) -> bool:
     """Whether any part of a folder's path is a usual name for masks."""
-    return bool(_MASK_WORD.search(_plain(folder)))
+    return bool(_MASK_WORD.search(_plain(folder))) or "segmentationclass" in folder.lower()
+
+
+def names_pictures(name: str) -> bool:
+    """Whether a folder's name says only that it holds pictures."""
+    return bool(re.fullmatch(f"{_PICTURE_WORDS}|img_dir|data", name.lower()))
 
 
 def has_mask_suffix(name: str) -> bool:
@@ -68,6 +73,29 @@ def pair(
     return pairs
 
 
-def yolo_label_of(picture: str) -> str:
-    """As Ultralytics finds it. Without a folder called `images`, it lies beside the picture."""
-    return "/labels/".join(picture.rsplit("/images/", 1)).rpartition(".")[0] + ".txt"
+def pair_by_numbers(pictures: list[str], files: list[str], anywhere: bool = False) -> dict[str, str]:
+    """By what remains of the stems without the words that all in a folder share, as `image_7` and `7_truth` go."""
+    short_pictures, short_files = _without_shared_words(pictures), _without_shared_words(files)
+    pairs = pair(short_pictures, short_files, anywhere=anywhere)
+    return {short_pictures[picture]: short_files[file] for picture, file in pairs.items()}
+
+
+def _without_shared_words(names: list[str]) -> dict[str, str]:
+    """Each name, by its shorter form."""
+    by_folder: dict[str, dict[str, list[str]]] = {}
+    for name in names:
+        by_folder.setdefault(posixpath.dirname(name), {})[name] = re.split(r"[_.\- ]", stem_of(name))
+    short = {}
+    for folder, words in by_folder.items():
+        start = len(posixpath.commonprefix(list(words.values())))
+        end = len(posixpath.commonprefix([own[start:][::-1] for own in words.values()]))
+        stems = {name: "_".join(own[start : len(own) - end]) for name, own in words.items()}
+        short |= {f"{folder}/{stem}.": name for name, stem in stems.items() if stem}
+    return short
+
+
+def yolo_label_folders(folder: str) -> list[str]:
+    """Where the labels of a folder's pictures may be: as Ultralytics has it, beside them, or as others spell it."""
+    match = re.fullmatch("(?is)(.*/)(?:jpeg)?images(/.*)", folder + "/")
+    spellings = [f"{match[1]}{name}{match[2]}"[:-1] for name in ("labels", "Labels")] if match else []
+    return list(dict.fromkeys(["/labels/".join(f"{folder}/".rsplit("/images/", 1))[:-1], folder, *spellings]))

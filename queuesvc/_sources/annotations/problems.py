@@ -18,6 +18,7 @@ class Kind(enum.Enum):
 
     BOX_OUTSIDE = "a box that reaches outside its picture", "clipped to it"
     BOX_WITHOUT_AREA = "a box of no area", "dropped in training, and kept in evaluation"
+    THIN_BOX = "a box with a side under one pixel", "dropped in training, unless the recipe enlarges it"
     SINGLE_PIXEL = "a box of no area between its corners", "served one pixel wide or high, as VOC counts both ends"
     UNKNOWN_CLASS = "a class that has no name", "served with its number"
     UNREADABLE = "an annotation that cannot be read", "its picture is a bad record in streams that need it"
@@ -32,7 +33,7 @@ class Kind(enum.Enum):
     @property
     def is_error(self) -> bool:
         """The others are common in sound datasets, and do not fail `check`."""
-        return self not in (Kind.NOT_ANNOTATED, Kind.MISSING_REGION, Kind.EMPTY_CAPTION)
+        return self not in (Kind.THIN_BOX, Kind.NOT_ANNOTATED, Kind.MISSING_REGION, Kind.EMPTY_CAPTION)
 
 
 class Problem(NamedTuple):

@@ -14,13 +14,15 @@ import numpy as np
 from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.format import Access, Table
+from queuesvc._sources.formats.archive.members import WithMembers
+from queuesvc._sources.formats.archive.unpacked import InsideArchives
 from queuesvc._sources.index import index_file
 from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.scan_context import ScanContext, are_current
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._version import __version__
 
-VERSION = 1
+VERSION = 2
 """Part of a saved table's name. Raise it when the layout changes, or the same files come to give other annotations."""
 FD = "annotations_fd"
 """The shared file, in a handle of a dataset that may have annotations."""
@@ -56,7 +58,11 @@ def _cache(params: JsonDict) -> CacheFolder:
 def _context(params: JsonDict, index: JsonDict, access: Access) -> ScanContext:
     # An index that release 0.1.0 saved does not say where its annotations are.
     spec = index.get("annotations") or {"location": index["anchor"], "options": {}}
-    return ScanContext(spec["location"], spec["options"], Path("/"), _cache(params), access.limits, progress=False)
+    context = ScanContext(spec["location"], spec["options"], Path("/"), _cache(params), access.limits, progress=False)
+    if not isinstance(access.storage, WithMembers):
+        return context
+    context.list_files()
+    return InsideArchives(context, access.storage)
 
 
 def _fill(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: Access) -> None:

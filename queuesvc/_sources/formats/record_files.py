@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from queuesvc._base.encoding import decode_text
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.text import unknown
+from queuesvc._sources.annotations.options import OBJECTS
+from queuesvc._sources.formats.manifest.roles import plain_name
 from queuesvc._sources.label_names import label_names
-from queuesvc._sources.labels import some
+from queuesvc._sources.labels import NO_LABELS, some
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._sources.splits import CERTAIN, TRAIN, has_certain_word, splits_of_files, variant_of_file
 
@@ -17,6 +19,12 @@ COLUMN_OPTIONS = {
 }
 LABEL_NAMES = label_names("records")
 
+_TARGET_NAMES = frozenset(
+    (
+        *(prefix + name for prefix in ("", "json") for name in (OBJECTS, "caption", "captions")),
+        *("imageobjectbboxxmin", "imagesegmentationclassencoded", "mask", "maskpng", "segpng", "segmentation"),
+    )
+)
 _MAX_VARIANTS = 8
 _MAX_NAME_BYTES = 1 << 24
 
@@ -137,8 +145,9 @@ def label_name(
     likely = [name for name in names if name.lower() in usual]
     if len(likely) > 1:
         raise undecided("label", kind, names, likely, where)
-    if not likely and len(names) > 1:
-        context.warn(f"every label is -1; if a {kind} holds them, set label to it: there are {sorted(names)}")
+    context.has_own_targets = any(plain_name(name) in _TARGET_NAMES for name in names)
+    if not likely and len(names) > 1 and not context.has_own_targets:
+        context.warn(f"{NO_LABELS}; if a {kind} holds them, set label to it: there are {sorted(names)}")
     return likely[0] if likely else None
 
 

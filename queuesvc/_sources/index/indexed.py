@@ -17,6 +17,7 @@ from queuesvc._sources.annotations import store
 from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import CONTROL, DEFAULT_RECIPE, Access, Format, Table
+from queuesvc._sources.formats.archive.unpacked import ArchiveFormat
 from queuesvc._sources.index import index_file, key_finder
 from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.index.kept_copy import CopyingReader
@@ -51,9 +52,9 @@ class IndexedSource:
         self._finder: Array = split["finder"]
         self._lengths = table.lengths.data
         self._max_bytes = limits.max_image_bytes
-        self._root: str = table.meta.get("anchor") or index["anchor"]
         self._saved_path: str | None = params["saved"]
         self._whole_files = bool(table.meta.get("whole_files"))
+        self._root: str = (table.meta if self._whole_files else index)["anchor"]
         self._rewritten: set[int] = set()
         storage = self._storage = Storage()
         shards = [
@@ -64,6 +65,8 @@ class IndexedSource:
         self._annotations: AnnotationTable | None = None
         self._annotations_lock = threading.Lock()
         self._reader = form.reader(table, self._access)
+        if isinstance(form, ArchiveFormat) and index.get("members"):
+            self._access = form.with_members(Table(**index["members"]), self._access)
         if "kept_fd" in params:
             self._reader = CopyingReader(self._reader, params["kept_fd"], split["slots"])
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.limits import Limits
 from queuesvc._cli.check.annotations import check_annotations
 from queuesvc._sources.annotations import readers
+from queuesvc._sources.annotations.readers import mask_classes
 from queuesvc._sources.annotations.readers.regions import bounds_of, parse_region, run_lengths_of
 from support import record_files
 from support.sources import keys
@@ -78,6 +81,20 @@ BOXED = {
         **{"train/images/a.jpg": None, "train/labels/a.txt": ROW, "val/images/b.jpg": None, "val/labels/b.txt": ROW},
         "data.yaml": YAML.format("/content/set/train/images", "/content/set/val/images"),
     },
+    "coco with one flat folder, and the file that it was split from": {
+        **{"a.jpg": None, "train.json": coco("a.jpg"), "b.jpg": None, "val.json": coco("b.jpg")},
+        "all.json": coco("a.jpg", "b.jpg"),
+    },
+    "coco whose splits list other categories, with numbers in quotes": {
+        **{"train/a.jpg": None, "train.json": coco("a.jpg", image_id="0", category_id="7", bbox=["1", "2.0", 3, 3])},
+        **{"val/b.jpg": None, "val.json": coco("b.jpg") | {"categories": [{"id": "7", "name": "b"}]}},
+    },
+    "yolo with capitals, Label Studio's notes, and a COCO file for one split": {
+        **{"Images/Train/a.jpg": None, "Labels/Train/a.txt": ROW, "Images/Val/b.jpg": None, "Labels/Val/b.txt": ROW},
+        "data.yaml": "Train: Images/Train\nValidation: Images/Val\nnames: {0: a, 1: b}",
+        "notes.json": {"categories": [{"id": 0, "name": "a"}], "info": {}},
+        "instances_val.json": coco("b.jpg", category_id=2),
+    },
     "darknet": {"train/a.jpg": None, "train/a.txt": ROW, "val/b.jpg": None, "val/b.txt": ROW, "classes.txt": "a\nb\n"},
     "vocdevkit": {
         **{f"VOCdevkit/VOC2007/JPEGImages/{stem}.jpg": None for stem in "abc"},
@@ -94,7 +111,10 @@ BOXED = {
 
 @pytest.mark.parametrize("layout", BOXED)
 def test_layouts_with_boxes(opener, tmp_path, layout):
-    paths = [write(tmp_path, BOXED[layout]), *tmp_path.glob("*.yaml")]
+    root = write(tmp_path / "set", BOXED[layout])
+    paths = [root, *root.glob("*.yaml"), shutil.make_archive(tmp_path / "flat", "zip", root)]
+    if layout != "darknet":  # Its tar is a WebDataset shard.
+        paths.append(shutil.make_archive(tmp_path / "wrapped", "gztar", tmp_path, "set"))
     for splits in map(opener.splits, paths):
         assert len(splits.keys() & {"train", "val", "valid"}) == 2
         for source in (splits["train"], splits.get("val") or splits["valid"]):
@@ -118,6 +138,9 @@ def test_layouts_with_boxes(opener, tmp_path, layout):
         ("train/images/{}.jpg", "train/labels/{}.png", {}),
         ("set/img_dir/train/{}.jpg", "set/ann_dir/train/{}.png", {}),
         ("leftImg8bit/train/ulm/{}_leftImg8bit.png", "gtFine/train/ulm/{}_gtFine_labelIds.png", {}),
+        ("imagesTr/case_{}_0000.png", "labelsTr/mask_{}.png", {}),
+        ("Task1-2_Input/{}.jpg", "Task1_GroundTruth/{}_segmentation.png", {}),
+        ("images/{}_training.png", "1st_manual/{}_manual1.png", {"masks": "1st_manual"}),
         ("{}.jpg", "{}_mask.png", {}),
         ("{}.jpg", "{}.png", {}),
         ("left/{}.jpg", "truth/{}.png", {"masks": "truth"}),
@@ -126,9 +149,112 @@ def test_layouts_with_boxes(opener, tmp_path, layout):
 )
 def test_layouts_with_masks(opener, tmp_path, picture, mask, options):
     files = {picture.format(n): None for n in range(3)} | {mask.format(n): MASK + n for n in range(3)}
-    source = opener(write(tmp_path, files), **options)
-    assert (source.size, source.classes) == (3, [])
-    assert [source.annotations().class_mask(n).tolist() for n in range(3)] == [(MASK + n).tolist() for n in range(3)]
+    root = write(tmp_path / "set", files)
+    for path in (root, shutil.make_archive(tmp_path / "set", "zip", root)):
+        source = opener(path, **options)
+        table = source.annotations()
+        assert (source.size, source.classes, table.summary.segmentation_classes) == (3, [], 5)
+        assert [table.class_mask(n).tolist() for n in range(3)] == [(MASK + n).tolist() for n in range(3)]
+
+
+def test_cocos_three_zips_are_one_dataset(opener, tmp_path):
+    root = write(tmp_path / "set", BOXED["coco under images"])
+    for folder, name in ((root / "images", "train2017"), (root / "images", "val2017"), (root, "annotations")):
+        shutil.make_archive(tmp_path / "zips" / name, "zip", folder, name)
+    for _ in ("read", "saved"):
+        for source in opener.splits(tmp_path / "zips").values():
+            assert source.read(0).data == (root / "images/val2017/a.jpg").read_bytes()
+            assert source.annotations().objects(0).boxes.tolist() == [[1, 2, 4, 5]]
+    with zipfile.ZipFile(tmp_path / "zips/annotations.zip", "w") as archive:
+        archive.writestr("annotations/instances_val2017.json", json.dumps(coco("a.jpg", bbox=[0, 0, 1, 1])))
+    assert opener.splits(tmp_path / "zips")["val"].annotations().objects(0).boxes.tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_webdataset_shard_with_yolo_rows_says_how_to_read_them(opener, tmp_path):
+    write(tmp_path, {"0.tar": record_files.tar({"a.jpg": encoded(MASK, "JPEG"), "a.txt": ROW.encode()})})
+    assert 'set format = "tar"' in opener(tmp_path).annotations().warnings[0]
+    assert opener(tmp_path, format="tar").annotations().objects(0).labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("layout", "folder"),
+    [
+        ("coco under images", "images/val2017"),
+        ("coco whose splits list other categories, with numbers in quotes", "train"),
+        ("yolo with another machine's paths", "val"),
+        ("yolo with another machine's paths", "val/images"),
+        ("vocdevkit", "VOCdevkit/VOC2007/JPEGImages"),
+    ],
+)
+def test_a_folder_of_pictures_finds_the_annotations_around_it(opener, tmp_path, layout, folder):
+    table = opener(write(tmp_path, BOXED[layout]) / folder).annotations()
+    assert (table.summary.object_classes, table.objects(0).labels.tolist(), table.warnings) == (["a", "b"], [1], [])
+    assert not opener.warnings
+
+
+def test_annotations_around_a_folder_change_no_record_and_are_of_its_own_split(opener, tmp_path):
+    files = {"train/a.jpg": None, "val/a.jpg": None, "test/a.jpg": None, "trainannot/a.png": MASK}
+    write(tmp_path, files | {"annotations/instances_val2017.json": coco("a.jpg"), "other.json": coco("a.jpg")})
+    train, val, test = (opener(tmp_path / split) for split in ("train", "val", "test"))
+    assert [each.annotations().summary.targets for each in (train, val)] == [["segmentation"], ["boxes"]]
+    assert test.annotations() is None
+    assert {(each.fingerprint, each.default_recipe) for each in (train, val)} == {(test.fingerprint, "imagenet")}
+
+
+def test_other_files_beside_masks_are_neither_pictures_nor_annotations(opener, tmp_path):
+    files = {"JPEGImages/{}.jpg": None, "SegmentationClass/{}.png": MASK, "SegmentationClassAug/{}.png": MASK + 1}
+    files |= {"SegmentationClass/{}_polygons.json": {"objects": [], "imgHeight": 6}, "Annotation/{}.txt": "Car 0 0"}
+    files = {name.format(stem): content for name, content in files.items() for stem in "abc"}
+    write(tmp_path, files | {"train.txt": "a\nb", "val.txt": "c"})
+    for options, mask in (({}, MASK), ({"masks": "SegmentationClassAug"}, MASK + 1)):
+        splits = opener.splits(tmp_path, **options)
+        assert {name: source.size for name, source in splits.items()} == {"train": 2, "val": 1}
+        assert splits["val"].annotations().summary.targets == ["segmentation"]
+        assert np.array_equal(splits["val"].annotations().class_mask(0), mask)
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"masks/a.png": MASK % 2 * 255}, "set mask_values = [0, 255]"),
+        ({"masks/a.png": np.dstack([0 * MASK] * 3 + [MASK])}, "only the value 0"),
+        ({"masks/a.jpg": encoded(MASK, "JPEG")}, "the masks are JPEGs"),
+        ({"coco.json": coco("a.jpg", bbox=[0.1, 0.1, 0.5, 0.5])}, "a side under one pixel"),
+        ({"labels/a.txt": ROW, "labels/classes.txt": "a\nb", "classes.txt": "b\na"}, "the same numbers other names"),
+    ],
+)
+def test_what_is_probably_not_meant_is_warned_of(opener, tmp_path, files, warning):
+    (logged,) = opener(write(tmp_path, {"images/a.jpg": None} | files)).annotations().warnings
+    assert warning in logged
+
+
+def test_class_names_stay_text(opener, tmp_path):
+    write(tmp_path, {"images/a.jpg": None, "labels/a.txt": ROW, "data.yaml": "train: images\nnames: [no, 010, 1.50]"})
+    assert opener(tmp_path).annotations().summary.object_classes == ["no", "010", "1.50"]
+
+
+@pytest.mark.parametrize("values", [[0, 128, 255], [[0, 0, 0], [250, 0, 0], [0, 250, 250]]])
+def test_a_jpeg_mask_takes_the_nearest_of_mask_values(opener, tmp_path, values):
+    ids = np.kron(MASK, np.ones((21, 21), np.uint8))
+    write(tmp_path, {"images/a.jpg": None, "masks/a.jpg": encoded(np.array(values, np.uint8)[ids], "JPEG")})
+    table = opener(tmp_path, mask_values=values).annotations()
+    assert (table.class_mask(0) == ids).mean() > 0.97
+    assert (table.summary.segmentation_classes, table.warnings) == (3, [])
+
+
+def test_classes_are_counted_in_all_masks_or_not_at_all(opener, tmp_path, monkeypatch):
+    files = {f"images/{n:02}.jpg": None for n in range(20)} | {f"masks/{n:02}.png": MASK for n in range(20)}
+    write(tmp_path, files | {"masks/01.png": np.array([0, 7, 255], np.uint8)[MASK]})
+    assert opener(tmp_path).annotations().summary.segmentation_classes == 8
+    monkeypatch.setattr(mask_classes, "_MAX_MASKS", 19)
+    assert opener(tmp_path, masks="masks").annotations().summary.segmentation_classes is None
+
+
+@pytest.mark.parametrize(("member", "warnings"), [("a.note", 1), ("a.caption", 0)])
+def test_records_without_labels_are_warned_of_once_unless_they_have_targets(opener, tmp_path, member, warnings):
+    members = {"a.jpg": encoded(MASK, "JPEG"), member: b"x", "a.source": b"y"}
+    opener(write(tmp_path, {"0.tar": record_files.tar(members)}))
+    assert opener.warnings.count("every label") == warnings
 
 
 @pytest.mark.parametrize("folders", [("with_mask", "without_mask"), ("face", "mask"), ("gt", "spider")])

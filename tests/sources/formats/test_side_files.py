@@ -50,7 +50,7 @@ def test_labels_are_found_above_the_split_folders(opener, root):
     assert served(opener.splits(write_files(root, download.files) / "ILSVRC/Data/CLS-LOC")) == download.splits
     val = opener(root / "ILSVRC/Data/CLS-LOC/val")
     assert set(val.labels) == {-1}
-    assert "every label of 'train' is -1" in opener.warnings
+    assert f"every label of '{root}/ILSVRC/Data/CLS-LOC/val' is -1" in opener.warnings
     assert "label_file" in opener.warnings
     val = opener(root / "ILSVRC/Data/CLS-LOC/val", label_file="data/LOC_val_solution.csv")
     assert served({"val": val})["val"] == download.splits["val"]

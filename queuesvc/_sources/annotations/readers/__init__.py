@@ -11,6 +11,7 @@ from queuesvc._sources.annotations.options import check_mask_values
 from queuesvc._sources.annotations.problems import Kind, summarize
 from queuesvc._sources.annotations.readers import coco, record_files, tables, voc, yolo
 from queuesvc._sources.annotations.readers.job import Job, as_text
+from queuesvc._sources.annotations.readers.mask_classes import count_classes
 
 __all__ = ["RECORD_FORMATS", "Job", "read"]
 
@@ -37,6 +38,8 @@ def read(job: Job) -> JsonDict:
         raise ConfigError(f"cannot read {context.location!r}: {error}") from None
     mask_values = check_mask_values(options["mask_values"]) if "mask_values" in options else None
     content = job.builder.finish(job.table.keys, mask_values)
+    if job.builder.masks[CLASS_MASKS]:
+        content["summary"]["segmentation_classes"] = count_classes(job, mask_values)
     if "caption" in options and not (job.builder.captions or job.builder.caption_field):
         raise ConfigError(f"caption: no table of {context.location!r} has a column {options['caption']!r}")
     return content | {"warnings": [*context.warnings, *summarize(job.builder.problems)]}
@@ -63,15 +66,17 @@ def _in_named_files(job: Job) -> discovery.Found:
 def _read_files(job: Job, found: discovery.Found) -> None:
     """Objects come from the first format that has any."""
     context, builder = job.context, job.builder
-    coco.read_coco(job, found.coco)
+    # Two formats may number the classes differently, so the splits must not take one each.
+    is_partial = (found.xml or found.yolo) and not coco.covers_the_splits(job, found.coco)
+    coco.read_coco(job, [file for file in found.coco if not is_partial or coco.holds_only_captions(file)])
     if found.xml and not found.yaml and not builder.has_objects:
         voc.read_voc(job, found.xml)
     if (found.yaml or found.yolo) and not builder.has_objects:
-        if found.yaml:
-            settings = yolo.settings_of(yolo.read_yaml(context, found.yaml), found.yaml)
+        if file := found.yaml or found.settings:
+            settings = yolo.settings_of(yolo.read_yaml(context, file), file)
         else:
-            settings = yolo.find_class_list(context)
-        files = [found.yolo.get(picture) or pairing.yolo_label_of(picture) for picture in job.pictures]
+            settings = yolo.read_class_lists(context, found.class_lists)
+        files = list(map(found.yolo.get, job.pictures, yolo.label_files(job)))
         yolo.read_yolo(job, settings, files)
         if job.format == "yolo":
             found.unpaired = _labels_without_pictures(job, files)

@@ -19,25 +19,27 @@ from queuesvc._sources.annotations.readers.regions import bounds_of, parse_regio
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._sources.splits import split_of_file, split_role
 
-_IMAGES_KEY = re.compile(r'"images"\s*:\s*(?=\[\s*\{)')
 _ID_TYPES = (int, float, str)
 _MAX_SIDE = 2**31 - 1
 
 
 def read_images(context: ScanContext, location: str) -> list[JsonDict]:
-    """Parses that list alone where it can: the annotations beside it take twenty times as long."""
-    text = read_text(context, location)
-    if key := _IMAGES_KEY.search(text):
-        with contextlib.suppress(ValueError, RecursionError):
-            images = json.JSONDecoder().raw_decode(text, key.end())[0]
-            return list(_checked({"images": images}, location)["images"])
-    del text
+    with contextlib.suppress(ConfigError):
+        return list(_checked({"images": _read_list(context, location, "images")}, location)["images"])
     return list(read_document(context, location)["images"])
 
 
+def _read_list(context: ScanContext, location: str, key: str) -> list[Any] | None:
+    """Parses one list alone, if it can: the annotations beside it take twenty times as long."""
+    text = read_text(context, location)
+    if found := re.search(rf'"{key}"\s*:\s*(?=\[\s*\{{)', text):
+        with contextlib.suppress(ValueError, RecursionError):
+            return list(json.JSONDecoder().raw_decode(text, found.end())[0])
+    return None
+
+
 def read_document(context: ScanContext, location: str) -> JsonDict:
-    with _without_collection():
-        return _checked(read_json(context, location, object_hook=_packed), location)
+    return _checked(read_json(context, location, object_hook=_packed), location)
 
 
 def _checked(document: Any, location: str) -> JsonDict:
@@ -74,7 +76,7 @@ def _packed(entry: JsonDict) -> JsonDict:
         try:
             entry["segmentation"] = parse_region(entry.get("segmentation"))
             if keypoints := entry.get("keypoints"):
-                entry["keypoints"] = array.array("d", keypoints)
+                entry["keypoints"] = _numbers(keypoints)
             entry["bbox"] = _corners(entry.get("bbox"))
         except (TypeError, OverflowError):
             entry["error"] = "its bbox and keypoints must be lists of numbers"
@@ -83,10 +85,25 @@ def _packed(entry: JsonDict) -> JsonDict:
     return entry
 
 
+def _numbers(values: Any) -> "array.array[float]":
+    try:
+        return array.array("d", values)
+    except TypeError:
+        if isinstance(values, list):
+            with contextlib.suppress(ValueError):
+                return array.array("d", map(float, values))  # Some converters put them in quotes.
+        raise
+
+
+def _as_id(value: Any) -> Any:
+    """An id may be in quotes in one list, and not in another."""
+    return int(value) if type(value) is str and re.fullmatch("0|[1-9][0-9]{0,17}", value) else value
+
+
 def _corners(box: Any) -> Sequence[float] | None:
     if not box:
         return None
-    if len(box := array.array("d", box)) != 4:
+    if len(box := _numbers(box)) != 4:
         raise ValueError(f"its bbox has {len(box)} numbers, and not x, y, width and height")
     box[2] += box[0]
     box[3] += box[1]
@@ -97,23 +114,46 @@ def split_of(location: str, root: str) -> str | None:
     return split_of_file(location.removeprefix(root) if location.startswith(root) else posixpath.basename(location))
 
 
+def holds_only_captions(file: str) -> bool:
+    """By its name, as COCO's `captions_val2017.json`, since indexing parses no annotations."""
+    return posixpath.basename(file).startswith("captions")
+
+
+def _role_of(job: Job, file: str) -> str | None:
+    return (split := split_of(file, job.context.root)) and split_role(split)
+
+
+def _holds_instances(file: str) -> bool:
+    return not holds_only_captions(file) and "keypoints" not in posixpath.basename(file)
+
+
+def covers_the_splits(job: Job, files: list[str]) -> bool:
+    roles = {_role_of(job, file) for file in files if not holds_only_captions(file)}
+    return len(job.tables) == 1 or None in roles or roles | {"test"} >= set(map(split_role, job.tables))
+
+
 def read_coco(job: Job, files: list[str]) -> None:
-    """Of the files that name a split, only this split's are read, since they may be large."""
-    roles = {file: split_role(split_of(file, job.context.root) or job.split) for file in files}
-    if len(job.tables) > 1:
-        files = [file for file in files if roles[file] == split_role(job.split)]
+    """Of the files that name another split, only the categories are read, since they may be large."""
+    role = split_role(job.split)
+    others = [file for file in files if len(job.tables) > 1 and _role_of(job, file) not in (role, None)]
+    files = [file for file in files if file not in others]
+    if len(job.tables) > 1 and any(_role_of(job, file) for file in filter(_holds_instances, files)):
+        # The file that the splits were cut from often stays beside them.
+        files = [file for file in files if _role_of(job, file) or not _holds_instances(file)]
     reader = _Reader(job)
     # Keypoints come first, so that the objects of the other files can take them.
-    for file in sorted(files, key=lambda file: "keypoints" not in posixpath.basename(file)):
-        with _without_collection():
+    with _without_collection():
+        for file in sorted(files, key=lambda file: "keypoints" not in posixpath.basename(file)):
             reader.read(file, read_document(job.context, file))
-    reader.finish()
+        for file in filter(_holds_instances, others if job.builder.has_objects else ()):
+            reader.add_categories_of_another_split(file)
+        reader.finish()
 
 
 class _Reader:
     def __init__(self, job: Job) -> None:
         self._job, self._builder = job, job.builder
-        self._categories: dict[int | str, JsonDict] = {}
+        self._categories: dict[int, JsonDict] = {}
         self._objects: dict[int, list[JsonDict]] = {}
         """By record."""
         self._keypoints: dict[tuple[int, object], Any] = {}
@@ -127,7 +167,7 @@ class _Reader:
         found = self._job.find(list(map(name_of, images)), file)
         if not any(found):
             return  # It is about other pictures.
-        records = {image["id"]: own for image, own in zip(images, found, strict=True)}
+        records = {_as_id(image["id"]): own for image, own in zip(images, found, strict=True)}
         if len(records) < len(images):
             raise ConfigError(f"{file!r}: several images have the same id, so their annotations cannot be told apart")
         for image, own in zip(images, found, strict=True):
@@ -140,7 +180,7 @@ class _Reader:
         if has_objects and "annotations" in document:
             self._start_objects(file, document, records)
         for number, entry in enumerate(annotations):
-            image_id = entry.get("image_id")
+            image_id = _as_id(entry.get("image_id"))
             is_known = isinstance(image_id, _ID_TYPES) and image_id in records
             place = "" if is_known and not has_captions else f"{file!r}, annotation {entry.get('id', number)}"
             if not is_known:
@@ -157,21 +197,16 @@ class _Reader:
     def _start_objects(self, file: str, document: JsonDict, records: dict[Any, list[int] | None]) -> None:
         builder = self._builder
         builder.has_objects = True
-        categories = document.get("categories") or []
-        if not isinstance(categories, list) or not all(
-            isinstance(category, dict) and _is_whole(category.get("id")) for category in categories
-        ):
-            raise ConfigError(f"{file!r}: each entry of `categories` needs an `id` that is a whole number")
-        for category in categories:
-            known = self._categories.setdefault(int(category["id"]), category)
+        for id, category in _categories_of(file, document.get("categories")).items():
+            known = self._categories.setdefault(id, category)
             if known.get("name") != category.get("name"):
                 raise ConfigError(
-                    f"{file!r}: category {category['id']} is both {known.get('name')!r} and {category.get('name')!r}; "
+                    f"{file!r}: category {id} is both {known.get('name')!r} and {category.get('name')!r}; "
                     "set annotations to the one file to use"
                 )
         is_keypoint_file = "keypoints" in posixpath.basename(file)
         for image in document["images"]:
-            for record in records[image["id"]] or ():
+            for record in records[_as_id(image["id"])] or ():
                 if builder.files[record] not in ("", file):
                     self._take_keypoints(record, file)
                 self._objects.setdefault(record, [])
@@ -181,6 +216,17 @@ class _Reader:
                 size = image.get("height"), image.get("width")
                 if all(_is_whole(side) and 0 < side <= _MAX_SIDE for side in size):
                     builder.sizes[record] = size
+
+    def add_categories_of_another_split(self, file: str) -> None:
+        """A split often lists only those that it uses, and its labels would then mean other classes."""
+        context = self._job.context
+        with contextlib.suppress(ConfigError):
+            theirs = _categories_of(file, _read_list(context, file, "categories")) if self._categories else {}
+            shared = theirs.keys() & self._categories.keys()
+            if ids := sorted(id for id in shared if theirs[id].get("name") != self._categories[id].get("name")):
+                context.warn(f"labels mean other classes in {file!r}, whose category {ids[0]} has another name")
+            else:
+                self._categories = theirs | self._categories
 
     def _take_keypoints(self, record: int, file: str) -> None:
         """COCO's keypoint files repeat the people of its instance files, under the same ids."""
@@ -198,9 +244,9 @@ class _Reader:
         if not builder.has_objects:
             return
         if not self._categories:
-            ids = (entry.get("category_id") for entries in self._objects.values() for entry in entries)
+            ids = (_as_id(entry.get("category_id")) for entries in self._objects.values() for entry in entries)
             self._categories = {int(id): {} for id in ids if _is_whole(id)}
-        builder.category_ids = sorted(map(int, self._categories))
+        builder.category_ids = sorted(self._categories)
         builder.classes = [str(self._categories[id].get("name", id)) for id in builder.category_ids]
         self._describe_keypoints()
         labels = {id: label for label, id in enumerate(builder.category_ids)}
@@ -226,7 +272,7 @@ class _Reader:
     def _item(self, record: int, entry: JsonDict, labels: dict[Any, int]) -> Item:
         if "error" in entry:
             raise ValueError(entry["error"])
-        category, id, region = entry.get("category_id"), entry.get("id"), entry["segmentation"]
+        category, id, region = _as_id(entry.get("category_id")), entry.get("id"), entry["segmentation"]
         label = labels.get(category) if isinstance(category, _ID_TYPES) else None
         if label is None:
             raise ValueError(f"its category_id, {category!r}, is not among the categories")
@@ -236,6 +282,19 @@ class _Reader:
         crowd = entry.get("iscrowd") not in (None, 0, "0")
         id = id if type(id) is int else int(id) if _is_whole(id) else None
         return Item(entry["bbox"] or bounds_of(region), label, 0, id, crowd, region, keypoints or None)
+
+
+def _categories_of(file: str, categories: Any) -> dict[int, JsonDict]:
+    categories = categories or []
+    if not isinstance(categories, list) or not all(
+        isinstance(category, dict) and _is_whole(_as_id(category.get("id"))) for category in categories
+    ):
+        raise ConfigError(f"{file!r}: each entry of `categories` needs an `id` that is a whole number")
+    by_id = {int(category["id"]): category for category in categories}
+    for category in categories:
+        if category.get("name") != by_id[int(category["id"])].get("name"):
+            raise ConfigError(f"{file!r}: several categories have the id {category['id']}")
+    return by_id
 
 
 def _is_whole(value: Any) -> TypeGuard[int | float]:

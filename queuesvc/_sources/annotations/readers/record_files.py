@@ -13,6 +13,7 @@ from queuesvc._base.text import unknown
 from queuesvc._base.types import JsonDict
 from queuesvc._formats import example, tfrecord
 from queuesvc._sources.annotations.builder import CLASS_MASKS, OBJECTS, Item, MaskFile
+from queuesvc._sources.annotations.discovery import YOLO_ROW
 from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES
 from queuesvc._sources.annotations.readers import objects
@@ -195,6 +196,9 @@ def read_members(job: Job) -> None:
     if wanted and mask not in pictures:
         raise unknown("member of masks", wanted, pictures, repr(job.context.location))
     mask = mask if len(pictures) > 1 else None
+    texts = (first_shard.read(own["txt"].offset, own["txt"].length) for own in sampled if "txt" in own)
+    if any("xml" in own for own in sampled) or any(YOLO_ROW.match(text.decode("latin-1")) for text in texts):
+        job.context.warn('VOC and YOLO files in a WebDataset shard give no boxes; to read them, set format = "tar"')
     has_objects = any(_json_objects(first_shard, record)[0] for record in sampled)
     if not mask and not has_objects:
         return

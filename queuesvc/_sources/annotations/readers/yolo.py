@@ -1,20 +1,22 @@
 """Ultralytics' YOLO format: a YAML file, and a text file of boxes, polygons or poses for each picture."""
 
 import array
+import functools
 import math
 import posixpath
 from typing import Any, NamedTuple
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
+from queuesvc._sources.annotations import pairing
 from queuesvc._sources.annotations.builder import OBJECTS, Item, Polygons
 from queuesvc._sources.annotations.problems import Kind
 from queuesvc._sources.annotations.readers.job import Job, as_text, read_text
 from queuesvc._sources.annotations.readers.regions import bounds_of
+from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage.base import Missing
 
-_CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _MAX_CLASSES = 1_000_000
 _MAX_KEYPOINTS = 10_000
 
@@ -31,7 +33,7 @@ def read_yaml(context: ScanContext, location: str) -> JsonDict:
     import yaml
 
     try:
-        document = yaml.safe_load(read_text(context, location))
+        document = yaml.safe_load(text := read_text(context, location))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{location!r}{line}: not valid YAML ({error.problem})") from None
@@ -39,7 +41,10 @@ def read_yaml(context: ScanContext, location: str) -> JsonDict:
         raise ConfigError(f"{location!r} is not valid YAML ({error})") from None
     if not isinstance(document, dict):
         raise ConfigError(f"{location!r} must have keys such as `train`, `val` and `names`")
-    return document
+    # Classes called `no` or `010` stay text.
+    if isinstance(document.get("names"), list | dict):
+        document["names"] = yaml.load(text, yaml.BaseLoader).get("names", document["names"])
+    return {str(key).lower(): value for key, value in document.items()}
 
 
 def settings_of(document: JsonDict, where: str) -> Settings:
@@ -79,13 +84,28 @@ def _classes(document: JsonDict, where: str) -> list[str]:
     return list(map(str, names))
 
 
-def find_class_list(context: ScanContext) -> Settings:
-    """For a folder without a YAML file: the list that labelImg or Darknet keeps."""
-    lists = [name for name in context.files if posixpath.basename(name) in _CLASS_LISTS]
+def read_class_lists(context: ScanContext, files: list[str]) -> Settings:
+    """labelImg keeps one in each folder, and lengthens it as classes are used."""
+    lists = {file: list(filter(None, map(str.strip, read_text(context, file).splitlines()))) for file in files}
     if not lists:
         return Settings()
-    lines = read_text(context, context.root + lists[0]).splitlines()
-    return Settings([line.strip() for line in lines if line.strip()])
+    longest = max(lists, key=lambda file: len(lists[file]))
+    if others := [file for file, names in lists.items() if names != lists[longest][: len(names)]]:
+        context.warn(f"the classes are named by {longest!r}, but {some(others)} gives the same numbers other names")
+    return Settings(lists[longest])
+
+
+def label_files(job: Job) -> list[str]:
+    """That of each record, which need not exist."""
+
+    @functools.cache
+    def labels_of(folder: str) -> str:
+        places = pairing.yolo_label_folders(folder)
+        children = job.context.storage.at(folder).children
+        filled = (place for place in places if any(name.endswith(".txt") for name in children(place + "/")))
+        return next(filled, places[0])
+
+    return [f"{labels_of(posixpath.dirname(picture))}/{pairing.stem_of(picture)}.txt" for picture in job.pictures]
 
 
 def read_yolo(job: Job, settings: Settings, files: list[str]) -> None:

@@ -9,15 +9,15 @@ import posixpath
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO, ClassVar, NamedTuple, cast
+from typing import Any, BinaryIO, ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from queuesvc._base.errors import DataLoss
 from queuesvc._formats import streams, tar
-from queuesvc._sources.format import Access, Format, Reader, Table
-from queuesvc._sources.formats.archive.unpacked import are_named_for_classes, has_table, merge, read_unpacked
-from queuesvc._sources.formats.folder.reading import FOLDER_OPTIONS
+from queuesvc._sources.format import Access, Table
+from queuesvc._sources.formats.archive.members import MemberReader
+from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, are_named_for_classes, has_table, merge
 from queuesvc._sources.formats.folder.side_files import folder_of, is_candidate
 from queuesvc._sources.index.shards import Shard
 from queuesvc._sources.index.spans import NOWHERE, SpanReader
@@ -32,14 +32,14 @@ _ENOUGH_PICTURES = 20_000
 
 
 class _Member(NamedTuple):
+    length: int
     shard: int
     offset: int
-    length: int
 
 
-class TarFormat(Format):
+class TarFormat(ArchiveFormat):
     name = "tar"
-    options: ClassVar[Mapping[str, str]] = FOLDER_OPTIONS
+    places: ClassVar[Mapping[str, tuple[Any, int]]] = {"shards": (np.int32, 0), "offsets": (np.int64, NOWHERE)}
 
     def select(self, context: ScanContext) -> list[str]:
         """Tars that are not WebDataset shards. The largest one decides."""
@@ -58,27 +58,22 @@ class TarFormat(Format):
         has_side_file = has_table(context.files) or any(map(is_candidate, names))
         return files if _has_siblings(folders) or has_side_file or are_named_for_classes(files) else []
 
-    def scan(self, context: ScanContext, files: list[str]) -> dict[str, Table]:
+    def members(self, context: ScanContext, files: list[str]) -> Mapping[str, tuple[int, ...]]:
         archives = {}
         for file in context.progress(files, "indexing", "archives"):
             whole = context.open(file)
             archives[file] = _members(context, file, whole, 0, whole.size, depth=0)
-        members = merge(context, archives)
-
-        def read(name: str) -> bytes:
-            shard, offset, length = members[name]
-            return context.shards[shard].read(offset, length)
-
-        lengths = {name: member.length for name, member in members.items()}
-        listing, splits = read_unpacked(context, files, lengths, read)
         context.note_correction("it read a tar of image folders as a WebDataset shard, without its classes and splits")
-        places = np.array([*(members[name][:2] for name in listing.images), (0, NOWHERE)], np.int64)
-        for table, rows in splits.values():
-            table.places = {"shards": places[rows, 0].astype(np.int32), "offsets": places[rows, 1]}
-        return {split: records.table for split, records in splits.items()}
+        return merge(context, archives)
 
-    def reader(self, table: Table, access: Access) -> Reader:
-        return SpanReader(table, access)
+    def reader(self, table: Table, access: Access) -> MemberReader:
+        return _TarReader(table, access)
+
+
+class _TarReader(SpanReader, MemberReader):
+    def read_start(self, index: int, length: int) -> bytes:
+        shard, offset, _ = self.place(index)
+        return shard.read(offset, length)
 
 
 def _has_siblings(folders: set[str]) -> bool:
@@ -134,7 +129,7 @@ def _members(context: ScanContext, file: str, shard: Shard, start: int, size: in
         if target in members:
             members[name] = members[target]
         elif name and member.is_file:
-            members[name] = _Member(shard.number, start + member.offset, member.length)
+            members[name] = _Member(member.length, shard.number, start + member.offset)
         elif name:
             context.ignore(name, "a link inside an archive")
     inner = [name for name in members if name.lower().endswith(_EXTENSIONS) and not hidden(posixpath.basename(name))]
@@ -142,7 +137,7 @@ def _members(context: ScanContext, file: str, shard: Shard, start: int, size: in
         raise DataLoss(f"{shard.location!r} has tars nested over {_MAX_NESTING} deep; unpack it")
     by_folder: dict[str, dict[str, dict[str, _Member]]] = {}
     for name in inner:
-        _, offset, length = members.pop(name)
+        length, _, offset = members.pop(name)
         content = _members(context, file, shard, offset, length, depth + 1)
         by_folder.setdefault(folder_of(name), {})[posixpath.basename(name)] = content
     for folder, archives in by_folder.items():

@@ -45,7 +45,7 @@ class FolderFormat(Format):
         )
         if len(splits) == 1:
             _warn_of_split_files_above(context)
-        return {split: _with_paths(context, records) for split, records in splits.items()}
+        return {split: with_paths(context, records) for split, records in splits.items()}
 
     def reader(self, table: Table, access: Access) -> Reader:
         return FileReader(table, access)
@@ -209,7 +209,7 @@ def _warn_of_split_files_above(context: ScanContext) -> None:
             )
 
 
-def _with_paths(context: ScanContext, records: Records) -> Table:
+def with_paths(context: ScanContext, records: Records) -> Table:
     """Keys are joined to one folder, and only the records that this does not find get a path of their own."""
     table, rows = records
     images = context.listing.images

@@ -11,7 +11,7 @@ from queuesvc._base.text import unknown
 from queuesvc._sources.formats.manifest.text import Sheet
 from queuesvc._sources.formats.manifest.values import is_number
 from queuesvc._sources.label_names import label_names
-from queuesvc._sources.labels import some
+from queuesvc._sources.labels import NO_LABELS, some
 from queuesvc._sources.scan_context import is_image
 from queuesvc._sources.splits import split_named
 
@@ -107,9 +107,7 @@ def label_columns(sheet: Sheet, image: str, wanted: object, warn: Callable[[str]
     if sheet.headed:
         possible = [name for name in possible if not re.fullmatch(r"column\d+|unnamed\d+", plain_name(name))]
     if len(possible) > 1:
-        warn(
-            f"no column of {sheet.where!r} is called label, so every label is -1; set label to any of {some(possible)}"
-        )
+        warn(f"no column of {sheet.where!r} is called label, so {NO_LABELS}; set label to any of {some(possible)}")
         return []
     if possible and sheet.headed:
         warn(f"labels come from the column {possible[0]!r} of {sheet.where!r}; label chooses another, or [] for none")
