@@ -13,6 +13,7 @@ import os
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -55,14 +56,16 @@ def make_dataset(root: Path, images: int, objects: int) -> None:
 
 
 def _open(path: Path, cache: Path) -> str:
-    began, limits = time.perf_counter(), Limits()
+    began, began_cpu, limits = time.perf_counter(), time.process_time(), Limits()
     (handle,) = open_datasets(None, {"path": path}, base=cache, cache=CacheFolder(cache, 2**34), limits=limits).values()
     annotations = attach(handle.params, limits).annotations()
     if annotations is None or annotations.warnings:
         raise RuntimeError("the generated annotations were not read cleanly")
     seconds, peak_mb = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     shared_mb = sum(os.fstat(fd).st_size for fd in handle.fds) / 2**20
-    return f"{seconds:.1f} s, peak of the process {peak_mb:.0f} MiB, shared table {shared_mb:.0f} MiB"
+    cpu_s = time.process_time() - began_cpu
+    memory = f"peak of the process {peak_mb:.0f} MiB, shared table {shared_mb:.0f} MiB"
+    return f"{seconds:.1f} s ({cpu_s:.1f} s of CPU), {memory}"
 
 
 def main() -> None:
@@ -78,8 +81,9 @@ def main() -> None:
         print(f"{(root / _JSON).stat().st_size / 1e6:.0f} MB of JSON", flush=True)
         for source, path in (("the folder", root), ("the file", root / _JSON)):
             for start in ("first", "again"):
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    print(f"{source}, {start}: {pool.apply(_open, (path, Path(scratch, 'cache')))}", flush=True)
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    result = pool.submit(_open, path, Path(scratch, "cache")).result()
+                print(f"{source}, {start}: {result}", flush=True)
 
 
 if __name__ == "__main__":

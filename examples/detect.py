@@ -106,15 +106,19 @@ def best_detection(model: Detector, batch: Batch, names: list[str]) -> str:
     return f"{names[labels[0, 0]]} at {corners.flatten().round().int().tolist()}"
 
 
+def numbered_classes(client: queuesvc.Client) -> list[str]:
+    """For annotations that name no classes. This reads them all."""
+    rows = (row for _, objects in client.evaluate(batch_size=64, recipe="yolo", size=32) for row in objects)
+    return [f"class {label}" for label in range(1 + max(row["labels"].max(initial=0) for row in rows))]
+
+
 def run(source: str, steps: int, batch_size: int, size: int, seed: int) -> None:
     with convnet.address_of(source) as address, queuesvc.connect(address) as client:
         train, val = convnet.splits(client)
         train_loader = Loader(client, batch_size=batch_size, recipe="yolo", size=size, seed=seed, **train)
         val_loader = Loader(client, batch_size=batch_size, recipe="yolo", size=size, **val)
         first = next(iter(val_loader))
-        names = client.describe().object_classes
-        if not names:
-            raise queuesvc.ConfigError(f"{source} does not name its object classes, which the model needs to know")
+        names = client.describe().object_classes or numbered_classes(client)
 
         model = Detector(len(names)).eval()
         print(f"untrained: {average_precision(model, val_loader)}")

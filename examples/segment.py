@@ -32,9 +32,12 @@ class Segmenter(nn.Module):
         return nn.functional.cross_entropy(self(images), classes, ignore_index=IGNORED)
 
 
-def count_classes(*loaders: Loader) -> int:
-    """Masks do not say how many classes there are, so this reads them all."""
-    return 1 + max(int(ids.masked_fill(ids == IGNORED, 0).max()) for loader in loaders for _, ids in loader)
+def count_classes(client: queuesvc.Client, dataset: str | None) -> int:
+    """Of a large folder of masks without `mask_values`, only a pass over all of them can tell."""
+    if known := client.describe(dataset).segmentation_classes:
+        return known
+    batches = client.evaluate(dataset, batch_size=1, recipe=[], targets=["segmentation"], on_error="mask")
+    return 1 + max(int(ids.max(initial=0, where=ids != IGNORED)) for _, ids in batches)
 
 
 @torch.no_grad()
@@ -52,12 +55,13 @@ def mean_iou(model: Segmenter, loader: Loader) -> str:
 def run(source: str, steps: int, batch_size: int, size: int, seed: int, mask_values: list[int] | None) -> None:
     with queuesvc.serve(source, mask_values=mask_values) as daemon, queuesvc.connect(daemon) as client:
         train, val = convnet.splits(client)
+        if "segmentation_train" in client.status()["datasets"]:  # Of VOC's pictures, only these have masks.
+            train, val = {"dataset": "segmentation_train"}, {"dataset": "segmentation_val", "evaluation": True}
         options: convnet.Options = {"batch_size": batch_size, "recipe": "segment", "size": size}
         train_loader = Loader(client, seed=seed, **options, **train)
         val_loader = Loader(client, **options, **val)
-        uncropped_loader = Loader(client, evaluation=True, **options, **train)
 
-        model = Segmenter(count_classes(uncropped_loader, val_loader)).eval()
+        model = Segmenter(max(count_classes(client, split.get("dataset")) for split in (train, val))).eval()
         print(f"untrained: {mean_iou(model, val_loader)}")
         training.fit(model, train_loader, model.loss, steps)
         print(f"trained: {mean_iou(model, val_loader)}")
