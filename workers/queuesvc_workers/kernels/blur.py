@@ -1,28 +1,21 @@
 """A separable blur, in float32, with the edges reflected."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from queuesvc._base.types import Array
 from queuesvc_workers.kernels.jit import inline, kernel
-from queuesvc_workers.kernels.vectors import F32, I8, I32, Memory, Value, Variable, branch, loop, vectorised
+from queuesvc_workers.kernels.vectors import I8, I32, Memory, Value, Variable, branch, loop, vectorised
 
-_RUN = 32
-"""Values whose sums stay in registers while all taps are added."""
-
-
-def blurred(pixels: Array, across: list[float], down: list[float]) -> Array:
-    """`across` and `down` are a symmetric filter's weights from its middle outwards, on any scale."""
-    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    out = np.empty_like(rows)
-    _blur(rows, pixels.shape[2], _weights(across), _weights(down), out)
-    return out.reshape(pixels.shape)
+_RUNS = (96, 8, 1)
+"""Values whose sums stay in registers while all taps are added. A row goes by the longest that it can hold."""
 
 
-def _weights(half: list[float]) -> Array:
-    return (np.array(half) / (2 * math.fsum(half) - half[0])).astype(np.float32)
+def blur(pixels: Array, across: list[float], down: list[float]) -> None:
+    """In place, on a C-contiguous image. The filters are symmetric, and given from the middle outwards on any scale."""
+    totals = 2 * math.fsum(across) - across[0], 2 * math.fsum(down) - down[0]
+    _blur(pixels, np.array(across + down), len(across), *totals)
 
 
 @inline
@@ -33,56 +26,55 @@ def _reflected(index: int, size: int) -> int:
     return index if index < size else 2 * size - 2 - index
 
 
-def _runs(length: Value) -> Iterator[tuple[Value, int]]:
-    """The start and length of each run of a row. The last may overlap the one before, and a short row goes by ones."""
-    for lanes, applies in ((_RUN, length >= _RUN), (1, length < _RUN)):
-        with branch(applies):
-            for start in loop(length, lanes):
-                yield start.at_most(length - lanes), lanes
-
-
 @vectorised
-def _sum_down(rows: Memory, starts: Memory, weights: Memory, radius: Value, length: Value, line: Memory) -> None:
-    """`starts` has the offset of the middle row, and then of the rows above and below it at each distance."""
-    exact = I32 if rows.element == I8 else F32  # Two bytes add up to the same as integers, and are converted once.
-    for x, lanes in _runs(length):
-
-        def load(number: Value | int, x: Value = x, lanes: int = lanes) -> Value:
-            return (rows + (starts + number).load() + x).load(lanes).to(exact, unsigned=True)
-
-        total = Variable(load(0).to(F32) * weights.load())
-        for k in loop(radius):
-            total.set(total.get() + (load(k * 2 + 1) + load(k * 2 + 2)).to(F32) * (weights + k + 1).load())
-        (line + x).store(total.get())
-
-
-@vectorised
-def _sum_across(line: Memory, channels: Value, weights: Memory, radius: Value, length: Value, out: Memory) -> None:
-    """`line` can be read `radius` pixels beyond either end. Bytes are rounded to the nearest."""
+def _sum(values: Memory, starts: Memory, weights: Memory, radius: Value, length: Value, out: Memory) -> None:
+    """`starts` has the offset of the middle run, then of the two at each distance. Bytes are rounded to the nearest."""
     as_bytes = out.element == I8
-    for x, lanes in _runs(length):
-        total = Variable((line + x).load(lanes) * weights.load() + 0.5 * as_bytes)
-        for k in loop(radius):
-            reach = (k + 1) * channels
-            pair = (line + (x - reach)).load(lanes) + (line + (x + reach)).load(lanes)
-            total.set(total.get() + pair * (weights + k + 1).load())
-        (out + x).store(total.get().to(I32).to(I8) if as_bytes else total.get())
+    for run, longer in zip(_RUNS, (2**62, *_RUNS), strict=False):
+        lanes = min(run, 32)
+        with branch((length >= run) & (length < longer)):
+            for step in loop(length, run):
+                x, parts = step.at_most(length - run), range(0, run, lanes)  # The last run may overlap the one before.
+                middles = [(values + x + starts.load() + at).load(lanes) * weights.load() for at in parts]
+                totals = [Variable(middle + 0.5 if as_bytes else middle) for middle in middles]
+                for k in loop(radius):
+                    before, after = (values + x + (starts + k * 2 + side).load() for side in (1, 2))
+                    for total, at in zip(totals, parts, strict=True):
+                        pair = (before + at).load(lanes) + (after + at).load(lanes)
+                        total.set(total.get() + pair * (weights + k + 1).load())
+                for total, at in zip(totals, parts, strict=True):
+                    (out + x + at).store(total.get().to(I32).clip(0, 255).to(I8) if as_bytes else total.get())
 
 
 @kernel
-def _blur(rows: Array, channels: int, across: Array, down: Array, out: Array) -> None:
-    height, length = rows.shape
-    width, radius = length // channels, len(across) - 1
-    padded = np.empty(length + 2 * radius * channels, np.float32)
-    line, starts = padded[radius * channels :], np.empty(2 * len(down) - 1, np.int64)
-    for y in range(height):
-        starts[0] = y * length
-        for k in range(1, len(down)):
-            starts[2 * k - 1], starts[2 * k] = _reflected(y - k, height) * length, _reflected(y + k, height) * length
-        _sum_down(rows, starts, down, len(down) - 1, length, line)
+def _blur(pixels: Array, filters: Array, taps_across: int, total_across: float, total_down: float) -> None:
+    height, width, channels = pixels.shape
+    length, radius, reach = width * channels, taps_across - 1, len(filters) - taps_across - 1
+    rows, weights = pixels.reshape(height, length), np.empty(len(filters), np.float32)
+    for k in range(len(filters)):
+        weights[k] = filters[k] / (total_across if k < taps_across else total_down)
+    # The rows within reach are kept as floats, so each is converted once and can then be overwritten.
+    ring = np.empty((min(2 * reach + 1, height), length), np.float32)
+    padded, places = np.empty(length + 2 * radius * channels, np.float32), np.empty(height, np.int64)
+    line = padded[radius * channels :]
+    across, down = np.zeros(2 * radius + 1, np.int64), np.empty(2 * reach + 1, np.int64)
+    for k in range(1, radius + 1):
+        across[2 * k - 1], across[2 * k] = -k * channels, k * channels
+    for y in range(-reach, height):
+        ahead = y + reach
+        if ahead < height:
+            row, floats, places[ahead] = rows[ahead], ring[ahead % len(ring)], ahead % len(ring) * length
+            for i in range(length):
+                floats[i] = row[i]
+        if y < 0:
+            continue
+        down[0] = places[y]
+        for k in range(1, reach + 1):
+            down[2 * k - 1], down[2 * k] = places[_reflected(y - k, height)], places[_reflected(y + k, height)]
+        _sum(ring, down, weights[taps_across:], reach, length, line)
         for k in range(1, radius + 1):
             before, after = _reflected(-k, width) * channels, _reflected(width - 1 + k, width) * channels
             for c in range(channels):
-                padded[(radius - k) * channels + c] = line[before + c]
-                line[(width - 1 + k) * channels + c] = line[after + c]
-        _sum_across(line, channels, across, radius, length, out[y])
+                padded[np.uint64((radius - k) * channels + c)] = line[np.uint64(before + c)]
+                line[np.uint64((width - 1 + k) * channels + c)] = line[np.uint64(after + c)]
+        _sum(line, across, weights, radius, length, rows[y])

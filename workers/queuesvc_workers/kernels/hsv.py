@@ -8,11 +8,10 @@ of a level, and the hue is kept multiplied by the chroma.
 import numpy as np
 
 from queuesvc._base.types import Array
+from queuesvc_workers.kernels import rgb
 from queuesvc_workers.kernels.jit import kernel
-from queuesvc_workers.kernels.vectors import F32, I8, I16, I32, Memory, Value, loop, vectorised
+from queuesvc_workers.kernels.vectors import F32, I16, I32, Memory, Value, loop, vectorised
 
-_PIXELS = 32
-_BYTES = 3 * _PIXELS
 _WHITE = 255 * 16
 _GAIN_ONE = 1 << 13
 
@@ -20,49 +19,39 @@ _GAIN_ONE = 1 << 13
 def adjust(pixels: Array, turn: float, saturation: float, value: float) -> None:
     """In place, on C-contiguous uint8 RGB. `turn` is from -0.5 to 0.5 of the circle, and the gains are from 0 to 2."""
     flat = pixels.reshape(-1)
-    amounts = round(turn * 6 * 4096), np.float32(max(saturation, 1e-6)), round(value * _GAIN_ONE)
-    whole = len(flat) // _BYTES * _BYTES
+    saturation = min(max(saturation, 1e-6), 2 - 1e-6)  # So that nothing divides by zero, and a gain fits 15 bits.
+    amounts = round(turn * 6 * 4096), np.float32(saturation), round(value * _GAIN_ONE)
+    whole = len(flat) // rgb.BYTES * rgb.BYTES
     _adjust(flat[:whole], *amounts)
     if whole < len(flat):
-        rest = np.zeros(_BYTES, np.uint8)
+        rest = np.zeros(rgb.BYTES, np.uint8)
         rest[: len(flat) - whole] = flat[whole:]
         _adjust(rest, *amounts)
         flat[whole:] = rest[: len(flat) - whole]
 
 
-def _distance(first: Value, second: Value) -> Value:
-    difference = first - second
-    return (difference * -1).where(difference < 0, difference)
-
-
-def _drops(red: Value, green: Value, blue: Value, high: Value, chroma: Value, sixths: Value) -> list[Value]:
-    """How far below the value each channel lies once the hue has turned by `sixths`, which has 12 fractional bits."""
-    two, three, four, six = chroma * 2, chroma * 3, chroma * 4, chroma * 6
-    angle = (green - blue).where(high.equals(red), (blue - red + two).where(high.equals(green), red - green + four))
-    angle += (chroma << 3).multiply_high(chroma.like(sixths) * 2)
-    angle = (angle + six).where(angle < 0, (angle - six).where(angle >= six, angle))
-    drops = two - _distance(angle, three), _distance(angle, two) - chroma, _distance(angle, four) - chroma
-    return [drop.clip(0, chroma) for drop in drops]
+def _gain(high: Value, chroma: Value, new_high: Value, saturation: Value) -> Value:
+    """The new chroma over the old. Even and odd lanes go through float32 apart, so that none has to move."""
+    gains = []
+    for shift in (0, 16):
+        old, span, new = ((each.view(I32).shift_unsigned(shift) & 65535).to(F32) for each in (high, chroma, new_high))
+        # The second bound keeps the saturation at 1 or less.
+        bound, scaled = (span * saturation).at_least(old), new * (saturation * float(_GAIN_ONE))
+        gains.append(Value(bound.builder, bound.builder.fdiv(scaled.code, bound.code)).to(I32) << shift)
+    return (gains[0] | gains[1]).view(I16)
 
 
 @vectorised
 def _adjust_vectors(flat: Memory, length: Value, sixths: Value, saturation: Value, value: Value) -> None:
-    for at in loop(length, _BYTES):
-        levels = (flat + at).load(_BYTES)
-        red, green, blue = (levels.pick(range(c, _BYTES, 3)).to(I16, unsigned=True) << 4 for c in range(3))
-        high = red.at_least(green).at_least(blue)
-        chroma = high - red.at_most(green).at_most(blue)
-        new_high = (high << 3).multiply_high(high.like(value), unsigned=True).at_most(_WHITE)
-        # The new chroma over the old. The second bound keeps the saturation at 1 or less.
-        bound = (chroma.to(F32) * saturation).at_least(high.at_least(1).to(F32))
-        scaled = new_high.to(F32) * (saturation * float(_GAIN_ONE))
-        gain = Value(bound.builder, bound.builder.fdiv(scaled.code, bound.code)).to(I32).to(I16)
-        red, green, blue = (
-            ((new_high + 8 - (drop << 3).multiply_high(gain, unsigned=True)) >> 4).to(I8)
-            for drop in _drops(red, green, blue, high, chroma, sixths)
-        )
-        order = [x + _PIXELS * c for x in range(_PIXELS) for c in range(3)]
-        (flat + at).store(red.join(green).pick(order, blue.join(blue)))
+    def adjusted(red: Value, green: Value, blue: Value) -> list[Value]:
+        high, chroma = rgb.extremes(red, green, blue)
+        new_high = (high << 3).multiply_high(high.like(value)).at_most(_WHITE)
+        gain = _gain(high.at_least(1), chroma, new_high, saturation)
+        drops = rgb.drops(red, green, blue, (chroma << 3).multiply_high(chroma.like(sixths) * 2))
+        return [(new_high + 8 - (drop << 3).multiply_high(gain)) >> 4 for drop in drops]
+
+    for at in loop(length, rgb.BYTES):
+        rgb.store(flat + at, [adjusted(*(channel << 4 for channel in half)) for half in rgb.load(flat + at)])
 
 
 @kernel

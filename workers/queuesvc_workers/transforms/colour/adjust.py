@@ -7,8 +7,10 @@ exception is `hue`, which Pillow does coarsely, in 8-bit HSV: it follows torchvi
 import numpy as np
 
 from queuesvc._base.types import Array
+from queuesvc_workers.kernels import rgb
 from queuesvc_workers.kernels.jit import inline, kernel
 
+NO_CHANGE = -1
 _LEVELS = np.arange(256)
 
 
@@ -31,9 +33,9 @@ def hue(pixels: Array, turn: float) -> None:
         _turn_hue(pixels.reshape(-1), np.float32(turn % 1.0 * 6))
 
 
-def jitter(pixels: Array, amounts: Array, order: Array) -> None:
-    """The four changes above in one call. `amounts` are in their order, and `order` numbers those to make."""
-    _jitter(pixels.reshape(-1), pixels.shape[2], amounts, order)
+def jitter(pixels: Array, changes: list[float]) -> None:
+    """The four changes above in one call: their amounts, and then four times the number of one, or `NO_CHANGE`."""
+    _jitter(pixels, *changes)
 
 
 def remove_colour(pixels: Array) -> None:
@@ -128,12 +130,14 @@ def _total(flat: Array) -> int:
 
 @kernel
 def _blend_level(flat: Array, level: int, factor: np.float32) -> None:
+    flat = flat[rgb.blend_level(flat, level, factor) :]
     for i in range(len(flat)):
         flat[i] = _blend(np.float32(level), flat[i], factor)
 
 
 @kernel
 def _blend_gray(flat: Array, factor: np.float32) -> None:
+    flat = flat[rgb.blend_gray(flat, factor) :]
     for i in range(len(flat) // 3):
         base = np.float32(_luma(flat, i))
         for c in range(3):
@@ -164,6 +168,7 @@ def _rise(low: np.float32, amount: np.float32, chroma: np.float32) -> np.uint8:
 @kernel
 def _turn_hue(flat: Array, sixths: np.float32) -> None:
     """The hue is kept multiplied by the chroma, so that nothing is divided."""
+    flat = flat[rgb.turn_hue(flat, sixths) :]
     for i in range(len(flat) // 3):
         red, green, blue = np.float32(flat[3 * i]), np.float32(flat[3 * i + 1]), np.float32(flat[3 * i + 2])
         high, low = max(red, green, blue), min(red, green, blue)
@@ -187,26 +192,24 @@ def _spread_gray(flat: Array) -> None:
 
 @kernel
 def _total_luma(flat: Array) -> int:
-    total = 0
-    for start in range(0, len(flat), 3 << 16):  # So many pixels cannot overflow 32 bits.
-        run, subtotal = flat[start : start + (3 << 16)], np.int32(0)
-        for i in range(len(run) // 3):
-            subtotal = np.int32(subtotal + _luma(run, i))
-        total += int(subtotal)
+    total = rgb.total_luma(flat)
+    for i in range(len(flat) // rgb.BYTES * rgb.PIXELS, len(flat) // 3):
+        total += int(_luma(flat, i))
     return total
 
 
 @kernel
-def _jitter(flat: Array, channels: int, amounts: Array, order: Array) -> None:
-    for which in order:
-        if which < 2:
+def _jitter(pixels: Array, *changes: float) -> None:
+    flat, channels, amounts = pixels.reshape(pixels.size), pixels.shape[2], changes[:4]
+    for which in changes[4:]:
+        if which == 0 or which == 1:
             level = 0
             if which == 1:
                 level = int((_total_luma(flat) if channels == 3 else _total(flat)) / (len(flat) // channels) + 0.5)
-            _blend_level(flat, level, np.float32(amounts[which]))
+            _blend_level(flat, level, np.float32(amounts[int(which)]))
         elif channels == 3 and which == 2:
             _blend_gray(flat, np.float32(amounts[2]))
-        elif channels == 3:
+        elif channels == 3 and which == 3:
             _turn_hue(flat, np.float32(amounts[3] % 1.0 * 6))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from queuesvc._base.types import Array
 from queuesvc._recipes import colour_steps as specs
 from queuesvc_workers.kernels import portable_math
-from queuesvc_workers.kernels.blur import blurred
+from queuesvc_workers.kernels.blur import blur
 from queuesvc_workers.transforms.base import Step
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.colour.base import example_image
@@ -20,9 +20,10 @@ _NEGLIGIBLE = 2.0**-26
 class GaussianBlur(Step):
     args: specs.GaussianBlur
     uniforms = 1
+    in_place = True
 
     def prepare(self) -> None:
-        blurred(example_image(), [1.0], [1.0])
+        blur(example_image(), [1.0], [1.0])
 
     def draw(self, uniforms: Array) -> Array:
         """The Gaussian's weight at 0, 1, 2... pixels from its middle."""
@@ -31,7 +32,6 @@ class GaussianBlur(Step):
         return portable_math.exp(-0.5 * distances * distances)
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
-        image = sample.image
         weights = [weight for weight in draws if weight > _NEGLIGIBLE]
         width, height = self.args.kernel_size
-        image.replace(blurred(image.pixels(), weights[: width // 2 + 1], weights[: height // 2 + 1]))
+        blur(sample.image.pixels(), weights[: width // 2 + 1], weights[: height // 2 + 1])

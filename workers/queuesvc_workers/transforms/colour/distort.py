@@ -13,7 +13,6 @@ from queuesvc_workers.transforms.colour import adjust
 from queuesvc_workers.transforms.colour.base import LevelStep, check_gray_or_rgb, example_image
 from queuesvc_workers.transforms.sample import Sample
 
-_CHANGES = (adjust.brightness, adjust.contrast, adjust.saturation, adjust.hue)
 _CONTRAST_EARLY, _CONTRAST_LATE = (0, 1, 2, 3), (0, 2, 3, 1)
 _CHANNEL_ORDERS = list(itertools.permutations(range(3)))
 
@@ -24,8 +23,7 @@ class PhotometricDistort(LevelStep):
     in_place = True
 
     def prepare(self) -> None:
-        for change in _CHANGES:
-            change(example_image(), 0.0)
+        adjust.jitter(example_image(), [0.0] * 8)
         hsv.reorder(example_image(), (0, 1, 2))
 
     def draw(self, uniforms: Array) -> Array:
@@ -43,9 +41,8 @@ class PhotometricDistort(LevelStep):
 
     def change(self, sample: Sample[Canvas], draws: Any) -> None:
         pixels = sample.image.levels()
-        for which in _CONTRAST_EARLY if draws[8] else _CONTRAST_LATE:
-            if draws[4 + which]:
-                _CHANGES[which](pixels, draws[which])
+        order = _CONTRAST_EARLY if draws[8] else _CONTRAST_LATE
+        adjust.jitter(pixels, draws[:4] + [float(which if draws[4 + which] else adjust.NO_CHANGE) for which in order])
         if draws[9] and pixels.shape[2] == 3:
             hsv.reorder(pixels, _CHANNEL_ORDERS[int(draws[9])])
 

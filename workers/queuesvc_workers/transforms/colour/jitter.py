@@ -16,6 +16,7 @@ from queuesvc_workers.transforms.sample import Sample
 class ColorJitter(LevelStep):
     args: specs.ColorJitter
     uniforms = 8
+    in_place = True
 
     def __init__(self, args: specs.ColorJitter) -> None:
         super().__init__(args)
@@ -23,12 +24,13 @@ class ColorJitter(LevelStep):
         self._low, self._high = np.array([span or (0.0, 0.0) for span in args.ranges]).T
 
     def prepare(self) -> None:
-        adjust.jitter(example_image(), np.zeros(4), np.arange(4))
+        adjust.jitter(example_image(), [0.0] * 8)
 
     def draw(self, uniforms: Array) -> Array:
         """The four amounts, then the order in which they are applied."""
         amounts = self._low + (self._high - self._low) * uniforms[:, :4]
-        return np.hstack([amounts, np.argsort(uniforms[:, 4:], axis=1, kind="stable")])
+        order = np.argsort(uniforms[:, 4:], axis=1, kind="stable")
+        return np.hstack([amounts, np.where(np.take(self._wanted, order), order, adjust.NO_CHANGE)])
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         if any(self._wanted):
@@ -36,12 +38,12 @@ class ColorJitter(LevelStep):
             super().apply(sample, draws)
 
     def change(self, sample: Sample[Canvas], draws: Any) -> None:
-        order = [which for which in map(int, draws[4:]) if self._wanted[which]]
-        adjust.jitter(sample.image.levels(), np.array(draws[:4]), np.array(order))
+        adjust.jitter(sample.image.levels(), draws)
 
 
 class Solarize(LevelStep):
     args: specs.Solarize
+    in_place = True
 
     def change(self, sample: Sample[Canvas], draws: Any) -> None:
         pixels = sample.image.levels()
@@ -50,6 +52,7 @@ class Solarize(LevelStep):
 
 class Grayscale(Step):
     args: specs.Grayscale
+    in_place = True
 
     def prepare(self) -> None:
         adjust.gray(example_image())
