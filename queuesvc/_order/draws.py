@@ -29,13 +29,15 @@ def key(seed: int, name: str, occurrence: int = 0, view: int = 0) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def bits(key: int, positions: Array, count: int = 1) -> Array:
-    """uint64 of shape (positions, count). Asking for more columns does not change the earlier ones."""
-    state = mix(mix(np.asarray(positions).astype(np.uint64).reshape(-1) * _GOLDEN + _GOLDEN) ^ np.uint64(key))
+def bits(key: int | Array, positions: Array, count: int = 1) -> Array:
+    """uint64 of shape (positions, count), by one key or one for each. More columns do not change the earlier ones."""
+    state = mix(
+        mix(np.asarray(positions).astype(np.uint64).reshape(-1) * _GOLDEN + _GOLDEN) ^ np.asarray(key, np.uint64)
+    )
     return mix(state[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
 
 
-def uniform(key: int, positions: Array, count: int = 1) -> Array:
+def uniform(key: int | Array, positions: Array, count: int = 1) -> Array:
     """float64 on [0, 1), of shape (positions, count)."""
     return (bits(key, positions, count) >> np.uint64(11)).view(np.int64) * 2.0**-53
 

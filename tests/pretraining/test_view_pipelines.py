@@ -114,6 +114,14 @@ def test_views_share_one_decode_and_equal_separate_recipes(shared, own):
         np.testing.assert_equal(tuple(parts[f"view{number}/image"]), tuple(expected))
 
 
+def test_shared_steps_leave_the_output_to_the_views_of_earlier_rows():
+    recipe = resolve({"steps": [{"op": "solarize", "threshold": 99}], "views": [{"steps": [CROP]}]})
+    pipeline, out = make_pipeline(recipe.steps, Limits()), np.zeros(20_000, np.uint8)
+    parts = pipeline.run(planned(pipeline, 1), 0, Pixels(picture(1, 60, 80)), out, rooms={"view0/image": out[-432:]})
+    assert np.shares_memory(parts["view0/image"].array, out)
+    assert not out[:-432].any()
+
+
 def test_only_the_bounds_of_the_crops_are_decoded():
     recipe = resolve({"views": [{"count": 2, "steps": [CROP, {"op": "random_flip"}, {"op": "grayscale"}]}]})
     together, apart = Recorded(picture(1, 60, 80)), Recorded(picture(1, 60, 80))
@@ -165,7 +173,7 @@ def test_jitter_in_one_call_equals_its_four_changes(shape):
         expected, amounts = pixels.copy(), rng.uniform([0, 0, 0, -0.5], [2, 2, 2, 0.5])
         for which in order:
             (adjust.brightness, adjust.contrast, adjust.saturation, adjust.hue)[which](expected, amounts[which])
-        adjust.jitter(pixels, amounts, order)
+        adjust.jitter(pixels, np.hstack([amounts, order]).tolist())
         assert np.array_equal(pixels, expected)
 
 

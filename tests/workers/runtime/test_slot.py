@@ -85,3 +85,20 @@ def test_a_sample_with_other_parts_or_types_starts_a_new_chunk():
         slot = Slot(np.empty(100, np.uint8))
         assert slot.add({"a": Values(np.ones(3))})
         assert not slot.add(other)
+
+
+@pytest.mark.parametrize("lengths", [[4, 4, 4, 4], [4, 4], [4, None, 4, 4], [4, 4, 9, 4], [4, 4, 1, 4], [None, 2, 2]])
+def test_views_made_in_their_rooms_stay_whole_if_rows_are_missing_or_differ(lengths):
+    memory = np.zeros(100, np.uint8)
+    slot, in_place = Slot(memory, rows=4), 0
+    for row, length in enumerate(lengths):
+        views = {}
+        for number, name in enumerate("abc" if length else ""):
+            views[name] = Values(allocate((length if name == "a" else 3,), memory.dtype, slot.rooms.get(name)))
+            views[name].array[:] = 10 * row + number
+            in_place += np.shares_memory(views[name].array, memory)
+        assert slot.add(views or None)
+    assert in_place
+    for number, part in enumerate(slot.parts().values()):
+        for row, (length, found) in enumerate(zip(lengths, part.rows(), strict=True)):
+            assert found.tolist() == [10 * row + number] * (3 if number else length) if length else found is None

@@ -109,7 +109,7 @@ class ChunkMaker:
         return Samples(indices, source.labels[indices], parts, fields=source.fields(indices))
 
     def _row_by_row(self, plan: Plan) -> Samples:
-        slot, reader = Slot(self.memory), self.tools.reader
+        slot, reader = Slot(self.memory, len(self._positions)), self.tools.reader
         records = self.task.indices.tolist()
         reads = reads_of(self.job, self.task, self.pipeline, plan)
         plans = zip(repeat(plan), count()) if self._buckets is None else self._plans_by_bucket(self._buckets[:, 0])
@@ -120,20 +120,20 @@ class ChunkMaker:
             elif reads and reader.is_empty:
                 ahead = chain.from_iterable(reads[row:])
                 reader.burst(ahead, lambda read: self.tools.status.show(wire.READING, self.job.record_at(*read[:2])))
-            sample = self._attempt(*next(plans), row, record, slot.free)
+            sample = self._attempt(*next(plans), row, record, slot)
             if sample is None and self.job.spec.on_error == "substitute":
-                sample, records[row] = self._substitute(row, record, slot.free)
+                sample, records[row] = self._substitute(row, record, slot)
             # After storage has failed, the scheduler decides when to try again.
             if not slot.add(sample) or slot.is_full or (sample is None and self.faults[-1].kind == "storage"):
                 break
         return self._described(slot, np.array(records[: len(slot.samples)], np.int64))
 
-    def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, out: Array) -> SampleParts | None:
+    def _attempt(self, plan: Plan, planned_row: int, row: int, record: int, slot: Slot) -> SampleParts | None:
         """The sample, or None once its fault has been noted. Bad partners are substituted here."""
         records = RowRecords([record, *plan.partners.get(planned_row, ())], self.tools.status)
         while True:
             try:
-                return self._sample(plan, planned_row, row, records, out)
+                return self._sample(plan, planned_row, row, records, slot)
             except Exception as error:
                 key = self.job.source.keys(np.array([records.current]))[0]
                 self.faults.append(Fault(row, key, describe(error), _kind_of(error)))
@@ -143,7 +143,7 @@ class ChunkMaker:
             if not (substitutes and records.substitute_partner(self.job, int(self._positions[row]))):
                 return None
 
-    def _sample(self, plan: Plan, planned_row: int, row: int, records: RowRecords, out: Array) -> SampleParts:
+    def _sample(self, plan: Plan, planned_row: int, row: int, records: RowRecords, slot: Slot) -> SampleParts:
         if self.job.spec.items and isinstance(self.job.source, PythonSource):
             self._begin(records, 0, wire.COMPUTING)
             self.stamps.append([None])
@@ -158,7 +158,7 @@ class ChunkMaker:
             stamps.append(other.stamp)
         if partners:
             records.show(wire.COMPUTING, 0)
-        sample = self.pipeline.run(plan, planned_row, picture, out, targets, partners)
+        sample = self.pipeline.run(plan, planned_row, picture, slot.free, targets, partners, slot.rooms)
         self.stamps.append(stamps)
         if fetched.label is not None:
             self._labels[row] = self.job.label(records[0], fetched.label)
@@ -201,7 +201,7 @@ class ChunkMaker:
         records.show(wire.COMPUTING, place)
         return targets
 
-    def _substitute(self, row: int, record: int, out: Array) -> tuple[SampleParts | None, int]:
+    def _substitute(self, row: int, record: int, slot: Slot) -> tuple[SampleParts | None, int]:
         tried = {record}
         for attempt in range(MAX_SUBSTITUTES):
             if self.faults[-1].kind != "record":
@@ -209,7 +209,7 @@ class ChunkMaker:
             other = self.job.order.substitute(int(self._positions[row]), record, attempt)
             if other not in tried:
                 tried.add(other)
-                sample = self._attempt(self._plan(slice(row, row + 1), np.array([other])), 0, row, other, out)
+                sample = self._attempt(self._plan(slice(row, row + 1), np.array([other])), 0, row, other, slot)
                 if sample is not None:
                     return sample, other
         return None, record

@@ -22,7 +22,7 @@ class Step(ABC):
     uniforms = 0
     """How many random numbers a sample needs. What each one means must never change; more may be added at the end."""
     in_place = False
-    """Whether it never makes a pixel from others, so that the pixels may already lie in the output."""
+    """Whether it adds no layer to the image, so that the pixels may already lie in the output."""
 
     def __init_subclass__(cls) -> None:
         if spec := inspect.get_annotations(cls).get("args"):

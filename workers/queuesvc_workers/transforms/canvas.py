@@ -5,7 +5,6 @@ layers, and scaling steps change a `ScaleOffset`. So only the pixels that reach 
 resampled, and the last layer writes straight to the output.
 """
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +27,7 @@ class Canvas(Image, Geometry):
     _mirrored: bool
     _own: Array | None
     """The window's pixels, if they exist already and may be changed."""
+    _made_in_room: Array | None = None
     room: Array | None = None
     """The bytes that `finish` will get, once no step is left that moves pixels. They are then made there."""
 
@@ -54,7 +54,9 @@ class Canvas(Image, Geometry):
         if self._own is not None:
             return self._own
         pixels = layers.render(self._picture, self._box(), self._mirrored, self.room)
-        self._start_from(Pixels(pixels), pixels)
+        self._picture, self._own, self._top, self._left, self._mirrored = Pixels(pixels), pixels, 0, 0, False
+        if self.room is not None:
+            self._made_in_room = pixels
         return pixels
 
     def replace(self, pixels: Array) -> None:
@@ -69,8 +71,9 @@ class Canvas(Image, Geometry):
 
     def branch(self, picture: Picture) -> "Canvas":
         """A copy that can go its own way. It reads from `picture`, which has the same pixels as the window's."""
-        other = copy.copy(self)
-        other._picture, other._own, other.room = picture, None, None
+        other = Canvas(picture, self.limits)
+        other.scale_offset, other.flat, other._mirrored = self.scale_offset, self.flat, self._mirrored
+        other._top, other._left, other.height, other.width = self._top, self._left, self.height, self.width
         return other
 
     def moments(self) -> Array:
@@ -128,7 +131,9 @@ class Canvas(Image, Geometry):
         as_bytes = self.stays_uint8(uint8)
         if not as_bytes and self.scale_offset is not UNCHANGED:
             self.pixels()
-        pixels = layers.render(self._picture, self._box(), self._mirrored, out)
+        pixels = self._own
+        if pixels is None or pixels is not self._made_in_room:
+            pixels = layers.render(self._picture, self._box(), self._mirrored, out)
         if as_bytes and pixels.dtype == np.uint8:
             scale, offset = self.scale_offset.rounded
             return Values(pixels.reshape(-1) if self.flat else pixels, scale[0], offset[0])

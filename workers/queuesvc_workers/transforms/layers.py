@@ -1,7 +1,7 @@
 """Pictures that are computed from other pictures, and only where they are looked at."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ def check_fill(fill: Sequence[int], channels: int) -> None:
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], out: Array | None) -> Array:
     """An array at the start of the flat bytes `out`, or a new one if it does not fit there."""
-    if out is not None:
+    if out is not None and len(out):
         try:
             return np.ndarray(shape, dtype, out)
         except TypeError:  # The buffer is too small.
@@ -76,7 +76,9 @@ def padded_axis(length: int, before: int, after: int, mode: str) -> Array:
     return make(length, before, after, mode)
 
 
-class Layer(ABC):
+class Layer:
+    """Not an `ABC`, for which `isinstance` is slow."""
+
     shape: tuple[int, int, int]
     limits: Limits
 

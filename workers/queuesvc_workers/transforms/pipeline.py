@@ -1,7 +1,7 @@
 """Runs a resolved recipe: on one picture at a time, or on a whole stack of small arrays."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -45,12 +45,15 @@ class Plan:
 
 
 class Pipeline:
-    def __init__(self, steps: list[JsonDict], limits: Limits, view: int = 0) -> None:
-        """`view` keys the draws. A recipe's views count from 1."""
+    def __init__(self, steps: list[JsonDict], limits: Limits, view: int = 0, count: int = 1) -> None:
+        """`view` keys the draws. A recipe's views count from 1.
+
+        It can stand for `count` views from that one on. A plan then has so many rows for each position.
+        """
         recipe = Recipe(steps)
         self.decode, self.can_end_uint8 = recipe.decode, recipe.can_end_uint8
         self.steps, self._branches = choice.flatten(recipe.specs[1:], build)
-        self.limits, self._view = limits, view
+        self.limits, self.views = limits, range(view, view + count)
         self._in_place_from = max((n for n, step in enumerate(self.steps, 1) if not step.in_place), default=0)
         seen: Counter[str] = Counter()
         self._occurrences = []
@@ -65,7 +68,8 @@ class Pipeline:
             step.prepare()
 
     def plan(self, seed: int, positions: Array, controls: Array) -> Plan:
-        controls = np.asarray(controls).astype(np.int64, copy=False)
+        controls = np.asarray(controls, np.int64).repeat(len(self.views))
+        positions = np.asarray(positions).repeat(len(self.views))
         active = np.ones((len(self.steps), len(positions)), bool)
         drawn: list[Array] = []
         for step, branch, occurrence, applies in zip(
@@ -77,7 +81,8 @@ class Pipeline:
                 applies &= (controls & step.args.when) != 0
             if step.args.unless:
                 applies &= (controls & step.args.unless) == 0
-            drawn.append(_draw(step, draws.key(seed, step.name, occurrence, self._view), positions, applies))
+            keys = (draws.key(seed, step.name, occurrence, view) for view in self.views)
+            drawn.append(_draw(step, keys, positions, applies))
         return Plan(active, drawn, seed, positions)
 
     def run(
@@ -88,24 +93,34 @@ class Pipeline:
         out: Array,
         targets: Sequence[Target] = (),
         partners: Sequence[Sample[Canvas]] = (),
+        rooms: Mapping[str, Array] | None = None,
     ) -> SampleParts:
-        """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there."""
+        """The sample of one row. Its image is written at the start of the flat bytes `out` if it fits there.
+
+        `rooms` are such places for the images of views, by the names of their parts.
+        """
         sample = Sample(Canvas(picture, self.limits), targets, partners)
         for target in targets:
             target.draw(plan.seed, plan.positions[row])
-        self.apply(plan, row, sample, out, range(len(self.steps)))
-        return self.finish(plan, row, sample, out)
+        self.apply(plan, row, [sample], [out], range(len(self.steps)))
+        return self.finish(plan, row, sample, out, rooms or {})
 
-    def apply(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array, numbers: range) -> None:
-        """Run the steps that have these numbers."""
+    def apply(
+        self, plan: Plan, first_row: int, samples: Sequence[Sample[Canvas]], outs: Sequence[Array], numbers: range
+    ) -> None:
+        """Run the steps that have these numbers. Each takes all samples in turn, while its code is in the caches."""
         for number in numbers:
-            active, drawn = plan.lists[number]
+            (active, drawn), apply = plan.lists[number], self.steps[number].apply
             if number == self._in_place_from:
-                sample.image.room = out
-            if active[row]:
-                self.steps[number].apply(sample, drawn[row])
+                for sample, out in zip(samples, outs, strict=True):
+                    sample.image.room = out
+            for row, sample in enumerate(samples, first_row):
+                if active[row]:
+                    apply(sample, drawn[row])
 
-    def finish(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array) -> SampleParts:
+    def finish(
+        self, plan: Plan, row: int, sample: Sample[Canvas], out: Array, rooms: Mapping[str, Array]
+    ) -> SampleParts:
         return sample.finish(out, self.can_end_uint8)
 
     def run_stack(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
@@ -123,12 +138,13 @@ class Pipeline:
         return made and stacked.finish(*made, part_types(targets), out, self.can_end_uint8)
 
 
-def _draw(step: Step, key: int, positions: Array, applies: Array) -> Array:
+def _draw(step: Step, keys: Iterable[int], positions: Array, applies: Array) -> Array:
     """The step's draws. Rows to which `p` says that it does not apply are cleared in `applies`."""
     if (not step.uniforms and step.args.chance == 1) or not applies.any():
         return np.empty((len(positions), 0))
     # The first number is always the one for `p`, so that changing `p` does not move the others.
-    uniforms = draws.uniform(key, positions, 1 + step.uniforms)
+    turn = np.fromiter(keys, np.uint64)
+    uniforms = draws.uniform(turn[np.arange(len(positions)) % len(turn)], positions, 1 + step.uniforms)
     if step.args.chance < 1:
         applies &= uniforms[:, 0] < step.args.chance
     return step.draw(uniforms[:, 1:])

@@ -5,8 +5,10 @@ resizes, which compute nothing, and the rest of the steps run once all views hav
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, groupby
+from operator import add
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from queuesvc._base.types import Array, JsonDict
 from queuesvc._decoders.base import Patch, Picture
 from queuesvc._recipes import Recipe
 from queuesvc._sample import items
-from queuesvc._sample.parts import Part, SampleParts, Values, view_part
+from queuesvc._sample.parts import IMAGE, Part, SampleParts, Values, view_part
 from queuesvc_workers.transforms import geometry
 from queuesvc_workers.transforms.canvas import Canvas
 from queuesvc_workers.transforms.layers import Box, Resized
@@ -44,12 +46,11 @@ class SharedPicture:
             self._patch = self.source.patch(*self.box)
         return self._patch
 
-    def narrow_to(self, images: Sequence[Canvas]) -> None:
-        """To the bounds of what these images, which were made from this picture, can still come to need."""
-        boxes = [self._needed_by(image) for image in images]
-        top, left = min(box.top for box in boxes), min(box.left for box in boxes)
-        bottom, right = max(box.top + box.height for box in boxes), max(box.left + box.width for box in boxes)
-        self.box = Box(top, left, bottom - top, right - left)
+    def narrow_to(self, samples: Iterable[Sample[Canvas]]) -> None:
+        """To the bounds of what these samples, which were made from this picture, can still come to need."""
+        tops, lefts, heights, widths = zip(*[self._needed_by(sample.image) for sample in samples], strict=True)
+        top, left = min(tops), min(lefts)
+        self.box = Box(top, left, max(map(add, tops, heights)) - top, max(map(add, lefts, widths)) - left)
 
     def _needed_by(self, image: Canvas) -> Box:
         picture, box = image.window
@@ -61,47 +62,61 @@ class SharedPicture:
 
 @dataclass
 class ViewsPlan(Plan):
-    views: list[Plan] = field(default_factory=list)
+    groups: list[Plan] = field(default_factory=list)
+
+
+class _Group(Pipeline):
+    """Neighbouring views that have the same steps."""
+
+    def __init__(self, steps: list[JsonDict], limits: Limits, view: int, count: int) -> None:
+        super().__init__(steps, limits, view, count)
+        lazy_count = [*(isinstance(step, _LAZY_STEPS) for step in self.steps), False].index(False)
+        self.lazy, self.rest = range(lazy_count), range(lazy_count, len(self.steps))
+        self.image_names = [view_part(number - 1, IMAGE) for number in self.views]
 
 
 class ViewsPipeline(Pipeline):
     def __init__(self, steps: list[JsonDict], limits: Limits) -> None:
         super().__init__(steps[:-1], limits)
-        self._views: list[Pipeline] = []
-        self._lazy_counts: list[int] = []
-        for number, recipe in enumerate(Recipe(steps).views, 1):
-            view = Pipeline([steps[0], *recipe.steps[len(steps) - 1 :]], limits, number)
-            view.can_end_uint8 = recipe.can_end_uint8  # The shared steps may have scaled it.
-            self._views.append(view)
-            self._lazy_counts.append([*(isinstance(step, _LAZY_STEPS) for step in view.steps), False].index(False))
+        self._in_place_from = len(self.steps)  # The output is for the views alone.
+        self._groups: list[_Group] = []
+        for _, same in groupby(enumerate(Recipe(steps).views, 1), lambda view: view[1].steps):
+            (first, recipe), *others = same
+            group = _Group([steps[0], *recipe.steps[len(steps) - 1 :]], limits, first, 1 + len(others))
+            group.can_end_uint8 = recipe.can_end_uint8  # The shared steps may have scaled it.
+            self._groups.append(group)
 
     def prepare(self) -> None:
         super().prepare()
-        for view in self._views:
-            view.prepare()
+        for group in self._groups:
+            group.prepare()
 
     def plan(self, seed: int, positions: Array, controls: Array) -> Plan:
         shared = super().plan(seed, positions, controls)
-        return ViewsPlan(**vars(shared), views=[view.plan(seed, positions, controls) for view in self._views])
+        return ViewsPlan(**vars(shared), groups=[group.plan(seed, positions, controls) for group in self._groups])
 
     def run_stack(self, plan: Plan, images: Array, out: Array, targets: Sequence[str] = ()) -> dict[str, Part] | None:
         return None
 
-    def finish(self, plan: Plan, row: int, sample: Sample[Canvas], out: Array) -> SampleParts:
-        """No view is written to `out`: a slot gathers each view's rows when the chunk is complete."""
+    def finish(
+        self, plan: Plan, row: int, sample: Sample[Canvas], out: Array, rooms: Mapping[str, Array]
+    ) -> SampleParts:
         assert isinstance(plan, ViewsPlan)
         picture = SharedPicture(*sample.image.window)
         geometric = [target for target in sample.targets if target.is_geometric]
-        branches = [Sample(sample.image.branch(picture), list(map(copy.copy, geometric))) for _ in self._views]
-        views = list(zip(self._views, plan.views, self._lazy_counts, branches, strict=True))
-        for view, view_plan, lazy_count, branch in views:
-            view.apply(view_plan, row, branch, _NO_ROOM, range(lazy_count))
-        picture.narrow_to([branch.image for branch in branches])
+        started = []
+        for group, group_plan in zip(self._groups, plan.groups, strict=True):
+            views = [Sample(sample.image.branch(picture), [*map(copy.copy, geometric)]) for _ in group.views]
+            outs = [rooms.get(name, _NO_ROOM) for name in group.image_names]
+            group.apply(group_plan, row * len(views), views, outs, group.lazy)
+            started.append((group, group_plan, views, outs))
+        picture.narrow_to(chain.from_iterable(views for _, _, views, _ in started))
         parts: SampleParts = {}
-        for number, (view, view_plan, lazy_count, branch) in enumerate(views):
-            view.apply(view_plan, row, branch, _NO_ROOM, range(lazy_count, len(view.steps)))
-            for name, part in view.finish(view_plan, row, branch, _NO_ROOM).items():
-                parts[view_part(number, name)] = part
+        for group, group_plan, views, outs in started:
+            group.apply(group_plan, row * len(views), views, outs, group.rest)
+            for number, view, room in zip(group.views, views, outs, strict=True):
+                for name, part in view.finish(room, group.can_end_uint8).items():
+                    parts[view_part(number - 1, name)] = part
         for target in sample.targets:
             if not target.is_geometric:
                 parts |= target.finish()
