@@ -16,7 +16,9 @@ def decode_text(data: bytes, where: str) -> str:
     # Tables are mostly digits and punctuation, which the default threshold rejects as noise.
     matches = from_bytes(data, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False)
     # Text that is valid UTF-8 is so by design, even where its Windows-1252 reading scores better.
-    match = next((found for found in matches if found.encoding == "utf_8" and not has_nul), matches.best())
+    match = matches.best()
+    if match and (not has_nul or match.encoding == "cp1252"):
+        match = next((found for found in matches if found.encoding == "utf_8"), match)
     if match is None:
         raise ConfigError(f"cannot decode {where!r}: it is not UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")
     return str(match).removeprefix("\ufeff")

@@ -55,7 +55,10 @@ def _check_labels(members: list[Dataset]) -> None:
     forms = {_form_of(each.source.labels): each.name for each in members if each.source.labels is not None}
     if len(forms) > 1:
         (one, first), (other, second), *_ = forms.items()
-        raise ConfigError(f"cannot mix {first!r}, whose label is {one}, with {second!r}, whose label is {other}")
+        raise ConfigError(
+            f"cannot mix {first!r}, whose label is {one}, with {second!r}, whose label is {other}; "
+            "if you need no labels, give label = [] to the datasets whose labels are a table's"
+        )
     # A vector of labels has a place for each class, and is not rearranged.
     vectors = [each for each in members if each.source.labels is not None and each.source.labels.ndim > 1]
     if other_classes := [each.name for each in vectors if each.source.classes != vectors[0].source.classes]:

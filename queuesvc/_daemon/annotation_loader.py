@@ -12,7 +12,7 @@ from queuesvc._config.catalog import Dataset
 from queuesvc._config.mixtures import Mixture
 from queuesvc._daemon.reloading.dataset_futures import DatasetFutures
 from queuesvc._sources.annotations import store
-from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, Summary
+from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, CAPTION, Summary
 from queuesvc._sources.annotations.child import read_in_child
 
 log = logging.getLogger("queuesvc")
@@ -74,7 +74,8 @@ def fingerprint_for(dataset: Dataset, targets: list[str]) -> str | None:
 def require_targets(dataset: str, summary: Summary, wanted: list[str]) -> None:
     if missing := [target for target in wanted if target not in summary.targets]:
         offered = f"only {', '.join(summary.targets)}" if summary.targets else "no annotations"
+        option = "set the option caption to the column that holds them, " if missing[0] == CAPTION else ""
         raise ConfigError(
-            f"dataset {dataset!r} has no {missing[0]!r}: it has {offered}. Choose other targets or another recipe, or "
-            "see docs/annotations.md for the layouts that are read"
+            f"dataset {dataset!r} has no {missing[0]!r}: it has {offered}. Choose other targets or another recipe, "
+            f"{option}or see docs/annotations.md for the layouts that are read"
         )

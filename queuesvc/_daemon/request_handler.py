@@ -21,7 +21,7 @@ from queuesvc._daemon.streams import Stream, Streams
 from queuesvc._daemon.worker_pool import WorkerPool
 from queuesvc._order.samplers import check_sampler
 from queuesvc._sample.targets import TARGETS
-from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, Summary
+from queuesvc._sources.annotations.base import ANNOTATED_TARGETS, CAPTION, Summary
 from queuesvc._version import __version__
 from queuesvc._wire import messages as wire
 from queuesvc._wire import shared_memory
@@ -180,7 +180,8 @@ class RequestHandler:
         if len(self._opening) >= self.limits.max_streams:
             raise Unavailable(f"max_streams ({self.limits.max_streams}) requests are waiting already; ask again later")
         if isinstance(request, wire.Column):
-            return self._after(peer, request, self._columns.get(dataset.source, request), Future.result)
+            needed = [self.annotations.load(dataset)] if request.name == CAPTION else []
+            return self._after(peer, request, self._columns.get(dataset.source, request, needed), Future.result)
         sizes = self.tables.image_sizes.get(dataset)
         return self._after(peer, request, sizes, lambda read: wire.Numbers(request.id, read.result()))
 

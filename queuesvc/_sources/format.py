@@ -26,6 +26,8 @@ CONTROL = "control"
 """The column that holds control flags."""
 DEFAULT_RECIPE = "default_recipe"
 """In `Table.meta`, where it is not the format's."""
+IRREGULAR = "irregular"
+"""In `Table.meta`: each column that cannot be a field, with the shards whose indexes do not hold it as text."""
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Table:
     meaning: JsonDict = field(default_factory=dict)
     """Settings that change what the same bytes mean, such as a shape."""
     fields: "StoredFields | None" = None
-    """Columns that stay on disk. If there are any, `columns` holds only `control`."""
+    """Columns that stay on disk. If it has any types, `columns` holds only `control`."""
 
 
 @dataclass(frozen=True)

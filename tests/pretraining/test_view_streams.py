@@ -18,6 +18,8 @@ path = "pictures"
 path = "broken"
 [datasets.texts]
 path = "texts"
+[datasets.objects]
+path = "objects"
 
 [recipes.pair]
 [[recipes.pair.views]]
@@ -41,6 +43,21 @@ def corner(sample, rng):
     return sample | {"corner": sample["image"][0, 0].copy()}
 """
 CAPTIONS = [["a cat", "ein Kätzchen", "猫"], ["a dog"], [""], ["one", "two"]]
+COCO = {
+    "images": [{"id": n, "file_name": f"class000/{n:05}.png"} for n in range(2)],
+    "categories": [{"id": 1, "name": "face", "keypoints": ["left_eye", "right_eye"]}],
+    "annotations": [
+        {
+            "id": x,
+            "image_id": x % 2,
+            "category_id": 1,
+            "bbox": [x, 10, 14, 16],
+            "segmentation": [[x, 10, x + 14, 10, x, 26]],
+            "keypoints": [x + 2, 18, 2, x + 9, 12, 2],
+        }
+        for x in (2, 19, 20)
+    ],
+}
 DINO = {"recipe": "dino", "size": 28}
 
 
@@ -52,6 +69,8 @@ def client(tmp_path_factory):
     write_folder(root / "texts", 1, 4)
     rows = [{"file_name": f"class000/{n:05}.png", "caption": texts} for n, texts in enumerate(CAPTIONS)]
     (root / "texts" / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    write_folder(root / "objects", 1, 2)
+    (root / "objects" / "coco.json").write_text(json.dumps(COCO))
     (root / "tokens.py").write_text(STEPS)
     (root / "views.toml").write_text(CONFIG)
     with Served(root / "views.toml", "--workers", 2) as daemon, queuesvc.connect(daemon.address) as client:
@@ -148,6 +167,42 @@ def test_training_draws_a_caption_for_each_position_and_evaluation_takes_the_fir
     assert captions(rank=1, world_size=2)[:60] == drawn[1::2]
     with Loader(client, "texts", batch_size=4, recipe="clip", size=8, evaluation=True) as loader:
         assert next(iter(loader)).to("cpu").captions == [texts[0] for texts in CAPTIONS]
+
+
+def test_the_caption_column_has_each_records_first(client):
+    assert client.column("texts", "caption").tolist() == [texts[0] for texts in CAPTIONS]
+
+
+@pytest.mark.parametrize("max_objects", [None, 3])
+def test_each_view_has_the_targets_that_its_steps_would_give_alone(client, max_objects):
+    shared = [{"op": "pad", "padding": 3}]
+    views = [
+        [{"op": "resize", "size": [20, 30]}, {"op": "random_flip", "p": 1}],
+        [{"op": "center_crop", "size": 12}],
+        [{"op": "letterbox", "size": 16}],
+    ]
+    targets = ["boxes", "masks", "keypoints", "segmentation", "transform"]
+    options = {"batch_size": 4, "targets": targets, "max_objects": max_objects, "tail": "pad"}
+    recipe = {"steps": shared, "views": [{"steps": steps} for steps in views]}
+    (batch,) = client.evaluate("objects", recipe=recipe, **options)
+    with Loader(client, "objects", recipe=recipe, evaluation=True, **options) as loader:
+        (tensors,) = loader
+    for number, steps in enumerate(views):
+        (alone,) = client.evaluate("objects", recipe=shared + steps, **options)
+        assert alone.segmentation[:2].any()
+        for name in ("images", "objects", "segmentation", "transform"):
+            np.testing.assert_equal(getattr(batch, name)[number], getattr(alone, name))
+        for name in ("objects", "segmentation", "transform"):
+            torch.testing.assert_close(
+                getattr(tensors, name)[number], as_tensors(getattr(alone, name)), check_dtype=False, equal_nan=True
+            )
+        np.testing.assert_equal(batch.source_sizes, alone.source_sizes)
+
+
+def as_tensors(value):
+    if isinstance(value, dict):
+        return {key: as_tensors(each) for key, each in value.items()}
+    return list(map(as_tensors, value)) if isinstance(value, list) else torch.from_numpy(value)
 
 
 def test_a_python_step_tokenises_the_caption_once_for_all_views(client):

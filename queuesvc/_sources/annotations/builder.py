@@ -81,7 +81,7 @@ class Builder:
         self.masks: dict[str, dict[int, MaskFile]] = {CLASS_MASKS: {}, OBJECT_MASKS: {}}
         self.captions: dict[int, list[str]] = {}
         self.caption_field: str | None = None
-        """The field of a source whose index holds its captions already."""
+        """The field of a source whose index holds its captions already. `captions` has any that it lacks."""
         self.problems: list[Problem] = []
         self._faults: dict[str, dict[int, str]] = {}
         self._counts = [0] * size
@@ -156,7 +156,7 @@ class Builder:
             MASKS: has_regions or (self.has_objects and OBJECT_MASKS in masks),
             KEYPOINTS: self.has_objects and self.keypoint_count,
             SEGMENTATION: has_regions or CLASS_MASKS in masks,
-            CAPTION: captions or self.caption_field,
+            CAPTION: captions or self.caption_field or CAPTIONS in faults,
         }
         facts: JsonDict = {
             "targets": [target for target, is_offered in offered.items() if is_offered],
@@ -251,7 +251,8 @@ class Builder:
         }
 
     def _captions(self, keys: Texts) -> JsonDict:
-        self._report_absent(Kind.MISSING_CAPTION, CAPTIONS, self.captions, keys, "no caption goes with it")
+        if not self.caption_field:
+            self._report_absent(Kind.MISSING_CAPTION, CAPTIONS, self.captions, keys, "no caption goes with it")
         lists = [self.captions.get(record, ()) for record in range(self.size)]
         texts = Texts.of(text for captions in lists for text in captions)
         return {"starts": np.cumsum([0, *map(len, lists)]), "texts": texts}

@@ -9,17 +9,26 @@ from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._sources.annotations import pairing
 from queuesvc._sources.annotations.mask_files import MaskFiles, find_masks, masks_among
 from queuesvc._sources.annotations.nearby import files_nearby
-from queuesvc._sources.annotations.options import CAPTION_NAMES, CLASS_LISTS, MASK_NAMES, OBJECTS
+from queuesvc._sources.annotations.options import (
+    CAPTION_NAMES,
+    CLASS_LISTS,
+    MASK_NAMES,
+    OBJECTS,
+    OPEN_CLIP_COLUMNS,
+    is_named_for_captions,
+    is_numbered_caption,
+)
 from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.roles import plain_name
 from queuesvc._sources.scan_context import ScanContext, is_image
 
 YAML_EXTENSIONS = (".yaml", ".yml")
-NUMBERED_CAPTION = re.compile(r"(\S.*?\.\w{3,4})#\d+\s+(.*)")
-"""A line of Flickr8k's and Flickr30k's token files."""
+NUMBERED_CAPTION = re.compile(r'(?m)(?:^|(?<=\r))"?([^\t\r\n",;]+?\.\w{3,4})#\d+"?([\t ,;])([^\r\n]*)')
+"""A line of Flickr8k's and Flickr30k's token files: a picture, a delimiter and a caption."""
 
 _COCO_START = re.compile(r'\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
 _COCO_KEY = re.compile(r'"(info|licenses|file_name|image_id|categories|annotations)"\s*:')
+_PARQUET_METADATA = "/metadata.parquet"
 YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
 _PICTURE = re.compile(r"(?i)\.(png|jpe?g|bmp|tiff?|gif|webp)\b")
 _MAX_HEADER_LINES = 8
@@ -140,8 +149,10 @@ def is_yolo_yaml(context: ScanContext, location: str) -> bool:
 def table_contents(context: ScanContext, location: str) -> set[str]:
     """What a table seems to hold, by the names of its columns."""
     head = head_of(context, location)
-    if NUMBERED_CAPTION.match(head):
-        return {"captions"}
+    if NUMBERED_CAPTION.search(head):
+        # Flickr8k has its captions a second time, with every word in its base form.
+        is_lemmatised = ".lemma." in posixpath.basename(location) and location != context.options.get("annotations")
+        return set() if is_lemmatised else {"captions"}
     if re.search(r"(?m)^\s*[{\[]", head):
         headers = [re.findall(r'"([^"]+)"\s*:', head)]
     else:
@@ -157,7 +168,13 @@ def table_contents(context: ScanContext, location: str) -> set[str]:
         "masks": [plain_name(options.get("masks", "")), *(MASK_NAMES if _names_two_pictures(head) else ())],
         "captions": [plain_name(options["caption"])] if "caption" in options else CAPTION_NAMES,
     }
-    return {content for content, wanted in columns.items() if names.intersection(filter(None, wanted))}
+    contents = {content for content, wanted in columns.items() if names.intersection(filter(None, wanted))}
+    has_other_signs = (
+        names.issuperset(OPEN_CLIP_COLUMNS)
+        or any(map(is_numbered_caption, names))
+        or (is_named_for_captions(location) and _PICTURE.search(head))
+    )
+    return contents | {"captions"} if has_other_signs and "caption" not in options else contents
 
 
 def _names_two_pictures(head: str) -> bool:
@@ -189,6 +206,8 @@ def _find_documents(context: ScanContext, found: Found, files: list[str], is_giv
             is_above_pictures = is_given or f"{top}/".startswith(name[: name.rfind("/") + 1])
             if is_above_pictures and (found.yaml is None or pairing.stem_of(file) in ("data", "dataset")):
                 found.yaml = file
+        elif file.endswith(_PARQUET_METADATA):
+            found.tables[file] = {"captions"}
         elif (is_given or is_candidate(name)) and (contents := table_contents(context, file)):
             found.tables[file] = contents
 

@@ -17,8 +17,15 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations import discovery, named_splits
 from queuesvc._sources.annotations.mask_files import locate_masks
-from queuesvc._sources.annotations.options import BOX_FORMATS, OBJECTS, OPTIONS, check_mask_values
+from queuesvc._sources.annotations.options import (
+    BOX_FORMATS,
+    OBJECTS,
+    OPTIONS,
+    check_mask_values,
+    is_named_for_captions,
+)
 from queuesvc._sources.annotations.readers import RECORD_FORMATS, coco
+from queuesvc._sources.annotations.readers.record_files import caption_column
 from queuesvc._sources.annotations.readers.tables import masks_in_table
 from queuesvc._sources.format import DEFAULT_RECIPE, Access, Format, Reader, Table
 from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, Unpacked
@@ -62,7 +69,7 @@ class CocoFormat(_FileFormat):
         if not pictures:
             return {}
         table = named_splits.table_of(context, pictures)
-        if coco.holds_only_captions(file):
+        if is_named_for_captions(file):
             table.meta[DEFAULT_RECIPE] = Format.default_recipe
         split = coco.split_of(file, context.root) or coco.split_of(file, os.path.dirname(context.root[:-1]) + "/")
         return {split or TRAIN: table}
@@ -128,6 +135,8 @@ def _scan(context: ScanContext, form: Format, files: list[str]) -> tuple[dict[st
         return _scan_manifest(context, form, files)
     tables = form.scan(context, files)
     context.has_own_targets |= isinstance(form, _FileFormat) or not context.options.keys().isdisjoint(OPTIONS)
+    if form.name in RECORD_FORMATS:
+        context.has_own_targets |= all(caption_column(table, None) for table in tables.values())
     if form.name in RECORD_FORMATS and context.options.keys() & {"masks", "box_format"}:
         _set_default_recipe(tables, has_boxes="box_format" in context.options)
     return tables, form.name in RECORD_FORMATS or isinstance(form, _FileFormat)
@@ -142,7 +151,7 @@ def _scan_manifest(context: ScanContext, form: Format, files: list[str]) -> tupl
     trial, tables = _scan_without_false_labels(context, form, files)
     _keep_messages(context, trial, [])
     given = context.options.get("annotations")
-    names_captions = given and not contents - {"captions"} and coco.holds_only_captions(given)
+    names_captions = given and not contents - {"captions"} and is_named_for_captions(given)
     if (is_named or context.corrections) and not names_captions:
         _set_default_recipe(tables, has_boxes=OBJECTS in contents or bool(given))
     return tables, True
@@ -215,7 +224,7 @@ def _scan_folder(context: ScanContext, form: Format, found: discovery.Found) -> 
             other.options = context.options | {"class_folders": "none"}
             trial, tables = other, form.scan(other, [])
     _keep_messages(context, trial, [*found.tables, *found.coco])
-    has_boxes = replace(found, coco=[file for file in found.coco if not coco.holds_only_captions(file)]).has_boxes
+    has_boxes = replace(found, coco=[file for file in found.coco if not is_named_for_captions(file)]).has_boxes
     if (has_boxes or found.has_masks) and (context.corrections or context.options.keys() & _NAMING_ANNOTATIONS):
         has_masks_named = context.options.keys() & {"masks", "mask_values"}
         _set_default_recipe(tables, has_boxes and not (has_masks_named and "annotations" not in context.options))

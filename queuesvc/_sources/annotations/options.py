@@ -1,5 +1,6 @@
 """The options of a dataset that concern its annotations, and the names that annotations usually have."""
 
+import posixpath
 import re
 from typing import Any
 
@@ -17,6 +18,8 @@ BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 
 # In order of preference, without case and punctuation.
 CAPTION_NAMES = ("caption", "captions", "txt", "text", "texts", "prompt", "alttext", "sentence", "sentences", "comment")
+OPEN_CLIP_COLUMNS = ("filepath", "title")
+"""Only beside the first is the second a caption."""
 MASK_NAMES = (
     *("mask", "masks", "maskpath", "maskfile", "maskfilename", "segmentation", "segmentationmask", "seg", "segmap"),
     *("annotation", "annotationfilename", "labelfilename", "labelmap"),
@@ -28,6 +31,15 @@ Colour = tuple[int, int, int]
 
 _MAX_GRAY = 2**16 - 1
 _MAX_ID = 2**31 - 1
+
+
+def is_named_for_captions(file: str) -> bool:
+    """As COCO's `captions_val2017.json` is. Indexing parses no annotations, and goes by that."""
+    return posixpath.basename(file).startswith("captions")
+
+
+def is_numbered_caption(plain_name: str) -> bool:
+    return bool(re.fullmatch(r"caption\d+", plain_name))
 
 
 def check_mask_values(given: Any) -> list[tuple[int | Colour, int]]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_
 from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc._sources.annotations.problems import Kind, Problem
 from queuesvc._sources.format import Access
+from queuesvc._sources.index.columns import Texts
 from queuesvc._sources.index.fields import StoredFields
 
 
@@ -59,16 +61,29 @@ class AnnotationTable:
 
     def captions(self, index: int) -> list[str]:
         self._raise_fault(CAPTIONS, index)
-        if self._fields and (name := self._content["caption_field"]):
-            cell = self._fields.cells(np.array([index]))[0].get(name)
-            if cell is None:
-                raise BadRecord(f"it has no caption: its {name!r} is missing or empty")
-            return cell if isinstance(cell, list) else [cell]
-        table = self._content[CAPTIONS]
+        table, name = self._content[CAPTIONS], self._content["caption_field"]
         start, stop = table["starts"][index : index + 2].tolist() if table else (0, 0)
-        if start == stop:
-            raise BadRecord("it has no caption")
-        return [table["texts"][row] for row in range(start, stop)]
+        if start < stop:
+            return [table["texts"][row] for row in range(start, stop)]
+        cell = self._fields.cells(np.array([index]))[0].get(name) if self._fields and name else None
+        if texts := [text for text in (cell if isinstance(cell, list) else [cell]) if isinstance(text, str)]:
+            return texts
+        raise BadRecord(f"it has no caption in {name!r}" if name else "it has no caption")
+
+    def first_captions(self, size: int) -> Texts:
+        """Of each record, with an empty text for one that has none."""
+
+        def first(index: int) -> str:
+            try:
+                return self.captions(index)[0]
+            except BadRecord:
+                return ""
+
+        fields, name = self._fields, self._content["caption_field"]
+        is_whole_column = fields and name in fields.types and not self._content[CAPTIONS]
+        if fields and is_whole_column and fields.types[name].max_count == 1:
+            return cast(Texts, fields.column(name))
+        return Texts.of(map(first, range(size)))
 
     def class_mask(self, index: int) -> Array:
         return self._mask(CLASS_MASKS, index)

@@ -135,7 +135,7 @@ def _table(context: ScanContext, files: list[str], image: ImageFeature, label: s
             spans[first_row : first_row + index.size] = NOWHERE
         first_row += index.size
     table.meaning = {"image": image, "as_bytes": all(meta["as_bytes"] for meta in metas)}
-    table.meta = {"shape": shape, "all_alike": bool((spans != NOWHERE).all())}
+    table.meta |= {"shape": shape, "all_alike": bool((spans != NOWHERE).all())}
     if isinstance(label, str):  # as TensorFlow Datasets writes them
         table.classes = record_files.class_names(context, files[0], f"{label}.labels.txt")
     return table

@@ -14,10 +14,12 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.text import unknown
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.annotations import store
+from queuesvc._sources.annotations.base import CAPTION
 from queuesvc._sources.annotations.table import AnnotationTable
 from queuesvc._sources.base import Record, Stamp
 from queuesvc._sources.format import CONTROL, DEFAULT_RECIPE, Access, Format, Table
 from queuesvc._sources.formats.archive.unpacked import ArchiveFormat
+from queuesvc._sources.formats.webdataset.members import JSON_PREFIX
 from queuesvc._sources.index import index_file, key_finder
 from queuesvc._sources.index.columns import Column, Texts
 from queuesvc._sources.index.kept_copy import CopyingReader
@@ -27,6 +29,7 @@ from queuesvc._storage import Storage
 from queuesvc._storage.base import Missing, too_large
 
 _MAX_REWRITTEN_LOGGED = 10
+_WITH_TABLES = ("folder", "manifest", "zip", "tar")
 
 log = logging.getLogger("queuesvc")
 
@@ -100,12 +103,15 @@ class IndexedSource:
     def whole_column(self, name: str, *, side_tables: bool = False) -> Column:
         """A field of every record, as numbers or packed text. It may be read from disk, so keep the result.
 
-        With `side_tables`, it may come from a table among a folder's pictures, which the index does not hold.
+        With `side_tables`, it may come from the annotations or a table, which the index does not hold.
         """
+        if side_tables and name == CAPTION and (captions := self._first_captions()) is not None:
+            return captions
         columns, stored = self._table.columns, self._table.fields
         names = [*columns, *(stored.types if stored else ())]
-        found = name if name in names else next((known for known in names if known.lower() == name.lower()), None)
-        if found is None and side_tables and self._index["format"] == "folder":
+        alike = (known for known in names if known.lower() in (name.lower(), JSON_PREFIX + name.lower()))
+        found = name if name in names else min(alike, key=len, default=None)
+        if found is None and side_tables and self._index["format"] in _WITH_TABLES:
             return store.side_column(self._params, self._index, self._all_splits(), self._access, name, names)
         if found is None:
             raise unknown("column", name, names)
@@ -114,8 +120,15 @@ class IndexedSource:
         with self._rebuilding_if_damaged():
             return stored.column(found)
 
+    def _first_captions(self) -> Texts | None:
+        """None if the option `caption` has chosen them: a column may then have that name for other texts."""
+        is_chosen = CAPTION in (self._index.get("annotations") or {}).get("options", ())
+        table = None if is_chosen else self.annotations()
+        with self._rebuilding_if_damaged():
+            return table.first_captions(self.size) if table and CAPTION in table.summary.targets else None
+
     def fields(self, indices: Array) -> dict[str, Array | list[str]]:
-        if self._table.fields:
+        if self._table.fields and self._table.fields.types:
             with self._rebuilding_if_damaged():
                 return self._table.fields.take(indices)
         return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
-from queuesvc._sources.format import CONTROL, Table
+from queuesvc._sources.format import CONTROL, IRREGULAR, Table
 from queuesvc._sources.index.cells import TEXT, ColumnType
 from queuesvc._sources.index.columns import Column, Named, ShardKeys, Texts, join_columns
 from queuesvc._sources.index.fields import StoredFields
@@ -64,11 +64,15 @@ class _Merger:
         names = column_names(self._shards)
         if len(names) > MAX_COLUMNS:
             self._context.warn(TOO_MANY_COLUMNS)
-        types = {}
+        types, is_partly_text = {}, False
         for name in names[:MAX_COLUMNS]:
             kind = self._type(name)
             if kind.fault:
                 self._context.warn(f"{name!r} is not among the fields, for it {kind.fault}")
+                # It may still hold captions, and one odd record must not cost the others theirs.
+                odd = [job.shard.number for job, index in self._shards if _kind(index, name) != TEXT]
+                table.meta.setdefault(IRREGULAR, {})[name] = odd
+                is_partly_text |= len(odd) < len(self._shards)
             elif kind.max_count and name not in label_names:
                 types[name] = kind
                 if kind.is_array and not kind.is_regular:
@@ -78,7 +82,7 @@ class _Merger:
         )
         for name in [name for name in types if small or name == CONTROL]:
             table.columns[name] = self._column(name, types.pop(name))
-        if types:
+        if types or is_partly_text:
             table.fields = self._stored_fields(types)
 
     def _stored_fields(self, types: dict[str, ColumnType]) -> StoredFields:
@@ -144,6 +148,10 @@ class _Merger:
 
     def _gather(self, read: Callable[[ShardIndex], Array]) -> Array:
         return np.concatenate([read(index) for index in self._indexes])
+
+
+def _kind(index: ShardIndex, name: str) -> str:
+    return index.types.get(name, ColumnType()).kind
 
 
 def _narrow(numbers: Array) -> Array:

@@ -70,6 +70,11 @@ class ShardIndexBuilder:
             self._columns[name].extend(first_row, [values.get(name) for values in self._pending])
         self._pending.clear()
 
+    def discard(self, name: str) -> None:
+        """Leaves a column out, once every record has been added."""
+        self._flush()
+        self._columns.pop(name, None)
+
     def warn(self, message: str) -> None:
         self._warnings[message] = None
 

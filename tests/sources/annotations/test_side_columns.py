@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -6,15 +7,21 @@ import pytest
 from queuesvc._base.errors import ConfigError
 from queuesvc._config.catalog import Catalog
 from queuesvc._config.config import load_config
-from support.record_files import pixels, png, write
+from support.record_files import pixels, png, tar, write
 
 
-@pytest.fixture
-def column(tmp_path):
+@pytest.fixture(params=["folder", "zip", "tar"])
+def column(request, tmp_path):
     def read(rows, name):
-        for picture in "abc":
-            write(tmp_path / "train" / f"{picture}.png", png(pixels(4, 4, 3)))
-        write(tmp_path / "train/metadata.jsonl", "\n".join(map(json.dumps, rows)).encode())
+        files = {f"train/{picture}.png": png(pixels(4, 4, 3)) for picture in "abc"}
+        files["train/metadata.jsonl"] = "\n".join(map(json.dumps, rows)).encode()
+        if request.param == "zip":
+            with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+                for path, content in files.items():
+                    archive.writestr(path, content)
+        else:
+            for path, content in (files if request.param == "folder" else {"data.tar": tar(files)}).items():
+                write(tmp_path / path, content)
         return Catalog(load_config(str(tmp_path), {})).dataset("train").source.whole_column(name, side_tables=True)
 
     return read

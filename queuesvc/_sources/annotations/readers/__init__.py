@@ -5,12 +5,13 @@ import posixpath
 from queuesvc._base.errors import BadRecord, ConfigError
 from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations import discovery, pairing
+from queuesvc._sources.annotations.base import CAPTION
 from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_MASKS, MaskFile
 from queuesvc._sources.annotations.mask_files import MaskFiles, named_masks
 from queuesvc._sources.annotations.options import check_mask_values
 from queuesvc._sources.annotations.problems import Kind, summarize
-from queuesvc._sources.annotations.readers import coco, record_files, tables, voc, yolo
-from queuesvc._sources.annotations.readers.job import Job, as_text
+from queuesvc._sources.annotations.readers import captions, coco, record_files, tables, voc, yolo
+from queuesvc._sources.annotations.readers.job import Job
 from queuesvc._sources.annotations.readers.mask_classes import count_classes
 
 __all__ = ["RECORD_FORMATS", "Job", "read"]
@@ -29,7 +30,7 @@ def read(job: Job) -> JsonDict:
     context, options = job.context, job.context.options
     try:
         if job.format in RECORD_FORMATS:
-            record_files.find_caption_field(job)
+            record_files.read_captions(job)
             RECORD_FORMATS[job.format](job)
         else:
             context.list_files()
@@ -40,7 +41,7 @@ def read(job: Job) -> JsonDict:
     content = job.builder.finish(job.table.keys, mask_values)
     if job.builder.masks[CLASS_MASKS]:
         content["summary"]["segmentation_classes"] = count_classes(job, mask_values)
-    if "caption" in options and not (job.builder.captions or job.builder.caption_field):
+    if "caption" in options and CAPTION not in content["summary"]["targets"]:
         raise ConfigError(f"caption: no table of {context.location!r} has a column {options['caption']!r}")
     return content | {"warnings": [*context.warnings, *summarize(job.builder.problems)]}
 
@@ -80,7 +81,7 @@ def _read_files(job: Job, found: discovery.Found) -> None:
         yolo.read_yolo(job, settings, files)
         if job.format == "yolo":
             found.unpaired = _labels_without_pictures(job, files)
-    tables.read_tables(job, list(found.tables))
+    tables.read_tables(job, found.tables)
     if found.masks:
         _add_masks(job, found.masks)
     _add_caption_files(job, found.captions)
@@ -120,8 +121,10 @@ def _add_caption_files(job: Job, files: dict[str, str]) -> None:
     own = {record: file for record, file in own.items() if record not in job.builder.captions}
     for (record, file), content in zip(own.items(), job.read_each(own.values()), strict=True):
         try:
-            text = "\n".join(as_text(content, file).strip().splitlines())
-        except ValueError as error:
+            if isinstance(content, BadRecord):
+                raise content
+            text = captions.whole_text(content)
+        except (BadRecord, ValueError) as error:
             job.builder.fail(record, CAPTIONS, repr(file), error)
         else:
             job.builder.add_captions(record, [text], repr(file))

@@ -12,8 +12,10 @@ from typing import Any, TypeGuard
 
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import JsonDict
-from queuesvc._sources.annotations.builder import CAPTIONS, OBJECTS, Item
+from queuesvc._sources.annotations.builder import OBJECTS, Item
+from queuesvc._sources.annotations.options import is_named_for_captions
 from queuesvc._sources.annotations.problems import Kind
+from queuesvc._sources.annotations.readers.captions import add_captions
 from queuesvc._sources.annotations.readers.job import Job, read_json, read_text
 from queuesvc._sources.annotations.readers.regions import bounds_of, parse_region
 from queuesvc._sources.scan_context import ScanContext
@@ -114,21 +116,16 @@ def split_of(location: str, root: str) -> str | None:
     return split_of_file(location.removeprefix(root) if location.startswith(root) else posixpath.basename(location))
 
 
-def holds_only_captions(file: str) -> bool:
-    """By its name, as COCO's `captions_val2017.json`, since indexing parses no annotations."""
-    return posixpath.basename(file).startswith("captions")
-
-
 def _role_of(job: Job, file: str) -> str | None:
     return (split := split_of(file, job.context.root)) and split_role(split)
 
 
 def _holds_instances(file: str) -> bool:
-    return not holds_only_captions(file) and "keypoints" not in posixpath.basename(file)
+    return not is_named_for_captions(file) and "keypoints" not in posixpath.basename(file)
 
 
 def covers_the_splits(job: Job, files: list[str]) -> bool:
-    roles = {_role_of(job, file) for file in files if not holds_only_captions(file)}
+    roles = {_role_of(job, file) for file in files if not is_named_for_captions(file)}
     return len(job.tables) == 1 or None in roles or roles | {"test"} >= set(map(split_role, job.tables))
 
 
@@ -187,10 +184,8 @@ class _Reader:
                 self._builder.report(Kind.MISSING_PICTURE, place, f"no image has the id {image_id!r}")
                 continue
             for record in records[image_id] or ():
-                if isinstance(entry.get("caption"), str):
-                    self._builder.add_captions(record, [entry["caption"]], place)
-                elif "caption" in entry:
-                    self._builder.fail(record, CAPTIONS, place, "its caption is not text")
+                if "caption" in entry:
+                    add_captions(self._builder, record, entry["caption"], place)
                 if "category_id" in entry or "caption" not in entry:
                     self._objects.setdefault(record, []).append(entry)
 

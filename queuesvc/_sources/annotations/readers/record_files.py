@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from queuesvc._sources.annotations.builder import CLASS_MASKS, OBJECTS, Item, Ma
 from queuesvc._sources.annotations.discovery import YOLO_ROW
 from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES
-from queuesvc._sources.annotations.readers import objects
+from queuesvc._sources.annotations.readers import captions, objects
 from queuesvc._sources.annotations.readers.job import Job
 from queuesvc._sources.annotations.readers.regions import run_lengths_of
 from queuesvc._sources.annotations.readers.tables import choose_column
-from queuesvc._sources.format import Table
+from queuesvc._sources.format import IRREGULAR, Table
 from queuesvc._sources.formats.columnar.files import FILE_TYPES, ColumnarFile, holds_bytes
+from queuesvc._sources.formats.manifest.table import take_rows
 from queuesvc._sources.formats.webdataset import members
 from queuesvc._sources.index.cells import TEXT
 from queuesvc._sources.index.shards import Shard
@@ -34,16 +36,39 @@ _ROWS_AT_ONCE = 64
 _SAMPLED = 64
 
 
-def find_caption_field(job: Job) -> None:
-    """The shards' indexes hold the captions already, and there may be billions, so they are read from there."""
-    types = job.table.fields.types if job.table.fields else {}
-    texts = [name for name, kind in types.items() if kind.kind == TEXT]
-    wanted = job.context.options.get("caption")
-    usual = [prefix + name for prefix in ("", "json", "image") for name in CAPTION_NAMES]
-    name = choose_column(texts, usual, wanted) or choose_column(texts, (), f"json.{wanted}")
-    if wanted is not None and name is None:
-        raise unknown("caption column", wanted, texts, repr(job.context.location))
-    job.builder.caption_field = name
+def _text_columns(table: Table) -> list[str]:
+    types = table.fields.types if table.fields else {}
+    return [*(name for name, kind in types.items() if kind.kind == TEXT), *table.meta.get(IRREGULAR, ())]
+
+
+def caption_column(table: Table, wanted: str | None) -> str | None:
+    texts = _text_columns(table)
+    usual = [form.format(name) for form in ("{}", "{}txt", "{}json", "json{}", "image{}") for name in CAPTION_NAMES]
+    return choose_column(texts, usual, wanted) or choose_column(texts, (), f"json.{wanted}")
+
+
+def read_captions(job: Job) -> None:
+    """There may be billions, so they stay in the shards' indexes. Only shards whose indexes lack them are read."""
+    table, wanted = job.table, job.context.options.get("caption")
+    name = job.builder.caption_field = caption_column(table, wanted)
+    if name is None:
+        if wanted is not None:
+            raise unknown("caption column", wanted, _text_columns(table), repr(job.context.location))
+        return
+    is_unparsed = job.format == "webdataset" and name.endswith(".json")
+    shards = range(len(job.shards)) if is_unparsed else table.meta.get(IRREGULAR, {}).get(name)
+    if shards and len(rows := np.flatnonzero(np.isin(np.asarray(table.places["shards"]), shards))):
+        part = take_rows(replace(table, columns={}), rows)
+        for row, value in _stored_values(job, part, name):
+            captions.add_captions(job.builder, int(rows[row]), value, repr(part.keys[row]))
+
+
+def _stored_values(job: Job, table: Table, name: str) -> Iterator[tuple[int, object]]:
+    if job.format == "tfrecord":
+        return ((record, _values(features, name)) for record, features in _examples(job, table))
+    if job.format == "webdataset":
+        return ((record, _member_value(job, shard, found, name)) for record, shard, found in _members(job, table))
+    return ((record, cells.get(name)) for record, cells in _cells(job, table, [name]))
 
 
 def _by_shard(job: Job, table: Table) -> Iterator[tuple[Shard, dict[str, int]]]:
@@ -220,6 +245,20 @@ def _records(shard: Shard, max_members: int | None = None) -> Iterable[tuple[str
 def _members(job: Job, table: Table) -> Iterator[tuple[int, Shard, members.Members]]:
     for shard, records in _by_shard(job, table):
         yield from ((records[key_of(stem)], shard, found) for stem, found in _records(shard) if key_of(stem) in records)
+
+
+def _member_value(job: Job, shard: Shard, record: members.Members, name: str) -> object:
+    """What a field's name stands for: a member, or a key of the `json` member."""
+    key = None if name in record else name.removeprefix(members.JSON_PREFIX)
+    member = record.get(name if key in (None, name) else "json")
+    if member is None or member.length > job.context.limits.max_image_bytes:
+        return None
+    content = shard.read(member.offset, member.length)
+    if not member.name.lower().endswith(".json"):
+        return content
+    with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
+        return json.loads(content) if key is None else json.loads(content)[key]
+    return None
 
 
 def _json_objects(shard: Shard, record: members.Members) -> tuple[Any, tuple[Any, Any]]:

@@ -1,6 +1,6 @@
-"""A column of a table that lies among a folder's pictures, such as a `metadata.jsonl`.
+"""A column of a table that lies among the pictures of a folder or an archive, such as a `metadata.jsonl`.
 
-The index keeps only a table that gives labels. The columns of any other are read when one is asked for.
+The index keeps only the fields of a table that gives labels. Any other column is read when it is asked for.
 """
 
 import contextlib
@@ -53,8 +53,9 @@ def _tables_of(job: Job) -> list[PictureTable]:
     """Those that name pictures of this split."""
     context = job.context
     context.list_files()
-    others = [context.root + name for name in context.files if is_candidate(name)]
-    files = [*discovery.discover(context).tables, *(file for file in others if has_extension(file, TABLE_EXTENSIONS))]
+    names = [name for name in context.files if is_candidate(name) and has_extension(name, TABLE_EXTENSIONS)]
+    names += [name for name in context.files if name.endswith(".parquet") or job.format == "manifest"]
+    files = [*discovery.discover(context).tables, *(context.root + name for name in names)]
     tables = []
     for file in dict.fromkeys(files):
         with contextlib.suppress(ConfigError, DataLoss):  # A table need not be about pictures.

@@ -2,22 +2,30 @@
 
 import ast
 import contextlib
+import io
 import json
 import posixpath
 from collections.abc import Iterable
 from typing import Any
 
 from queuesvc._base.errors import BadRecord, ConfigError, DataLoss
-from queuesvc._sources.annotations.builder import CLASS_MASKS, MaskFile
+from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, MaskFile
 from queuesvc._sources.annotations.discovery import NUMBERED_CAPTION, head_of
-from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES, OBJECTS
+from queuesvc._sources.annotations.options import (
+    CAPTION_NAMES,
+    MASK_NAMES,
+    OBJECTS,
+    OPEN_CLIP_COLUMNS,
+    is_named_for_captions,
+    is_numbered_caption,
+)
 from queuesvc._sources.annotations.problems import Kind
-from queuesvc._sources.annotations.readers import objects
+from queuesvc._sources.annotations.readers import captions, objects
 from queuesvc._sources.annotations.readers.job import Job, find_pictures, read_text
 from queuesvc._sources.formats.manifest import roles
+from queuesvc._sources.formats.manifest.json_lines import read_json
 from queuesvc._sources.formats.manifest.table import find_image_column, read_sheet
 from queuesvc._sources.formats.manifest.text import Sheet
-from queuesvc._sources.index.columns import Texts
 from queuesvc._sources.scan_context import ScanContext, is_image
 from queuesvc._sources.splits import split_of_file, split_role
 from queuesvc._storage import is_remote
@@ -45,13 +53,13 @@ def _mask_column(context: ScanContext, sheet: Sheet, names: list[str]) -> str | 
     return choose_column(files, MASK_NAMES, context.options.get("masks"))
 
 
-def read_tables(job: Job, files: list[str]) -> None:
+def read_tables(job: Job, files: dict[str, set[str]]) -> None:
     rows: list[objects.Row] = []
     # A file of boxes comes before a table of the same boxes.
     wants_objects = not job.builder.has_objects
-    for file in files:
+    for file, contents in files.items():
         table = PictureTable(job, file)
-        table.add_captions()
+        table.add_captions(is_expected="captions" in contents)
         table.add_masks()
         rows += table.object_rows() if wants_objects else []
     if rows:
@@ -71,19 +79,21 @@ class PictureTable:
 
     def _read(self) -> tuple[Sheet, str]:
         context, file = self._job.context, self._file
-        if NUMBERED_CAPTION.match(head_of(context, file)):
-            matches = enumerate(map(NUMBERED_CAPTION.match, read_text(context, file).splitlines()), 1)
-            lines = {number: match for number, match in matches if match}
-            columns = {
-                name: Texts.of(m[group] for m in lines.values()) for name, group in (("image", 1), ("caption", 2))
-            }
-            return Sheet(file, columns, list(lines)), "image"
+        if NUMBERED_CAPTION.search(head_of(context, file)) and (
+            sheet := captions.read_numbered(read_text(context, file), file)
+        ):
+            return sheet, "image"
 
         def count_files(cells: list[str]) -> int:
             return sum(records is not None for records in self._job.find(cells, file))
 
         try:
-            sheet = read_sheet(context.read_side_file(file), file, context, count_files)
+            data = context.read_side_file(file)
+            sheet = (
+                read_json(_as_json_lines(data, file), file, context)
+                if file.endswith(".parquet")
+                else read_sheet(data, file, context, count_files)
+            )
         except BadRecord as error:
             raise ConfigError(f"cannot read {file!r}: {error}") from None
         return sheet, find_image_column(sheet, context, count_files)
@@ -108,17 +118,38 @@ class PictureTable:
             pairs += zip(rows, own, strict=True) if one_each else ((row, record) for row in rows for record in own)
         return pairs
 
-    def add_captions(self) -> None:
-        name = choose_column(self.others, CAPTION_NAMES, self._job.context.options.get("caption"))
-        for row, record in self.rows if name else ():
-            cell = self.sheet.columns[name or ""][row]
-            value: Any = (
-                _parsed(cell) if cell.startswith("[") and (name in self.sheet.lists or self.sheet.delimiter) else 0
-            )
-            is_list = isinstance(value, list) and all(isinstance(text, str) for text in value)
-            if captions := value if is_list else [cell.strip() if self.sheet.delimiter else cell]:
-                place = f"{self.sheet.place(row)} ({self.sheet.columns[self._image][row]!r})"
-                self._builder.add_captions(record, captions, place)
+    def add_captions(self, is_expected: bool) -> None:
+        sheet, names = self.sheet, self._caption_columns()
+        if is_expected and not names and not sheet.headed and len(self.others) > 1:
+            reason = f"no header fits its rows; put quotes around a caption that holds {sheet.delimiter!r}"
+            for _, record in self.rows:
+                self._builder.fail(record, CAPTIONS, repr(sheet.where), reason)
+        if names and any(record in self._builder.captions for _, record in self.rows):
+            self._job.context.warn(f"{sheet.where!r} adds captions to another file's; annotations chooses one")
+        for row, record in self.rows if names else ():
+            values = [self._caption_cell(name, row) for name in names]
+            # Of numbered columns, a picture with fewer captions leaves the last ones empty.
+            value = values[0] if len(names) == 1 else list(filter(None, values))
+            place = f"{sheet.place(row)} ({sheet.columns[self._image][row]!r})"
+            captions.add_captions(self._builder, record, value, place)
+
+    def _caption_columns(self) -> list[str]:
+        wanted = self._job.context.options.get("caption")
+        is_open_clips = roles.plain_name(self._image) == OPEN_CLIP_COLUMNS[0]
+        name = choose_column(self.others, CAPTION_NAMES + OPEN_CLIP_COLUMNS[1:] * is_open_clips, wanted)
+        if name or wanted:
+            return [name] if name else []
+        numbered = [name for name in self.others if is_numbered_caption(roles.plain_name(name))]
+        return numbered or (self.others if len(self.others) == 1 and is_named_for_captions(self._file) else [])
+
+    def _caption_cell(self, name: str, row: int) -> object:
+        sheet, cell = self.sheet, self.sheet.columns[name][row]
+        if sheet.delimiter:
+            return captions.list_in(cell.strip())
+        if not cell:
+            return cell if row in sheet.empty_texts.get(name, ()) else None
+        value = _parsed(cell) if name in sheet.lists else cell
+        return value if isinstance(value, list) else cell
 
     def add_masks(self) -> None:
         sheet, job = self.sheet, self._job
@@ -150,6 +181,19 @@ class PictureTable:
             return tuple(side and _parsed(sheet.columns[side][row]) for side in sides)
 
         return [objects.Row(record, self._file, sheet.lines[row], cells[row], size(row)) for row, record in self.rows]
+
+
+def _as_json_lines(parquet: bytes, where: str) -> io.StringIO:
+    """A Parquet file's rows, one a line."""
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise ConfigError(f"to read {where!r}, pip install 'queuesvc[parquet]'") from None
+    try:
+        rows = pyarrow.parquet.ParquetFile(io.BytesIO(parquet)).read().to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ConfigError(f"cannot read {where!r}: {error}") from None
+    return io.StringIO("\n".join(json.dumps(row, default=str) for row in rows))
 
 
 def _parsed(cell: str) -> Any:

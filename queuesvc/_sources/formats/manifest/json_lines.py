@@ -44,13 +44,29 @@ def read_json(text: TextIO, where: str, context: ScanContext) -> Sheet:
 
 
 def _rows(objects: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """An object whose keys are files, as in {"a.jpg": 3, "b.jpg": 5}, holds a row for each."""
+    """An object whose keys are files, as in {"a.jpg": 3, "b.jpg": 5}, holds a row for each.
+
+    So do Karpathy's splits of Flickr and COCO, and kohya's captions by stem.
+    """
     for line, value in objects:
-        if isinstance(value, dict) and all(map(is_image, value)):
+        if isinstance(value, dict) and _all_have("sentences", value.get("images")):
+            yield from ((line, row) for row in value["images"])
+        elif (
+            isinstance(value, dict)
+            and len(value) > 1
+            and _all_have("caption", list(value.values()))
+            and not any(map(is_image, value))
+        ):
+            yield from ((line, {"path": stem, "caption": rest["caption"]}) for stem, rest in value.items())
+        elif isinstance(value, dict) and all(map(is_image, value)):
             for path, rest in value.items():
                 yield line, ({**rest, "path": path} if isinstance(rest, dict) else {"path": path, "label": rest})
         else:
             yield line, value
+
+
+def _all_have(key: str, rows: object) -> bool:
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) and key in row for row in rows)
 
 
 def _new_column(key: str, row: dict[str, Any], spellings: dict[str, str], place: str) -> str:
@@ -66,6 +82,8 @@ def _cell(value: Any, name: str, sheet: Sheet) -> str:
     if isinstance(value, str):
         if value and not is_missing(value):
             sheet.strings.add(name)
+        elif not value:
+            sheet.empty_texts.setdefault(name, set()).add(len(sheet.lines))
         return (
             value if value.isascii() else value.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
         )

@@ -29,6 +29,8 @@ class Sheet:
     """Columns that the file itself declares to be text."""
     lists: set[str] = field(default_factory=set)
     """Columns whose cells are JSON lists."""
+    empty_texts: dict[str, set[int]] = field(default_factory=dict)
+    """In JSON, each column's rows that hold "". Its other empty cells are null or absent."""
     places: dict[str, int] = field(default_factory=dict)
     """Each column's place among the cells of a row."""
     skipped: list[tuple[int, list[str]]] = field(default_factory=list)

@@ -30,6 +30,7 @@ JSON_LABELS = tuple(JSON_PREFIX + name for name in record_files.LABEL_NAMES)
 
 _NUMERIC_MEMBERS = ("cls2", "index", "inx", "control", "weight")
 _MASK_MEMBERS = ("mask", "seg", "segmentation", "label", "annotation", "gt")
+_TEXT_MEMBER = "txt"
 _MAX_MEMBER_BYTES = 1 << 20
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FLOAT = re.compile(r"-?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE][-+][0-9]+")
@@ -75,6 +76,7 @@ class _ShardScan:
         self._stems: set[str] = set()
         self._extensions: set[str] = set()
         self._images = 0
+        self._has_text = False
 
     def run(self, record_by_record: bool) -> ShardIndexBuilder:
         """Unless it goes record by record, it holds every small member of the shard until the end."""
@@ -92,6 +94,8 @@ class _ShardScan:
             if not member.is_image:
                 self._read_content(file, member.entry)
         self._add_records(pending)
+        if not self._has_text:  # Members that are all empty are no field, and so not in the fingerprint.
+            self._builder.discard(_TEXT_MEMBER)
         self._builder.meta = {
             "has_images": self._images > 0,
             "extensions": [] if self._images else sorted(self._extensions),
@@ -146,7 +150,12 @@ class _ShardScan:
         try:
             text = content.removeprefix(codecs.BOM_UTF8).decode().strip()
         except UnicodeDecodeError:
+            self._has_text |= extension == _TEXT_MEMBER
             return {extension: _BINARY}
+        if extension == _TEXT_MEMBER:
+            self._has_text |= bool(text)
+            if extension not in self._chosen_labels:
+                return {extension: text}  # An empty caption is not a missing one.
         if extension != "json":
             return {extension: as_number(text) if extension in self._numeric else text or None}
         try:
