@@ -53,8 +53,11 @@ def _wrap(letters: list[str], width: float, font: Font) -> list[list[str]]:
     used = 0.0
     for letter in letters:
         if lines[-1] and used + _width(font, letter) > width:
-            lines.append([])
-            used = 0.0
+            # A word is broken only if it fills most of the line, as a path may.
+            line = lines[-1]
+            cut = next((at for at in range(len(line), len(line) // 2, -1) if " " in (line[at - 1], letter)), len(line))
+            lines[-1:] = [line[:cut], line[cut:]]
+            used = sum(_width(font, each) for each in lines[-1])
         lines[-1].append(letter)
         used += _width(font, letter)
     return lines

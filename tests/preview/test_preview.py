@@ -197,3 +197,10 @@ def test_letters_without_a_font_are_spelt_out_and_a_long_key_keeps_its_end(monke
     first, last = captions.fit("folder/" * 40 + "cat.png", 160, 2, keep_end=True).texts
     assert first.startswith("...")
     assert last.endswith("folder/cat.png")
+
+
+def test_a_caption_is_wrapped_between_its_words():
+    text = "a painting of a man playing a piano in an empty hall"
+    lines = captions.fit(text, 150, 4).texts
+    assert len(lines) > 1
+    assert " ".join(lines).split() == text.split()

@@ -101,6 +101,14 @@ def test_karpathys_file_gives_captions_and_splits(tmp_path):
     check(source_of(tmp_path, files, "test"), [["b", "test"]])
 
 
+def test_the_pictures_that_img2dataset_saves_as_files_have_its_columns(tmp_path):
+    rows = as_parquet(url=["x/1.jpg", "x/2.jpg"], key=["b", "a"], similarity=[0.25, 0.5])
+    files = {f"00000/{name}": content for name, content in (PICTURES | {"a.txt": "one"}).items()}
+    source = source_of(tmp_path, files | {"00000.parquet": rows})
+    assert source.whole_column("similarity", side_tables=True).tolist() == [0.5, 0.25]
+    check(source, [["one"], None])
+
+
 def shard(extension, values):
     members = {f"{number}.png": PICTURE for number in range(len(values))}
     members |= {f"{number}.{extension}": value for number, value in enumerate(values) if value is not None}

@@ -96,6 +96,8 @@ class PictureTable:
             )
         except BadRecord as error:
             raise ConfigError(f"cannot read {file!r}: {error}") from None
+        if file.endswith(".parquet") and {"key", "url"} <= sheet.columns.keys():
+            return sheet, "key"  # img2dataset names the files that it saves by their keys.
         return sheet, find_image_column(sheet, context, count_files)
 
     def _match(self) -> list[tuple[int, int]]:
