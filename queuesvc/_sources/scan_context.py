@@ -88,7 +88,7 @@ class ScanContext:
         self.annotations: JsonDict | None = None
         """How to find the source's annotations later, if it may have any."""
         self.members: JsonDict | None = None
-        """The fields of a `Table` of all the files in its archives, if those have annotations."""
+        """The fields of a `Table` of all the files in its archives, if those have annotations or a table."""
         self.has_own_targets = False
         """Whether it has boxes, masks or captions, and so needs no labels."""
         self.ignored: dict[str, str] = {}

@@ -28,7 +28,7 @@ from queuesvc._sources.annotations.readers import RECORD_FORMATS, coco
 from queuesvc._sources.annotations.readers.record_files import caption_column
 from queuesvc._sources.annotations.readers.tables import masks_in_table
 from queuesvc._sources.format import DEFAULT_RECIPE, Access, Format, Reader, Table
-from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, Unpacked
+from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, Unpacked, has_table
 from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.table import TABLE_OPTIONS
 from queuesvc._sources.index.columns import Named
@@ -113,7 +113,7 @@ def scan(context: ScanContext, form: Format, files: list[str]) -> dict[str, Tabl
 def _scan_archives(context: ScanContext, folder: Unpacked) -> dict[str, Table]:
     tables = folder.placed(scan(folder.context, folder, []))
     context.annotations, context.has_own_targets = folder.context.annotations, folder.context.has_own_targets
-    context.members = vars(folder.members) if context.annotations else None
+    context.members = vars(folder.members) if context.annotations or has_table(folder.context.files) else None
     return tables
 
 

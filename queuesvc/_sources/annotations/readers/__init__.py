@@ -8,7 +8,7 @@ from queuesvc._sources.annotations import discovery, pairing
 from queuesvc._sources.annotations.base import CAPTION
 from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_MASKS, MaskFile
 from queuesvc._sources.annotations.mask_files import MaskFiles, named_masks
-from queuesvc._sources.annotations.options import check_mask_values
+from queuesvc._sources.annotations.options import check_mask_values, is_named_for_captions
 from queuesvc._sources.annotations.problems import Kind, summarize
 from queuesvc._sources.annotations.readers import captions, coco, record_files, tables, voc, yolo
 from queuesvc._sources.annotations.readers.job import Job
@@ -69,7 +69,7 @@ def _read_files(job: Job, found: discovery.Found) -> None:
     context, builder = job.context, job.builder
     # Two formats may number the classes differently, so the splits must not take one each.
     is_partial = (found.xml or found.yolo) and not coco.covers_the_splits(job, found.coco)
-    coco.read_coco(job, [file for file in found.coco if not is_partial or coco.holds_only_captions(file)])
+    coco.read_coco(job, [file for file in found.coco if not is_partial or is_named_for_captions(file)])
     if found.xml and not found.yaml and not builder.has_objects:
         voc.read_voc(job, found.xml)
     if (found.yaml or found.yolo) and not builder.has_objects:
