@@ -25,8 +25,13 @@ class Daemon:
     address: str
     """What to give `connect`."""
 
-    def __init__(self, source: str | JsonDict | None, options: dict[str, Any], folder: str | None = None) -> None:
-        """`folder` is a new one from `private_folder`, which the daemon removes when it ends."""
+    def __init__(
+        self, source: str | JsonDict | None, options: dict[str, Any], folder: str | None = None, fork: bool = False
+    ) -> None:
+        """`folder` is a new one from `private_folder`, which the daemon removes when it ends.
+
+        With `fork`, the daemon and its workers are forks of this process as it is now.
+        """
         self._snapshots: list[object] = []
         """Workers that are started later load the program's objects too, so these must last."""
         self._token = options.get("token")
@@ -45,7 +50,9 @@ class Daemon:
             "folder": folder,
             "bind": f"ipc://{folder}/socket" if fits else "tcp://127.0.0.1:0",
         }
-        self._process, channel = start_child("queuesvc._daemon", TO_DAEMON, FROM_DAEMON, runs_user_code=False)
+        self._process, channel = start_child(
+            "queuesvc._daemon", TO_DAEMON, FROM_DAEMON, runs_user_code=False, fork=fork
+        )
         self._folder, self._owner = folder, os.getpid()
         atexit.register(self.close)
         try:

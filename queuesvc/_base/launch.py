@@ -1,4 +1,4 @@
-"""How queuesvc starts and ends its own programs: never by fork, and always with the parent's `sys.path`."""
+"""How queuesvc starts and ends its own programs, always with the parent's `sys.path`."""
 
 import contextlib
 import os
@@ -9,18 +9,23 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from queuesvc._base import output
+from queuesvc._base import forking, output
 
 
 def start_module(
-    module: str, *arguments: str, environment: dict[str, str] | None = None, **options: Any
+    module: str, *arguments: str, environment: dict[str, str] | None = None, fork: bool = False, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent."""
+    """Run `python -P -m module` in a session of its own, so that a Ctrl-C reaches only its parent.
+
+    With `fork` it is a fork of this process, and what it starts here are forks of it.
+    """
     options.setdefault("stderr", output.child_output_fd())
+    variables = dict(os.environ) if environment is None else environment
+    if fork or forking.is_fork_server:
+        return forking.fork_module(module, arguments, variables, serves=fork, start_new_session=True, **options)
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    variables = (dict(os.environ) if environment is None else environment) | {"PYTHONPATH": path}
     command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=variables, start_new_session=True, **options)
+    return subprocess.Popen(command, env=variables | {"PYTHONPATH": path}, start_new_session=True, **options)
 
 
 def signal_group(process: subprocess.Popen[bytes], number: int) -> None:

@@ -19,9 +19,9 @@ _TCP_INFO_BYTES_RECEIVED = slice(128, 136)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def shared_file(name: str, size: int) -> int:
+def shared_file(name: str, size: int, on_disk: bool = False) -> int:
     """The descriptor of a nameless file of zeros, for processes to map. It goes with its last user."""
-    if hasattr(os, "memfd_create"):
+    if hasattr(os, "memfd_create") and not on_disk:
         fd = os.memfd_create(f"queuesvc-{name}")
     else:
         fd, path = tempfile.mkstemp(prefix=f"queuesvc-{name}-")

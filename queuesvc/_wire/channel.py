@@ -130,7 +130,13 @@ class Channel:
 
 
 def start_child(
-    module: str, outgoing: Codec, incoming: Codec, fds: Sequence[int] = (), *, runs_user_code: bool = True
+    module: str,
+    outgoing: Codec,
+    incoming: Codec,
+    fds: Sequence[int] = (),
+    *,
+    runs_user_code: bool = True,
+    fork: bool = False,
 ) -> tuple[subprocess.Popen[bytes], Channel]:
     """Start a program that calls `parent_channel`. One that may run the user's code does not get the token."""
     environment = dict(os.environ)
@@ -144,6 +150,7 @@ def start_child(
             module,
             str(fd),
             environment=environment,
+            fork=fork,
             pass_fds=(fd, *fds),
             stdin=subprocess.DEVNULL,
             stdout=output.child_output_fd(),  # A daemon's standard output carries the `ready` line and nothing else.
