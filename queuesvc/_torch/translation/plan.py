@@ -12,6 +12,7 @@ from queuesvc._sample.translated import Files, NativeDataset, NativePlan
 from queuesvc._torch.translation.coco import COCO_TYPES, Coco
 from queuesvc._torch.translation.datasets import records_of
 from queuesvc._torch.translation.names import Untranslatable, exact_name
+from queuesvc._torch.translation.timm_policies import POLICIES, with_built_in_warps
 from queuesvc._torch.translation.transforms import Translation, name_of, names_of, translate_transform
 
 
@@ -73,13 +74,15 @@ class TranslatedDataset:
         except Untranslatable as error:
             self.explanation.append(f"{name} runs as Python, because {error}.")
             return None
-        rest = Rest(translation.tabulated_rest(), make_item)
+        rest = Rest(with_built_in_warps(translation.tabulated_rest()), make_item)
         ends_in_python = bool(rest.transforms) or make_item is not None
         self._datasets.append(
             NativeDataset(images, labels, translation.steps, translation.form, translation.table(), ends_in_python)
         )
         self.rests.append(rest)
         self.explanation += [f"{name} is translated: its {len(labels)} records are read by built-in code."]
+        policies = [each for each in translation.rest if exact_name(each) in POLICIES]
+        notes = [f"{name_of(each)} rotates, shears and shifts with built-in code." for each in policies] + notes
         self.explanation += explained(translation) + [f"  {note}" for note in notes]
         return np.full(len(labels), len(self._datasets) - 1, np.int32), np.arange(len(labels))
 
