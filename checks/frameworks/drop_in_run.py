@@ -37,7 +37,8 @@ def noted(batch):
     ]
 
 
-def lightning_runs(folder, saved_at=SAVED_AT):
+def lightning_runs(folder, saved_at=SAVED_AT, validates=True, every_n_train_steps=1):
+    """Without `every_n_train_steps`, checkpoints are made at each epoch's end, which is the default."""
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -58,10 +59,13 @@ def lightning_runs(folder, saved_at=SAVED_AT):
 
     def fit(checkpoint=None):
         torch.manual_seed(0)
-        saver = ModelCheckpoint(folder / str(bool(checkpoint)), "{step}", save_top_k=-1, every_n_train_steps=1)
+        saver = ModelCheckpoint(
+            folder / str(bool(checkpoint)), "{step}", save_top_k=-1, every_n_train_steps=every_n_train_steps
+        )
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(accelerator="cpu", devices=RANKS, max_epochs=EPOCHS, callbacks=[saver], **quiet)
-        trainer.fit(model := Model(), loader(), DataLoader(Noise(), 12, num_workers=1), ckpt_path=checkpoint)
+        validation = DataLoader(Noise(), 12, num_workers=1) if validates else None
+        trainer.fit(model := Model(), loader(), validation, ckpt_path=checkpoint)
         return model.seen
 
     return fit(), fit(folder / "False" / f"step={saved_at}.ckpt")
@@ -155,6 +159,8 @@ def trainer_with_loader_runs(folder):
 
 RUNS = {
     "lightning": lightning_runs,
+    "lightning-epoch": lambda folder: lightning_runs(folder, STEPS, every_n_train_steps=None),
+    "lightning-epoch-no-validation": lambda folder: lightning_runs(folder, STEPS, False, None),
     "fabric": fabric_runs,
     "accelerate": accelerate_runs,
     "accelerate-stateful": lambda folder: accelerate_runs(folder, stateful=True),

@@ -16,7 +16,10 @@ from support.pytorch import DataLoader, described, loopback_only, torch, torchru
 
 SCRIPT = Path(__file__).with_name("drop_in_run.py")
 run = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
-TOGETHER = [["lightning", "fabric"], ["accelerate", "accelerate-stateful", "trainer", "trainer-with-loader"]]
+TOGETHER = [
+    ["lightning", "lightning-epoch", "lightning-epoch-no-validation", "fabric"],
+    ["accelerate", "accelerate-stateful", "trainer", "trainer-with-loader"],
+]
 
 
 class Served:
@@ -56,9 +59,10 @@ def test_ranks_share_each_epoch_and_queuesvc_does_the_work(notes, name):
 
 
 @pytest.mark.parametrize("name", run.RUNS)
-def test_run_resumed_in_mid_epoch_sees_the_same_batches(notes, name):
+def test_resumed_run_sees_the_same_batches(notes, name):
+    into_second_epoch = 0 if "epoch" in name else 2
     for whole, resumed in notes[name]:
-        assert resumed == whole[run.STEPS // len(notes[name]) + 2 :]
+        assert resumed == whole[run.STEPS // len(notes[name]) + into_second_epoch :]
 
 
 def test_lightning_resumes_from_an_epochs_last_step(tmp_path):

@@ -1,9 +1,12 @@
-"""The settings of a process that a forked worker would inherit, and that datasets commonly rely on."""
+"""The settings of a process that datasets commonly rely on, which a worker takes over with each snapshot."""
 
+import contextlib
+import functools
 import multiprocessing
 import os
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from queuesvc._wire.transport import TOKEN_VARIABLE
 
@@ -59,5 +62,15 @@ class Settings:
         if (torch := sys.modules.get("torch")) and self.torch_dtype:
             torch.set_default_dtype(getattr(torch, self.torch_dtype))
             torch.set_num_threads(1)
+            _leave_modes(torch)
         if cv2 := sys.modules.get("cv2"):
             cv2.setNumThreads(0)
+
+
+@functools.cache
+def _leave_modes(torch: Any) -> contextlib.ExitStack:
+    """For good. A worker that was forked during validation goes on to make training batches."""
+    modes = contextlib.ExitStack()
+    for mode in (torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False)):
+        modes.enter_context(mode)
+    return modes

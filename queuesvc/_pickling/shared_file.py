@@ -1,10 +1,11 @@
-"""A file in memory that its owner's other processes can open, although they did not inherit it."""
+"""A nameless file that its owner's other processes can open, although they did not inherit it."""
 
 import contextlib
 import os
 import tempfile
 import weakref
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple, Self
 
 from queuesvc._base import system
 
@@ -37,13 +38,23 @@ class FileAddress(NamedTuple):
 class SharedFile:
     """It is closed when it is dropped. On Linux it does not count against the size of `/dev/shm`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, on_disk: bool = False) -> None:
         self.file: BinaryIO
-        if hasattr(os, "memfd_create"):
-            self.file = open(system.shared_file(name, 0), "r+b")  # noqa: SIM115
-            os.fchmod(self.file.fileno(), 0o600)
-            self.address = FileAddress.of(self.file.fileno())
-        else:
+        if not hasattr(os, "memfd_create"):
             self.file = tempfile.NamedTemporaryFile(prefix=f"queuesvc-{name}-")  # type: ignore[assignment]  # noqa: SIM115
             self.address = FileAddress(self.file.name, os.fstat(self.file.fileno()).st_ino)
-        self.close = weakref.finalize(self, self.file.close)
+        else:
+            self.file = open(system.shared_file(name, 0, on_disk), "r+b")  # noqa: SIM115
+            os.fchmod(self.file.fileno(), 0o600)
+            self.address = FileAddress.of(self.file.fileno())
+        self.close = weakref.finalize(self, _close, self.file)
+
+    def filled(self, pieces: Iterable[bytes]) -> Self:
+        self.file.writelines(pieces)
+        self.file.flush()
+        return self
+
+
+def _close(file: BinaryIO) -> None:
+    with contextlib.suppress(OSError):  # A write that has failed is tried again here.
+        file.close()

@@ -51,7 +51,7 @@ class Snapshot:
 
         Raises `ConfigError` for an object that cannot be pickled, with `otherwise` as a last way out.
         """
-        self._pickles = SharedFile("objects")
+        shared_before = len(_shared_by_us)
         try:
             self.arrays = arrays or SharedFile("arrays")
             self._write(sections, otherwise, _Comparison(self.arrays.file) if arrays else self.arrays.file)
@@ -59,6 +59,8 @@ class Snapshot:
             self.arrays = SharedFile("arrays")
             self._write(sections, otherwise, self.arrays.file)
         self.address = SnapshotAddress(self._pickles.address, self.arrays.address)
+        self.has_moved_tensors = len(_shared_by_us) > shared_before
+        """To shared memory, which has freed their own."""
 
     def _write(self, sections: Sequence[Mapping[str, object]], otherwise: str, arrays: Any) -> None:
         packer = _SnapshotPacker(arrays)
@@ -72,12 +74,19 @@ class Snapshot:
                 except Exception as error:
                     raise cannot_send(section, error, otherwise) from None
                 pickles.append(packer.pack(list(packer.classes)))
-        self._pickles.file.writelines(pickles)
-        self._pickles.file.flush()
+        self._pickles = _stored(pickles)
         self.arrays.file.flush()
         self.classes = packer.classes
         """The classes in the snapshot, numbered as in `LoadedSnapshot.classes`."""
         self._storages = packer.storages
+
+
+def _stored(pickles: list[bytes]) -> SharedFile:
+    """Each worker makes its own copy of these objects, so large pickles would be one more: they go on disk."""
+    if sum(map(len, pickles)) >= _WORTH_SHARING_BYTES:
+        with contextlib.suppress(OSError):  # The temporary folder is full.
+            return SharedFile("objects", on_disk=True).filled(pickles)
+    return SharedFile("objects").filled(pickles)
 
 
 class LoadedSnapshot:
@@ -87,7 +96,8 @@ class LoadedSnapshot:
         self.address = address
         with address.pickles.open() as pickles, address.arrays.open() as arrays:
             # Mapped, because a section that is never loaded is never read.
-            stream = cast(BinaryIO, mmap.mmap(pickles.fileno(), 0, access=mmap.ACCESS_READ))
+            self._pickles = mmap.mmap(pickles.fileno(), 0, access=mmap.ACCESS_READ)
+            stream = cast(BinaryIO, self._pickles)
             self._settings: Settings = pickle.load(stream)
             self._unpacker = Unpacker(stream, _mapped(arrays, mmap.ACCESS_COPY))
         self._settings.apply()
@@ -105,6 +115,7 @@ class LoadedSnapshot:
                 self._failure = error  # The unpickler stopped in mid-stream, and cannot try again.
                 raise
             self.classes = self._unpacker.load()
+            self._pickles.madvise(mmap.MADV_DONTNEED)
             self._settings.apply_to_libraries()
         return self._sections[number]
 

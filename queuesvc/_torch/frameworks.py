@@ -37,6 +37,23 @@ def is_lightning_trainer(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(("lightning.pytorch.", "pytorch_lightning."))
 
 
+def take_lightning_state(frame: FrameType | None, loader: Any) -> JsonDict | None:
+    """Once: the loader's state in a checkpoint from an epoch's end, which Lightning saves but does not load."""
+    while frame is not None and frame.f_code.co_name != "setup_data":
+        frame = frame.f_back
+    loop = frame.f_locals.get("self") if frame else None
+    states = getattr(loop, "_combined_loader_states_to_load", None)
+    if loop is None or not states:
+        return None
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")]
+    for each, state in zip(stateful, states, strict=False):
+        if each is loader and len(stateful) == len(states):
+            taken = dict(state)
+            state.clear()  # `setup_data` runs again under `reload_dataloaders_every_n_epochs`.
+            return taken
+    return None
+
+
 class FabricState:
     """The state of a loader from `fabric.setup_dataloaders`, for `fabric.save` and `fabric.load`.
 

@@ -49,6 +49,16 @@ def test_arrays_are_written_again_only_if_they_have_changed():
     ]
 
 
+def test_large_pickles_lie_on_disk_and_have_no_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    small, large = snapshot_of(bytes(9)), snapshot_of(bytes(32 << 20))
+    assert [os.readlink(each.address.pickles.path).startswith(str(tmp_path)) for each in (small, large)] == [
+        False,
+        True,
+    ]
+    assert (loaded(large), os.listdir(tmp_path)) == (bytes(32 << 20), [])
+
+
 def test_mapped_file_is_opened_again_and_not_copied(tmp_path):
     np.save(tmp_path / "data.npy", np.arange(1000).reshape(10, 100))
     snapshot = snapshot_of(np.load(tmp_path / "data.npy", mmap_mode="r"))

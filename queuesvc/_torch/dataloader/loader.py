@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import multiprocessing
 import operator
 import os
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType
 from typing import Any, Self
 
 import torch
@@ -45,7 +47,7 @@ class DataLoader(torch.utils.data.DataLoader):
 
     Draws follow from torch's seed, the epoch and the place in it, so they are the same for any `num_workers`, after a
     worker's death, and after `load_state_dict`. With `translate`, the usual datasets and transforms run as built-in
-    steps: `explain` tells which. Batches always come in order, and `multiprocessing_context` has no effect.
+    steps: `explain` tells which. Batches always come in order. On Linux, workers are forked if torch's would be.
     """
 
     def __init__(
@@ -146,7 +148,7 @@ class DataLoader(torch.utils.data.DataLoader):
     def __iter__(self) -> Iterator[Any]:
         if self._is_iterable:
             return super().__iter__()
-        if frameworks.is_lightning_trainer(sys._getframe(1)) and self._passes.drop_state_at_end(self):
+        if frameworks.is_lightning_trainer(caller := sys._getframe(1)) and self._resumes_at_epoch_end(caller):
             # Lightning takes this iterator for the next epoch's, but first validates and sets that epoch. So the pass
             # begins with the first call of `next`.
             return itertools.chain.from_iterable([self])
@@ -157,8 +159,8 @@ class DataLoader(torch.utils.data.DataLoader):
         if self._resources.owner != os.getpid():
             self._resources = _Resources()
         resources = self._resources
-        snapshot = resources.persistent or self._snapshot(current)
-        resources.pool = Pool.of(int(self.num_workers))
+        resources.pool = Pool.of(int(self.num_workers), self._forks)
+        snapshot = resources.persistent or self._snapshot(current, resources.pool)
         dispatcher = Dispatcher(resources.pool, snapshot, pinning(self.pin_memory), self.timeout)
         resources.iterators.add(iterator := WorkerIterator(self, current, dispatcher, snapshot.address))
         return iterator
@@ -172,6 +174,18 @@ class DataLoader(torch.utils.data.DataLoader):
     @property
     def _is_iterable(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
+
+    @property
+    def _forks(self) -> bool:
+        context = self.multiprocessing_context or multiprocessing
+        # Without `allow_none`, asking would fix the method, and the script could no longer set it.
+        method = context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        return method == "fork" and sys.platform == "linux"
+
+    def _resumes_at_epoch_end(self, lightning: FrameType) -> bool:
+        if state := frameworks.take_lightning_state(lightning, self):
+            self._passes.load_finished(self, state)
+        return bool(state) or self._passes.drop_state_at_end(self)
 
     def _translated(self) -> TranslatedDataset | None:
         """Done for each pass, as scripts change a dataset's transform between epochs."""
@@ -191,10 +205,12 @@ class DataLoader(torch.utils.data.DataLoader):
         rests = translated.rests if translated else []
         return plan, objects | {"rests": rests, "default_collate_fn_map": dict(default_collate_fn_map)}
 
-    def _snapshot(self, current: Pass) -> Snapshot:
+    def _snapshot(self, current: Pass, pool: Pool) -> Snapshot:
         """As with torch, workers see the dataset as it is when a pass begins; persistent ones, when the first does."""
         plan, objects = self._work(current)
         snapshot = Snapshot([{"plan": plan}, objects], _OTHERWISE, self._resources.arrays)
+        if snapshot.has_moved_tensors:
+            pool.release_inherited_memory()
         self._resources.arrays = snapshot.arrays
         self._resources.persistent = snapshot if self.persistent_workers else None
         return snapshot

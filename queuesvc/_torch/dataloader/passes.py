@@ -180,6 +180,12 @@ class Passes:
         self._loaded = copy.deepcopy(dict(state)) | {"is_own": is_own}
         self._has_workers_kept = loader.persistent_workers and state["pass"] is not None
 
+    def load_finished(self, loader: Any, state: JsonDict) -> None:
+        """Go on with a new pass, even if the state's was left early. Another kind of loader's state is ignored."""
+        if state.get("format") == _FORMAT:
+            self.load_state_dict(loader, state | {_FINISHED: True})
+            self._loaded = None
+
     def __getstate__(self) -> JsonDict:
         return vars(self) | {"_latest": None}
 

@@ -1,6 +1,7 @@
 """The private daemon behind a program's `DataLoader`s, and the files that their tasks use."""
 
 import contextlib
+import functools
 import itertools
 import mmap
 import os
@@ -23,8 +24,14 @@ _MAX_LENT = 32  # Each takes two descriptors. A script that keeps more batches t
 _FOREVER_S = 1e9
 _MAX_TASKS_AHEAD = 1024
 
-_pools: "weakref.WeakValueDictionary[tuple[int, int], Pool]" = weakref.WeakValueDictionary()
+_pools: "weakref.WeakValueDictionary[tuple[int, int, bool], Pool]" = weakref.WeakValueDictionary()
 _pools_lock = threading.Lock()
+
+
+@functools.cache
+def _cores(pid: int) -> SharedFile:
+    """Worker k of any of a process's pools locks byte k while it works, so their cores do not add up."""
+    return SharedFile("cores")
 
 
 class TaskBuffer:
@@ -48,15 +55,15 @@ class TaskBuffer:
 class Service:
     """One daemon, and the connection to it."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, fork: bool, cores: SharedFile) -> None:
         self._owner = os.getpid()
         self._numbers = itertools.count()
         self._folder = private_folder()
-        source = {"python": TASKS_FACTORY, "args": {"folder": self._folder}}
+        source = {"python": TASKS_FACTORY, "args": {"folder": self._folder, "cores": cores.address.path}}
         # These set aside the QUEUESVC_ variables, which are meant for a daemon that others connect to.
         unshared = {"bind": None, "http": None, "keys": None, "recipe": "raw", "cache": 0}
         options = {"workers": workers, "sample_timeout_s": _FOREVER_S}
-        self._daemon = Daemon(None, source | unshared | options, self._folder)
+        self._daemon = Daemon(None, source | unshared | options, self._folder, fork)
         self._client: Client | None = None
         self.is_closed = False
         try:
@@ -96,18 +103,17 @@ class Service:
 class Pool:
     """Shared by all loaders of a process that have the same `num_workers`. It ends when the last lets go of it."""
 
-    def __init__(self, workers: int) -> None:
-        self.owner = os.getpid()
-        self._workers = workers
+    def __init__(self, workers: int, fork: bool) -> None:
+        self._workers, self._fork, self._cores = workers, fork, _cores(os.getpid())
         self._service: Service | None = None
         self._lock = threading.Lock()
         self._free: deque[TaskBuffer] = deque(maxlen=4 * workers + 4)
         self._lent: set[TaskBuffer] = set()
 
     @classmethod
-    def of(cls, workers: int) -> "Pool":
+    def of(cls, workers: int, fork: bool) -> "Pool":
         with _pools_lock:
-            return _pools.setdefault((os.getpid(), workers), cls(workers))
+            return _pools.setdefault((os.getpid(), workers, fork), cls(workers, fork))
 
     def service(self) -> Service:
         """The daemon, which is started if there is none or it has ended."""
@@ -115,9 +121,15 @@ class Pool:
             if self._service is None or not self._service.is_running:
                 if self._service is not None:
                     self._service.close()
-                self._service = Service(self._workers)
+                self._service = Service(self._workers, self._fork, self._cores)
                 weakref.finalize(self, self._service.close)
             return self._service
+
+    def release_inherited_memory(self) -> None:
+        """A fork keeps alive what the program has since freed. Open loops go on with the next daemon."""
+        with self._lock:
+            if self._fork and self._service is not None:
+                self._service.close()
 
     def buffer(self) -> TaskBuffer:
         try:

@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -22,10 +23,13 @@ _NOTHING = np.zeros((1, 1), np.uint8)
 
 
 class Tasks:
-    """`folder` is the daemon's own, where the program puts a link to each task's file under its number."""
+    """`folder` is the daemon's own, where the program puts a link to each task's file under its number.
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    `cores` is the file in which the workers of all the program's daemons take turns.
+    """
+
+    def __init__(self, folder: str, cores: str) -> None:
+        self._folder, self._cores = folder, cores
         self._loaders: dict[SnapshotAddress, _WorkerLoader] = {}
 
     def __len__(self) -> int:
@@ -34,9 +38,11 @@ class Tasks:
     def __getitem__(self, number: int) -> Array:
         try:
             file = open(os.path.join(self._folder, str(number)), "r+b")  # noqa: SIM115
+            cores = open(self._cores, "r+b")  # noqa: SIM115
         except FileNotFoundError:
             return _NOTHING  # The program has left its loop.
-        with file:
+        with file, cores:
+            fcntl.lockf(cores, fcntl.LOCK_EX, 1, self._worker_id)
             fcntl.flock(file, fcntl.LOCK_EX)
             task_file = TaskFile(file)
             header = task_file.header
@@ -62,6 +68,8 @@ class Tasks:
         task = file.task()
         if task.snapshot not in self._loaders:
             self._loaders = {address: each for address, each in self._loaders.items() if address.pickles.exists()}
+            if torch_worker := sys.modules.get("torch.utils.data._utils.worker"):
+                vars(torch_worker)["_worker_info"] = None  # It would keep the last pass's dataset beside the next's.
             if not task.snapshot.pickles.exists():
                 return
             self._loaders[task.snapshot] = _WorkerLoader(LoadedSnapshot(task.snapshot), self._worker_id)

@@ -1,4 +1,4 @@
-"""`DataLoader` against torch's own. The datasets are of this module, which workers cannot import."""
+"""`DataLoader` against torch's own. The datasets are of this module, which goes to workers by value."""
 
 import collections
 import copy
@@ -223,6 +223,18 @@ def test_workers_are_set_up_as_torchs_and_shared_between_loaders(workers):
     assert len(psutil.Process().children()) == 1
 
 
+def test_loaders_with_other_numbers_of_workers_take_the_cores_of_the_largest(workers):
+    def item(index):
+        began = time.monotonic()
+        time.sleep(0.02)
+        return began, time.monotonic(), data.get_worker_info().num_workers
+
+    loaders = [DataLoader(Of(12, item), None, num_workers=count) for count in (1, 2)]
+    spans = [each for pair in zip(*loaders, strict=True) for each in pair]
+    assert [count for _, _, count in spans] == [1, 2] * 12
+    assert max(sum(began <= moment < ended for began, ended, _ in spans) for moment, _, _ in spans) == 2
+
+
 def test_getitems_collate_and_indices_of_any_kind_run_in_a_worker(workers):
     class Batched(Of):
         def __getitems__(self, indices):
@@ -278,6 +290,14 @@ def test_exception_has_its_type_traceback_and_index_and_the_loop_can_go_on(worke
     assert not count or "in failing_item\n" in str(caught.value)
     assert vars(caught.value).get("code") == vars(error).get("code")
     assert next(batches).tolist() == [4, 5]
+
+
+def test_workers_keep_no_copy_of_a_tensor_that_moves_to_shared_memory_after_their_start(workers):
+    dataset = data.TensorDataset(torch.ones(2, 32 << 20, dtype=torch.uint8))
+    batches, (daemon,) = iter(DataLoader(range(40), 4, num_workers=2)), psutil.Process().children()
+    assert [images.min().item() for (images,) in DataLoader(dataset, num_workers=2)] == [1, 1]
+    assert daemon.is_running() != dataset.tensors[0].is_shared()
+    assert torch.cat(list(batches)).tolist() == list(range(40))
 
 
 def test_failures_of_init_collation_and_sending_back_are_raised(workers):

@@ -11,6 +11,7 @@ from support.image_files import exif, photo
 from support.pytorch import DataLoader, described, torch
 
 import timm.data  # isort: skip
+from timm.data import auto_augment  # isort: skip
 from timm.data.transforms import RandomResizedCropAndInterpolation  # isort: skip
 from torchvision import datasets, transforms as v1  # isort: skip
 from torchvision.transforms import v2  # isort: skip
@@ -180,6 +181,27 @@ def test_random_transforms_have_the_same_distribution(native_only, transform):
             assert (np.searchsorted(np.sort(a), a - 0.002) - np.searchsorted(np.sort(b), a)).max() / count < 0.125
 
 
+@pytest.mark.parametrize("interpolation", [Image.BICUBIC, (Image.BILINEAR, Image.NEAREST)], ids=["bicubic", "random"])
+@pytest.mark.parametrize("kind", [auto_augment.RandAugment, auto_augment.AutoAugment])
+def test_timms_policies_keep_their_draws_and_warp_with_built_in_code(monkeypatch, kind, interpolation):
+    options = {"interpolation": interpolation, "img_mean": (124, 116, 104), "translate_const": 9, "magnitude_std": 2}
+    ops = [auto_augment.AugmentOp(name, 0.9, 6, options) for name in auto_augment.NAME_TO_OP]
+    policy = kind(ops, 1) if kind is auto_augment.RandAugment else kind([[op] for op in ops])
+    dataset, functions = cifar(v1.Compose([v1.CenterCrop((30, 25)), policy])), [op.aug_fn for op in ops]
+
+    def images(translate):
+        torch.manual_seed(0)
+        loader = DataLoader(dataset, 300, sampler=[*range(6)] * 50, collate_fn=list, translate=translate)
+        assert ("shifts with built-in code" in loader.explain()) == translate
+        return list(loader)
+
+    theirs, original, filters = images(False), Image.Image.transform, set()
+    monkeypatch.setattr(Image.Image, "transform", lambda *all, **named: filters.add(all[4]) or original(*all, **named))
+    assert_close(images(True), theirs, None)
+    assert filters <= {Image.NEAREST}
+    assert [op.aug_fn for op in ops] == functions
+
+
 class Mine(v1.Resize):
     pass
 
@@ -244,7 +266,7 @@ def test_a_bad_file_does_what_it_does_in_the_dataset(tmp_path, monkeypatch):
     assert described(list(DataLoader(dataset))) == described(list(data.DataLoader(dataset)))
 
 
-def test_workers_give_the_same_bytes_and_import_torch_only_when_it_is_needed(root):
+def test_spawned_workers_give_the_same_bytes_and_import_torch_only_when_it_is_needed(root):
     usual = [v1.RandomResizedCrop(24), v1.RandomHorizontalFlip(), v1.ToTensor(), v1.Normalize(MEAN, STD)]
     folder = datasets.ImageFolder(root, v1.Compose(usual))
 
@@ -252,7 +274,8 @@ def test_workers_give_the_same_bytes_and_import_torch_only_when_it_is_needed(roo
         return any("libtorch" in each.path for p in psutil.Process().children(True) for each in p.memory_maps())
 
     def epochs(dataset, count):
-        loaders.append(loader := DataLoader(dataset, 3, True, num_workers=count, generator=torch.Generator()))
+        options = {"num_workers": count, "multiprocessing_context": "spawn"} if count else {}
+        loaders.append(loader := DataLoader(dataset, 3, True, generator=torch.Generator(), **options))
         return described([list(loader), list(loader)])
 
     loaders = []
