@@ -1,7 +1,7 @@
 """A small semantic segmenter.
 
 python examples/segment.py                                   # drawn shapes
-python examples/segment.py SOURCE                            # pictures beside masks, or COCO or YOLO polygons
+python examples/segment.py SOURCE                            # pictures beside masks, VOC, or COCO or YOLO polygons
 python examples/segment.py CELLS --mask-values 0 128 255     # masks whose gray levels are not the class ids
 """
 
@@ -32,6 +32,13 @@ class Segmenter(nn.Module):
         return nn.functional.cross_entropy(self(images), classes, ignore_index=IGNORED)
 
 
+def splits(client: queuesvc.Client) -> tuple[convnet.Options, convnet.Options]:
+    """Of VOC's pictures, only those in its lists for segmentation have masks."""
+    if {"segmentation_train", "segmentation_val"} <= set(client.status()["datasets"]):
+        return {"dataset": "segmentation_train"}, {"dataset": "segmentation_val", "evaluation": True}
+    return convnet.splits(client)
+
+
 def count_classes(client: queuesvc.Client, dataset: str | None) -> int:
     """Of a large folder of masks without `mask_values`, only a pass over all of them can tell."""
     if known := client.describe(dataset).segmentation_classes:
@@ -54,9 +61,7 @@ def mean_iou(model: Segmenter, loader: Loader) -> str:
 
 def run(source: str, steps: int, batch_size: int, size: int, seed: int, mask_values: list[int] | None) -> None:
     with queuesvc.serve(source, mask_values=mask_values) as daemon, queuesvc.connect(daemon) as client:
-        train, val = convnet.splits(client)
-        if "segmentation_train" in client.status()["datasets"]:  # Of VOC's pictures, only these have masks.
-            train, val = {"dataset": "segmentation_train"}, {"dataset": "segmentation_val", "evaluation": True}
+        train, val = splits(client)
         options: convnet.Options = {"batch_size": batch_size, "recipe": "segment", "size": size}
         train_loader = Loader(client, seed=seed, **options, **train)
         val_loader = Loader(client, **options, **val)

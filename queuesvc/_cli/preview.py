@@ -21,6 +21,7 @@ from queuesvc._preview.tiles import fetch_tiles
 _DEFAULT_ROWS, _MAX_ROWS = 32, 2048
 _STATE_OPTIONS = ("seed", "shuffle", "sampler")
 _PASSED_OPTIONS = ("control", "rank", "world_size", "tail", "epochs", "on_error", "evaluation")
+_DRAWN_TARGETS = ("boxes", "masks", "keypoints", "segmentation")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -92,6 +93,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"dataset": dataset.name, "rows": [tile.as_json() for tile in tiles]}))
     else:
         print(printable(f"wrote {args.output}: {title}"))
+        offered = [target for target in dataset.targets if target in _DRAWN_TARGETS]
+        if offered and not any(tile.shows_targets for tile in tiles):
+            print(f"this recipe draws no targets; --targets takes any of {','.join(offered)}")
     return 0
 
 

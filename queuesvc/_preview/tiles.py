@@ -34,6 +34,7 @@ class Tile:
     problem: str | None = None
     text: str | None = None
     """The `caption` target, as safe text."""
+    shows_targets: bool = False
 
     def as_json(self) -> JsonDict:
         names = ("position", "index", "key", "label", "caption", "problem", *(["text"] if self.text else []))
@@ -73,7 +74,8 @@ def fetch_tiles(
         problem = problem_in(views) if views else "padding" if is_padding else "bad record"
         heading = _heading(views[0], label, dataset.classes) if views else ""
         text = batch.captions and printable(" ".join(batch.captions[row][:_MAX_TEXT_CHARACTERS].split()))
-        tiles.append(Tile(position, index, key, _plain(label), heading, picture, problem, text or None))
+        shows_targets = any(view.objects is not None or view.class_map is not None for view in views)
+        tiles.append(Tile(position, index, key, _plain(label), heading, picture, problem, text or None, shows_targets))
     return tiles
 
 
@@ -97,6 +99,9 @@ def _heading(view: View, label: Array, classes: Sequence[str]) -> str:
     if view.objects is not None:
         count = len(view.objects["labels"])
         return "1 object" if count == 1 else f"{count} objects"
+    if view.class_map is not None and not label.ndim and label == -1:
+        ids = np.unique(view.class_map).tolist()
+        return "ids " + ", ".join(map(str, ids[:_MAX_LABEL_VALUES])) + (", ..." if ids[_MAX_LABEL_VALUES:] else "")
     if label.ndim or label.dtype.kind == "f":
         values = [f"{value:.4g}" for value in label.reshape(-1)[:_MAX_LABEL_VALUES]]
         return ", ".join(values) + (", ..." if label.size > _MAX_LABEL_VALUES else "")

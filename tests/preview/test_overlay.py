@@ -62,3 +62,9 @@ def test_command_shows_the_chosen_targets(tmp_path, capsys):
         image = int(row["key"][-16:-4])
         assert row["caption"].startswith(f"{sum(each['image_id'] == image for each in instances)} object")
         assert row["text"] == next(each["caption"] for each in captions if each["image_id"] == image).strip()
+
+
+def test_command_names_the_targets_that_it_did_not_draw(tmp_path, capsys):
+    arguments = ["-o", str(tmp_path / "grid.png"), "--batch-size", "1", "--workers", "1"]
+    assert main(["preview", str(real_data("masks/CamVid/val")), *arguments]) == 0
+    assert "--targets takes any of segmentation" in capsys.readouterr().out

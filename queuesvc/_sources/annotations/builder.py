@@ -6,6 +6,7 @@ import json
 import math
 import re
 import struct
+import unicodedata
 from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -209,10 +210,12 @@ class Builder:
     def _labels(self, labels: Array) -> Array:
         """Names stand as negative codes until here."""
         if self._codes or self.names:
-            self.classes = sorted(self.names.union(self._codes))
+            # macOS composes accents differently, and one class must not become two.
+            composed = {name: unicodedata.normalize("NFC", name) for name in self.names.union(self._codes)}
+            self.classes = sorted(set(composed.values()))
             numbers = {name: number for number, name in enumerate(self.classes)}
             named = labels < 0
-            labels[named] = np.array([numbers[name] for name in self._codes], np.int64)[-1 - labels[named]]
+            labels[named] = np.array([numbers[composed[name]] for name in self._codes], np.int64)[-1 - labels[named]]
         return labels.astype(np.int32)
 
     def _report_objects(self, objects: JsonDict, records: Array) -> None:

@@ -115,7 +115,7 @@ def _discover_nearby(context: ScanContext) -> Found:
 
 
 def _class_lists_in(files: list[str]) -> list[str]:
-    return [file for file in files if posixpath.basename(file) in CLASS_LISTS]
+    return [file for file in files if posixpath.basename(file).lower() in CLASS_LISTS]
 
 
 def _is_about_stuff(file: str) -> bool:
@@ -128,11 +128,13 @@ def head_of(context: ScanContext, location: str, length: int = _HEAD_BYTES) -> s
         head = context.storage.at(location).read_range(location, 0, length)[0]
     except BadRecord:
         return ""
-    return head.replace(b"\0", b"").decode("ascii", "ignore").strip()
+    return head.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n").decode("ascii", "ignore").strip()
 
 
 def is_coco(context: ScanContext, location: str) -> bool:
     head = head_of(context, location, _LONG_HEAD_BYTES) if location.lower().endswith(".json") else ""
+    # Such a file is refused when it is read, which is better than passing it over.
+    head = re.sub(r"\A((//|#|```).*\s+)+", "", head)
     if not head.startswith("{") or re.match(r'\{[^{\[]*"(file_name|image|path)"', head):
         return False
     if re.search(r'"images"\s*:', head):

@@ -72,7 +72,8 @@ def _fill(params: JsonDict, index: JsonDict, tables: dict[str, Table], access: A
     stamps = [shard.stamp for shard in access.shards]
     facts = [__version__, VERSION, params["identity"], index.get("annotations"), fingerprints, stamps]
     name = "annotations-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-    if index_file.load(cache, name, into=fd) is not None and are_current(index_file.unpack(fd), access.storage):
+    storage = access.storage.outside if isinstance(access.storage, WithMembers) else access.storage
+    if index_file.load(cache, name, into=fd) is not None and are_current(index_file.unpack(fd), storage):
         return
     from queuesvc._sources.annotations.readers import Job, read
 

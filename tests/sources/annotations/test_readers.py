@@ -170,6 +170,13 @@ def test_cocos_three_zips_are_one_dataset(opener, tmp_path):
     assert opener.splits(tmp_path / "zips")["val"].annotations().objects(0).boxes.tolist() == [[0, 0, 1, 1]]
 
 
+def test_the_annotations_of_a_zip_are_read_once(opener, tmp_path, monkeypatch):
+    archive = shutil.make_archive(tmp_path / "set", "zip", write(tmp_path / "set", BOXED["darknet"]))
+    fingerprint = opener.splits(archive)["val"].annotations().summary.fingerprint
+    monkeypatch.delattr(readers, "read")
+    assert opener.splits(archive)["val"].annotations().summary.fingerprint == fingerprint
+
+
 def test_a_webdataset_shard_with_yolo_rows_says_how_to_read_them(opener, tmp_path):
     write(tmp_path, {"0.tar": record_files.tar({"a.jpg": encoded(MASK, "JPEG"), "a.txt": ROW.encode()})})
     assert 'set format = "tar"' in opener(tmp_path).annotations().warnings[0]
@@ -226,6 +233,25 @@ def test_other_files_beside_masks_are_neither_pictures_nor_annotations(opener, t
 def test_what_is_probably_not_meant_is_warned_of(opener, tmp_path, files, warning):
     (logged,) = opener(write(tmp_path, {"images/a.jpg": None} | files)).annotations().warnings
     assert warning in logged
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"labels/a.xml": voc("caf\xe9"), "labels/b.xml": voc("cafe\u0301")},
+        {"labels/a.txt": "0" + ROW[1:], "labels/b.txt": "0" + ROW[1:], "classes.TXT": "caf\xe9"},
+        {"labels/a.txt": "0" + ROW[1:], "labels/b.txt": "0" + ROW[1:], "x.yaml": "train: images\rnames: [caf\xe9]\r"},
+    ],
+)
+def test_class_names_as_other_systems_save_them(opener, tmp_path, files):
+    table = opener(write(tmp_path, {"images/a.jpg": None, "images/b.jpg": None} | files)).annotations()
+    assert (table.summary.object_classes, table.objects(1).labels.tolist()) == (["caf\xe9"], [0])
+
+
+def test_a_comment_in_a_coco_file_is_refused_by_line(opener, tmp_path):
+    source = opener(write(tmp_path, {"a.jpg": None, "x.json": "// exported\n" + json.dumps(coco("a.jpg"))}))
+    with pytest.raises(ConfigError, match=r"x\.json', line 1, column 1: not valid JSON"):
+        source.annotations()
 
 
 def test_class_names_stay_text(opener, tmp_path):

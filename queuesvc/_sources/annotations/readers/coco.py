@@ -242,7 +242,8 @@ class _Reader:
             ids = (_as_id(entry.get("category_id")) for entries in self._objects.values() for entry in entries)
             self._categories = {int(id): {} for id in ids if _is_whole(id)}
         builder.category_ids = sorted(self._categories)
-        builder.classes = [str(self._categories[id].get("name", id)) for id in builder.category_ids]
+        names = {id: self._categories[id].get("name") for id in builder.category_ids}
+        builder.classes = [str(id if name is None else name) for id, name in names.items()]
         self._describe_keypoints()
         labels = {id: label for label, id in enumerate(builder.category_ids)}
         for record, picture in enumerate(self._job.pictures):

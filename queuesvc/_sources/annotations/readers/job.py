@@ -113,7 +113,8 @@ def read_json(context: ScanContext, location: str, **options: Any) -> Any:
         return json.loads(read_text(context, location), **options)
     except json.JSONDecodeError as error:
         raise ConfigError(
-            f"{location!r}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); is the file cut?"
+            f"{location!r}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"
+            + ("; is the file cut?" if error.pos >= len(error.doc.rstrip()) or "Unterminated" in error.msg else "")
         ) from None
     except RecursionError:
         raise ConfigError(f"{location!r} is nested too deeply") from None

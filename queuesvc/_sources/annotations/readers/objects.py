@@ -36,7 +36,7 @@ def add_objects(job: Job, rows: Sequence[Row]) -> None:
     parsed: list[tuple[Row, str, list[Item]]] = []
     for row in rows:
         builder.files[row.record] = row.file
-        if all(isinstance(side, int) and 0 < side < 2**31 for side in row.size):
+        if all(isinstance(side, int | float) and 0 < side < 2**31 and not side % 1 for side in row.size):
             builder.sizes[row.record] = row.size
         place = f"{row.file!r}, line {row.line}" if row.line else repr(row.file)
         try:

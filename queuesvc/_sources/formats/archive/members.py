@@ -22,10 +22,10 @@ class WithMembers(Storage):
     """Locations that are no members, nor folders of any, are where they always were."""
 
     def __init__(self, outside: Storage, members: "Members") -> None:
-        self._outside, self.members = outside, members
+        self.outside, self.members = outside, members
 
     def at(self, location: str) -> Backend:
-        return self.members if self.members.holds(location) else self._outside.at(location)
+        return self.members if self.members.holds(location) else self.outside.at(location)
 
 
 class Members:
