@@ -47,8 +47,9 @@ def _finish(trainers: dict[str, Program]) -> dict[str, dict[str, int]]:
 
 def _disturb(chaos: Chaos, trainers: dict[str, Program], seconds: float) -> Usage:
     usage: Usage = defaultdict(list)
-    began = time.monotonic()
-    while (progress := (time.monotonic() - began) / seconds) < 1:
+    began, has_done_all = time.monotonic(), False
+    # On a busy machine, a short run goes on until every kind of fault has come.
+    while (progress := (time.monotonic() - began) / seconds) < 1 or not has_done_all:
         one_daemon = _ONE_DAEMON[0] < progress < _ONE_DAEMON[1]
         watched = {f"trainer {kind}": psutil.Process(trainer.pid) for kind, trainer in trainers.items()}
         for name, process in (watched | {"daemon": chaos.daemon}).items() if one_daemon else ():
@@ -56,7 +57,7 @@ def _disturb(chaos: Chaos, trainers: dict[str, Program], seconds: float) -> Usag
             # Spare workers come and go, and the daemon has a socket and a mapping for each child.
             usage[name, "descriptors"].append(process.num_fds() - 2 * len(process.children()))
             usage[name, "threads"].append(process.num_threads())
-        chaos.disturb(may_kill_daemon=not one_daemon)
+        has_done_all = chaos.disturb(may_kill_daemon=not one_daemon)
         time.sleep(_FAULT_EVERY_S)
     return usage
 

@@ -48,8 +48,8 @@ class Chaos:
         self._start("tcp://127.0.0.1:0")
         self.relay = Relay(self.address)
 
-    def disturb(self, may_kill_daemon: bool) -> None:
-        """Do the fault that has been done least, or any of those."""
+    def disturb(self, may_kill_daemon: bool) -> bool:
+        """Do the fault that has been done least, or any of those. Returns whether each has now been done."""
         faults = {
             "workers killed": lambda: self._signal("preprocess", signal.SIGKILL),
             "workers stopped": lambda: self._signal("preprocess", signal.SIGSTOP),
@@ -71,6 +71,7 @@ class Chaos:
         elif not self.faults["reloads"]:
             name = "reloads"
         self.faults[name] += bool(faults[name]())
+        return all(self.faults[name] for name in faults)
 
     def children(self) -> list[psutil.Process]:
         children = self.daemon.children()
