@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -20,6 +21,7 @@ SLOW_FIRST = ("tests/releases/", "tests/examples/", "tests/docs/", "tests/worker
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.nodeid.startswith(SLOW_FIRST))
+    gc.freeze()  # Or each full collection would walk PyTorch, Numba and every test.
 
 
 @pytest.fixture(scope="session", autouse=True)

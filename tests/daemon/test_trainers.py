@@ -16,7 +16,7 @@ import zmq
 import queuesvc
 from queuesvc import ConfigError, Unavailable
 from queuesvc._wire.messages import REQUESTS, Fetch, Open
-from support import wait_for
+from support import LONG, wait_for
 from support.daemons import Served, digest, write_folder
 
 
@@ -154,14 +154,14 @@ os._exit(0)
         assert trainer.communicate(timeout=120)[0] == "0\n0\n"
 
 
-def test_leaving_a_loop_a_thousand_times_leaks_nothing(daemon, client):
+def test_leaving_a_loop_again_and_again_leaks_nothing(daemon, client):
     def usage():
         return threading.active_count(), psutil.Process().num_fds(), psutil.Process(daemon.pid).num_fds()
 
     gc.collect()
     before = usage()
-    for seed in range(1000):
-        for _ in (queuesvc.connect(daemon.address) if seed % 50 == 0 else client).stream(batch_size=2, seed=seed):
+    for seed in range(1000 if LONG else 200):
+        for _ in (queuesvc.connect(daemon.address) if seed % 20 == 0 else client).stream(batch_size=2, seed=seed):
             break
     wait_for(lambda: not client.status()["streams"])
     wait_for(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)))
