@@ -11,7 +11,7 @@ import numpy as np
 from queuesvc._base.errors import ConfigError
 from queuesvc._base.types import Array
 from queuesvc._order.mixture import Numbering
-from queuesvc._sources.annotations.base import KEYPOINTS, MASKS, SEGMENTATION, Annotations, Objects, Summary
+from queuesvc._sources.annotations.base import KEYPOINTS, MASKS, SEGMENTATION, Annotations, FastPath, Objects, Summary
 from queuesvc._sources.base import Record, Source, Stamp
 
 
@@ -205,13 +205,13 @@ class _MixedAnnotations:
         place, own = self._locate(index)
         return self._annotations[place].captions(own)
 
-    def class_mask(self, index: int) -> Array:
+    def class_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
         place, own = self._locate(index)
-        return self._annotations[place].class_mask(own)
+        return self._annotations[place].class_mask(own, fast_path)
 
-    def object_mask(self, index: int) -> Array:
+    def object_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
         place, own = self._locate(index)
-        return self._annotations[place].object_mask(own)
+        return self._annotations[place].object_mask(own, fast_path)
 
 
 def _has_alike(target: str, one: Summary, other: Summary) -> bool:

@@ -1,8 +1,10 @@
 """What the rest of the project knows about a dataset's annotations, whatever their format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 
 BOXES, MASKS, KEYPOINTS, SEGMENTATION, CAPTION = ANNOTATED_TARGETS = (
@@ -13,6 +15,9 @@ BOXES, MASKS, KEYPOINTS, SEGMENTATION, CAPTION = ANNOTATED_TARGETS = (
     "caption",
 )
 """The targets that come from annotations."""
+
+FastPath = Callable[[bytes, str, Limits], tuple[Array, Array | None] | None]
+"""Gives what `stored_values` gives for a mask's file, or None. Only workers have one, since it needs a kernel."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,8 @@ class Annotations(Protocol):
     def captions(self, index: int) -> list[str]:
         """At least one, in the order of their files. A caption may be empty."""
 
-    def class_mask(self, index: int) -> Array:
+    def class_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
         """Class ids as (height, width), with `mask_values` applied: uint8 if they fit, and otherwise int32."""
 
-    def object_mask(self, index: int) -> Array:
+    def object_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
         """As `class_mask`, but the value n + 1 marks the record's object n. 0 and 255 belong to no object."""

@@ -1,7 +1,7 @@
 """Decodes a picture of class ids. Palette indices and 16 bits are kept, where the image decoders give colours."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +9,13 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.formats import identify
+from queuesvc._sources.annotations.base import FastPath
 from queuesvc._sources.labels import some
 
 _UNKNOWN = -1
 
 
 class MaskDecoder:
-    shortcut: ClassVar[Callable[[bytes, str, Limits], tuple[Array, Array | None] | None] | None] = None
-    """Gives what `stored_values` gives, or None. Workers set it, since only they have compiled kernels."""
-
     def __init__(self, mask_values: Sequence[Sequence[Any]] | None, limits: Limits) -> None:
         """`mask_values` is as `check_mask_values` gives it."""
         self._limits = limits
@@ -26,12 +24,12 @@ class MaskDecoder:
         self._colours = {int(_packed(np.array(value))): id for value, id in pairs if not isinstance(value, int)}
         self._dtype = np.uint8 if all(id < 256 for _, id in pairs) else np.int32
 
-    def decode(self, data: bytes) -> Array:
+    def decode(self, data: bytes, fast_path: FastPath | None = None) -> Array:
         """As `Annotations.class_mask`."""
         from queuesvc._decoders.pillow import stored_values
 
         arguments = data, identify(data, self._limits), self._limits
-        values, palette = (MaskDecoder.shortcut and MaskDecoder.shortcut(*arguments)) or stored_values(*arguments)
+        values, palette = (fast_path and fast_path(*arguments)) or stored_values(*arguments)
         if arguments[1] == "JPEG" and (self._colours or min(self._levels, default=256) < 256):
             return self._nearest_ids(values)
         if self._colours:

@@ -8,7 +8,7 @@ import numpy as np
 
 from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array, JsonDict
-from queuesvc._sources.annotations.base import Objects, Region, Rle, Summary
+from queuesvc._sources.annotations.base import FastPath, Objects, Region, Rle, Summary
 from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_MASKS, OBJECTS, place_of
 from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc._sources.annotations.problems import Kind, Problem
@@ -85,13 +85,13 @@ class AnnotationTable:
             return cast(Texts, fields.column(name))
         return Texts.of(map(first, range(size)))
 
-    def class_mask(self, index: int) -> Array:
-        return self._mask(CLASS_MASKS, index)
+    def class_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
+        return self._mask(CLASS_MASKS, index, fast_path)
 
-    def object_mask(self, index: int) -> Array:
-        return self._mask(OBJECT_MASKS, index)
+    def object_mask(self, index: int, fast_path: FastPath | None = None) -> Array:
+        return self._mask(OBJECT_MASKS, index, fast_path)
 
-    def _mask(self, part: str, index: int) -> Array:
+    def _mask(self, part: str, index: int, fast_path: FastPath | None) -> Array:
         self._raise_fault(part, index)
         if not (file := self.mask_file(part, index)):
             raise BadRecord("it has no mask")
@@ -102,7 +102,7 @@ class AnnotationTable:
                 data = table["content"][start:stop].tobytes()
             else:
                 data = self._access.storage.at(file).read(file, self._access.limits.max_image_bytes)[0]
-            return self._decoders[part].decode(data)
+            return self._decoders[part].decode(data, fast_path)
         except BadRecord as error:
             raise BadRecord(f"its mask {file!r} cannot be used: {error}") from None
 

@@ -44,10 +44,10 @@ class OneRecord:
         own = boxes, numbers.astype(np.int32), numbers % 2 == 1, 100 + numbers, keypoints
         return Objects(*own, self.regions if regions else None, self.normalized, self.size)
 
-    def class_mask(self, index):
+    def class_mask(self, index, fast_path=None):
         return self.classes
 
-    def object_mask(self, index):
+    def object_mask(self, index, fast_path=None):
         return self.object_ids
 
 

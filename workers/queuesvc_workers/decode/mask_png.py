@@ -13,7 +13,6 @@ from queuesvc._base.errors import BadRecord
 from queuesvc._base.limits import Limits
 from queuesvc._base.types import Array
 from queuesvc._decoders.png import GRAY, PALETTE, Png, read_png
-from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc_workers.decode.jpeg.intrinsics import lowered
 from queuesvc_workers.kernels.arguments import read_only
 from queuesvc_workers.kernels.jit import inline, kernel
@@ -33,9 +32,8 @@ def quick_values(data: bytes, name: str, limits: Limits) -> tuple[Array, Array |
 
 
 def prepare() -> None:
-    """Compile or load the kernel, and have this process's masks go through it."""
+    """Compile or load the kernel."""
     _values(Png(1, 1, GRAY, 8, False, b"", 1, bytes(2)))
-    MaskDecoder.shortcut = quick_values
 
 
 def _values(png: Png) -> tuple[Array, Array | None] | None:

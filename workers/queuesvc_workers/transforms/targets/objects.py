@@ -12,6 +12,7 @@ from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.origin import Origin
 from queuesvc._sample.parts import SampleParts, Values
 from queuesvc._sources.annotations.base import KEYPOINTS, MASKS, Region
+from queuesvc_workers.decode import mask_png
 from queuesvc_workers.kernels import boxes as box_kernels
 from queuesvc_workers.kernels import masks as mask_kernels
 from queuesvc_workers.transforms.targets import placement as placing
@@ -64,7 +65,7 @@ class Objects(Target):
         self._move_coordinates(placement.moves[0])
         self.height, self.width = placement.sample_size
         if from_picture:
-            ids = annotations.object_mask(index)
+            ids = annotations.object_mask(index, mask_png.quick_values)
             self._tiles = [Placement.decoded(ids.shape, origin, options)]
             self._tiles[0].check("object mask", ids.shape)
             self._masks = [_Mask(0, _Picture(ids, number + 1)) for number in range(len(self.boxes))]

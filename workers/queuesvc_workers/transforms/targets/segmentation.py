@@ -10,6 +10,7 @@ from queuesvc._decoders.base import DecodeOptions
 from queuesvc._decoders.origin import Origin
 from queuesvc._sample.parts import SampleParts, Values
 from queuesvc._sources.annotations.base import Objects, Region
+from queuesvc_workers.decode import mask_png
 from queuesvc_workers.kernels import masks
 from queuesvc_workers.transforms.layers import check_size
 from queuesvc_workers.transforms.targets import placement as placing
@@ -35,7 +36,7 @@ class Segmentation(Target):
         annotations, index, target_options, self._limits = annotated
         self._fill = target_options.mask_fill
         if annotations.summary.has_class_masks:
-            ids = annotations.class_mask(index)
+            ids = annotations.class_mask(index, mask_png.quick_values)
             tile, fits = _Tile(Placement.decoded(ids.shape, origin, options), ids), ids.dtype == np.uint8
             tile.placement.check("mask", ids.shape)
         else:
