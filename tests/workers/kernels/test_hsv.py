@@ -32,6 +32,15 @@ def test_no_turn_and_no_gain_change_nothing(count):
     assert np.array_equal(pixels, PIXELS[:, :count])
 
 
+@pytest.mark.parametrize("value", [0, 0.61, 1.39, 2])
+def test_a_run_of_one_gray_changes_as_a_single_gray_pixel_does(value):
+    singles = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 1, 3)
+    runs = singles.repeat(32, axis=1)
+    for pixels in (singles, runs):
+        hsv.adjust(pixels, 0.2, 1.5, value)
+    assert (runs == singles).all()
+
+
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_reorder(order):
     pixels = PIXELS.copy()

@@ -107,3 +107,13 @@ def test_a_wild_corner_is_refused(corner):
 @pytest.mark.parametrize("corners", range(3))
 def test_fewer_than_three_corners_cover_nothing(corners):
     assert not drawn([np.array([[1.0, 1], [6, 7]])[:corners]], (8, 8)).any()
+
+
+@pytest.mark.parametrize("scale", [-4, -0.25, 0.25, 0.5, 1, 4])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_long_rows_of_few_ids_are_sampled_exactly(scale, dtype):
+    random, width = np.random.default_rng(0), int(404 * abs(scale))
+    ids = (200 + np.cumsum(random.random((9, 404)) < 0.01, axis=1)).astype(np.uint8)
+    matrix, out = [[scale, 0, width * (scale < 0)], [0, 1, 0], [0, 0, 1]], np.zeros((9, width), dtype)
+    masks.sample(ids, masks.mapping(moves((matrix, out.shape))), out)
+    assert np.array_equal(out, ids[:, ((np.arange(width) + 0.5 - matrix[0][2]) / scale).astype(int)])

@@ -19,10 +19,13 @@ def _moved(move: Entries, x: float, y: float) -> tuple[float, float]:
 
 @kernel
 def move_boxes(boxes: Array, shares: Array, move: Entries) -> tuple[Array, Array]:
-    """The clipped bounds of each box's moved corners, and its share times the part of those bounds that is inside."""
+    """The clipped bounds of each box's moved corners, and its share times the part of those bounds that is inside.
+
+    No `shares` stands for ones.
+    """
     height, width = move[9], move[10]
     keeps_axes = move[6] == move[7] == 0 and (move[1] == move[3] == 0 or move[0] == move[4] == 0)
-    moved, remaining = np.empty_like(boxes), np.empty_like(shares)
+    moved, remaining = np.empty_like(boxes), np.empty(len(boxes))
     for n in range(len(boxes)):
         left, top, right, bottom = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
         right, bottom = max(left, right), max(top, bottom)
@@ -37,7 +40,8 @@ def move_boxes(boxes: Array, shares: Array, move: Entries) -> tuple[Array, Array
         left, right = min(max(0.0, left), width), min(max(0.0, right), width)
         top, bottom = min(max(0.0, top), height), min(max(0.0, bottom), height)
         moved[n, 0], moved[n, 1], moved[n, 2], moved[n, 3] = left, top, right, bottom
-        remaining[n] = shares[n] * (right - left) * (bottom - top) / area if area > 0 else 0.0
+        share = shares[n] if len(shares) else 1.0
+        remaining[n] = share * (right - left) * (bottom - top) / area if area > 0 else 0.0
     return moved, remaining
 
 
@@ -54,7 +58,19 @@ def move_keypoints(keypoints: Array, move: Entries) -> Array:
     return moved
 
 
+@kernel
+def passing(boxes: Array, shares: Array, side: float, area: float, share: float, aspect_ratio: float) -> Array:
+    """Which boxes have at least this side, area and share, and at most this aspect ratio, unless that is 0."""
+    passes = np.empty(len(boxes), np.bool_)
+    for n in range(len(boxes)):
+        width, height = boxes[n, 2] - boxes[n, 0], boxes[n, 3] - boxes[n, 1]
+        is_slim = aspect_ratio != 0 and max(width, height) > min(width, height) * aspect_ratio
+        passes[n] = min(width, height) >= side and width * height >= area and shares[n] >= share and not is_slim
+    return passes
+
+
 def prepare() -> None:
     move = (1.0,) * 11
     move_boxes(np.zeros((1, 4)), np.ones(1), move)
+    passing(np.zeros((1, 4)), np.ones(1), 0.0, 0.0, 0.0, 0.0)
     move_keypoints(np.zeros((1, 1, 3)), move)

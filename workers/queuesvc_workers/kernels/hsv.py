@@ -10,7 +10,7 @@ import numpy as np
 from queuesvc._base.types import Array
 from queuesvc_workers.kernels import rgb
 from queuesvc_workers.kernels.jit import kernel
-from queuesvc_workers.kernels.vectors import F32, I16, I32, Memory, Value, loop, vectorised
+from queuesvc_workers.kernels.vectors import F32, I8, I16, I32, Memory, Value, branch, loop, vectorised
 
 _WHITE = 255 * 16
 _GAIN_ONE = 1 << 13
@@ -43,15 +43,24 @@ def _gain(high: Value, chroma: Value, new_high: Value, saturation: Value) -> Val
 
 @vectorised
 def _adjust_vectors(flat: Memory, length: Value, sixths: Value, saturation: Value, value: Value) -> None:
+    def brightened(high: Value) -> Value:
+        return (high << 3).multiply_high(high.like(value)).at_most(_WHITE)
+
     def adjusted(red: Value, green: Value, blue: Value) -> list[Value]:
         high, chroma = rgb.extremes(red, green, blue)
-        new_high = (high << 3).multiply_high(high.like(value)).at_most(_WHITE)
+        new_high = brightened(high)
         gain = _gain(high.at_least(1), chroma, new_high, saturation)
         drops = rgb.drops(red, green, blue, (chroma << 3).multiply_high(chroma.like(sixths) * 2))
         return [(new_high + 8 - (drop << 3).multiply_high(gain)) >> 4 for drop in drops]
 
     for at in loop(length, rgb.BYTES):
-        rgb.store(flat + at, [adjusted(*(channel << 4 for channel in half)) for half in rgb.load(flat + at)])
+        is_gray = rgb.is_flat(flat + at, rgb.BYTES)  # As the fill is, of which a mosaic has much.
+        with branch(is_gray):
+            level = (brightened((flat + at).load().to(I16, unsigned=True) << 4) + 8) >> 4
+            for third in range(3):  # One store would be merged with the one below, and spoil its shuffles.
+                (flat + at + third * rgb.PIXELS).store(level.to(I8).splat(rgb.PIXELS))
+        with branch(is_gray ^ 1):
+            rgb.store(flat + at, [adjusted(*(channel << 4 for channel in half)) for half in rgb.load(flat + at)])
 
 
 @kernel

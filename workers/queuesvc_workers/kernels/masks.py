@@ -12,12 +12,15 @@ import numpy as np
 from queuesvc._base.types import Array
 from queuesvc_workers.kernels.arguments import read_only
 from queuesvc_workers.kernels.jit import inline, kernel
+from queuesvc_workers.kernels.rgb import is_flat
+from queuesvc_workers.kernels.vectors import I8, I64, Memory, Value, Variable, branch, loop, vectorised
 
 MAX_COORDINATE = 1e5
 """Of a polygon's corner. The time to trace an edge grows with its length, also outside the picture."""
 
 _TIE = 1e-7  # A centre that lies on the border of two source pixels takes the later one, whatever the rounding.
 _OVERHANG = 8.0  # A JPEG that was decoded at an eighth of its size reaches up to seven pixels past its edge.
+_RUN = 32
 _FINE = 5  # COCO traces a polygon on a grid that is five times as fine as the pixels.
 
 
@@ -166,6 +169,23 @@ def _index(inverse: Array, axis: int, row: int, column: int, size: int) -> np.ui
     return np.uint32(min(size - 1.0, max(0.0, position / (inverse[2, 0] * x + inverse[2, 1] * y + inverse[2, 2]))))
 
 
+@vectorised
+def _look_up(line: Memory, readable: Value, columns: Memory, count: Value, out: Memory) -> None:
+    """`out[n] = line[columns[n]]`, for at least `_RUN` columns in rising or falling order. Most runs have one id."""
+    for step in loop(count, _RUN):
+        at = step.at_most(count - _RUN)
+        first, last = ((columns + at + n).load().to(I64) for n in (0, _RUN - 1))
+        low, is_done = first.at_most(last), Variable(at < 0)
+        if line.element == out.element == I8:
+            with branch((first.at_least(last) < low + 2 * _RUN) & (readable >= low + 2 * _RUN)):
+                is_done.set(is_flat(line + low, 2 * _RUN))
+                (out + at).store((line + low).load().splat(_RUN))
+        with branch(is_done.get() ^ 1):
+            for n in range(_RUN):
+                id = (line + (columns + at + n).load().to(I64, unsigned=True)).load()
+                (out + at + n).store(id.to(out.element, unsigned=True))
+
+
 @kernel
 def _sample(source: Array, inverse: Array, spans: Array, separable: bool, out: Array) -> None:
     height, width = source.shape
@@ -174,10 +194,9 @@ def _sample(source: Array, inverse: Array, spans: Array, separable: bool, out: A
         columns[column] = _index(inverse, 0, 0, column, width)
     for row in range(len(out)):
         start, stop = spans[row, 0], min(spans[row, 1], out.shape[1])
-        if separable:
-            line, wanted, target = source[_index(inverse, 1, row, 0, height)], columns[start:stop], out[row, start:stop]
-            for n in range(len(wanted)):
-                target[n] = line[wanted[n]]
+        if separable and stop - start >= _RUN:
+            v = _index(inverse, 1, row, 0, height)
+            _look_up(source[v], (height - v) * width, columns[start:], stop - start, out[row, start:])
         else:
             for column in range(start, stop):
                 u, v = _index(inverse, 0, row, column, width), _index(inverse, 1, row, column, height)

@@ -5,6 +5,8 @@ with a third of the instructions. The kernels here change whole vectors if there
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -37,6 +39,12 @@ def load(at: Memory) -> list[Sequence[Value]]:
 def store(at: Memory, halves: Sequence[Sequence[Value]]) -> None:
     red, green, blue = map(narrowed, *halves)
     at.store(red.join(green).pick([x + PIXELS * c for x in range(PIXELS) for c in range(3)], blue.join(blue)))
+
+
+def is_flat(at: Memory, length: int) -> Value:
+    """Whether so many bytes, a multiple of 32, are all the same."""
+    differences = reduce(or_, ((at + start).load(32) ^ at.load() for start in range(0, length, 32)))
+    return Value(at.builder, at.builder.bitcast(differences.equals(0).code, I32)).equals(-1)
 
 
 def extremes(red: Value, green: Value, blue: Value) -> tuple[Value, Value]:

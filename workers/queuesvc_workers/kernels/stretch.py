@@ -1,6 +1,6 @@
 """Bilinear resampling by any scale and shift along each axis, where `resize` maps whole boxes to whole sizes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,38 +23,47 @@ class Axis(NamedTuple):
     stop: int
     """The source's pixels outside [start, stop) are not read."""
 
-    def taps(self, first: int, count: int) -> Taps:
-        """For `count` outputs from `first` on, in the form of `taps.taps`."""
-        return _taps(float(self.shift), float(self.step), float(self.radius), self.start, self.stop, first, count)
+    def window(self, first: int, count: int) -> "Window":
+        """`count` outputs from `first` on."""
+        arguments = *self, first, count
+        return Window(*_table(*arguments), arguments)
 
 
-def span(taps: Taps) -> tuple[int, int]:
-    """The first source pixel that the taps read, and how many."""
-    starts, weights, _ = taps
-    return starts.item(0), starts.item(-1) + weights.shape[1] - starts.item(0)
+class Window(NamedTuple):
+    start: int
+    length: int
+    """The source's pixels that are read."""
+    table: Array
+    wide: bool
+    """As `resize_bytes` takes them."""
+    arguments: tuple[Any, ...]
 
 
-def stretch(src: Array, top: int, left: int, down: Taps, across: Taps, flip: bool, out: Array) -> None:
-    """`src[top, left]` is the first pixel that the taps read."""
+def stretch(src: Array, top: int, left: int, down: Window, across: Window, flip: bool, out: Array) -> None:
+    """`src[top, left]` is the first pixel that is read."""
     check_images(src, out)
-    fits = min(top, left) >= 0 and top + span(down)[1] <= src.shape[0] and left + span(across)[1] <= src.shape[1]
-    if not fits or out.shape[:2] != (len(down[0]), len(across[0])):
+    fits = min(top, left) >= 0 and top + down.length <= src.shape[0] and left + across.length <= src.shape[1]
+    if not fits or out.shape[:2] != (len(down.table), len(across.table)):
         raise ValueError(f"the taps at ({top}, {left}) do not lead from shape {src.shape} to shape {out.shape}")
     if src.dtype == np.uint8:
-        resize_bytes(read_only(src), top, left, *_table(across), *_table(down), bool(flip), out)
+        resize_bytes(read_only(src), top, left, across.table, across.wide, down.table, down.wide, bool(flip), out)
     else:
-        _resize_floats(read_only(src), top, left, across, down, bool(flip), out)
+        _resize_floats(read_only(src), top, left, _taps(*across.arguments), _taps(*down.arguments), bool(flip), out)
 
 
 def prepare() -> None:
     """Compile or load the kernels for uint8."""
-    pixel, taps = np.zeros((1, 1, 3), np.uint8), Axis(0, 1, 1, 0, 1).taps(0, 1)
-    stretch(pixel, 0, 0, taps, taps, False, pixel.copy())
+    pixel, window = np.zeros((1, 1, 3), np.uint8), Axis(0.0, 1.0, 1.0, 0, 1).window(0, 1)
+    stretch(pixel, 0, 0, window, window, False, pixel.copy())
 
 
-def _table(taps: Taps) -> tuple[Array, bool]:
-    starts, weights, radius = taps
-    return tabulate(starts, weights, radius > NARROW_RADIUS), radius > NARROW_RADIUS
+@kernel
+def _table(
+    shift: float, step: float, radius: float, start: int, stop: int, first: int, count: int
+) -> tuple[int, int, Array, bool]:
+    starts, weights, _ = _taps(shift, step, radius, start, stop, first, count)
+    wide = radius > NARROW_RADIUS
+    return starts[0], starts[-1] + weights.shape[1] - starts[0], tabulate(starts, weights, wide), wide
 
 
 @kernel

@@ -98,7 +98,8 @@ class Mosaic(Step):
             height, width = tile.size
             ratio = min(rows / height, columns / width)
             height, width = min(math.ceil(height * ratio), rows), min(math.ceil(width * ratio), columns)
-            tile.resize((height, width), "bilinear", True)
+            if (height, width) != tile.size:
+                tile.resize((height, width), "bilinear", True)
             is_below, is_right = divmod(corner, 2)
             placed.append((tile, y if is_below else y - height, x if is_right else x - width))
         size = 2 * rows, 2 * columns
@@ -115,13 +116,5 @@ class FilterBoxes(Step):
 
     def apply(self, sample: Sample[Canvas], draws: Any) -> None:
         objects, args = sample.objects, self.args
-        if objects is None:
-            return
-        width, height = (objects.boxes[:, 2:] - objects.boxes[:, :2]).T
-        short = np.minimum(width, height)
-        kept = (short >= args.min_size) & (width * height >= args.min_area)
-        if args.min_visibility:
-            kept &= objects.shares >= args.min_visibility
-        if args.max_aspect_ratio is not None:
-            kept &= np.maximum(width, height) <= short * args.max_aspect_ratio
-        objects.keep(kept)
+        if objects is not None:
+            objects.filter(args.min_size, args.min_area, args.min_visibility, args.max_aspect_ratio or 0)

@@ -28,11 +28,12 @@ class Tile(NamedTuple):
 
     def within(self, window: Box) -> "Tile | None":
         """The part that the window shows, placed in the window."""
-        shown = Box(self.top, self.left, self.box.height, self.box.width).overlap(window)
+        picture, (y, x, height, width), top, left = self
+        shown = Box(top, left, height, width).overlap(window)
         if shown is None:
             return None
-        box = shown._replace(top=self.box.top + shown.top - self.top, left=self.box.left + shown.left - self.left)
-        return Tile(self.picture, box, shown.top - window.top, shown.left - window.left)
+        box = Box(y + shown.top - top, x + shown.left - left, shown.height, shown.width)
+        return Tile(picture, box, shown.top - window.top, shown.left - window.left)
 
 
 class Tiled(Layer):
@@ -68,11 +69,10 @@ class Stretched(Layer):
         self.shape = (*size, source.shape[2])
 
     def render(self, box: Box, flip: bool, out: Array | None) -> Array:
-        down, across = self.rows.taps(box.top, box.height), self.columns.taps(box.left, box.width)
-        (top, height), (left, width) = stretch.span(down), stretch.span(across)
-        patch = self.source.patch(top, left, height, width)
+        down, across = self.rows.window(box.top, box.height), self.columns.window(box.left, box.width)
+        patch = self.source.patch(down.start, across.start, down.length, across.length)
         target = self._target(box, patch.pixels, out)
-        stretch.stretch(patch.pixels, top - patch.top, left - patch.left, down, across, flip, target)
+        stretch.stretch(patch.pixels, down.start - patch.top, across.start - patch.left, down, across, flip, target)
         return target
 
 
@@ -108,7 +108,8 @@ def _stretched_tile(tile: Tile, warp: Warp, size: tuple[int, int], limits: Limit
         y_step, x_step, corner = extent.height / height, extent.width / width, box[:2]
 
     def axis(start: int, length: int, step: float, scale: float, shift: float) -> stretch.Axis:
-        return stretch.Axis(start + shift * step, scale * step, max(step, 1) if antialias else 1, start, start + length)
+        radius = max(step, 1.0) if antialias else 1.0
+        return stretch.Axis(start + shift * step, scale * step, radius, start, start + length)
 
     rows = axis(extent.top, extent.height, y_step, e, f - tile.top + corner[0])
     columns = axis(extent.left, extent.width, x_step, a, c - tile.left + corner[1])

@@ -20,6 +20,8 @@ from queuesvc_workers.transforms.targets.base import Annotated, Matrix, Target, 
 from queuesvc_workers.transforms.targets.placement import Placement, entries
 
 _MIN_SIDE = 1 - 1e-9  # A side of exactly one pixel stays, whatever the rounding.
+_ARRAYS = ("boxes", "shares", "labels", "crowd", "ids", "keypoints")
+_WHOLE = np.empty(0)
 
 
 class _Picture(NamedTuple):
@@ -54,15 +56,13 @@ class Objects(Target):
         objects = annotations.objects(index, regions=MASKS in names and not from_picture)
         placement = Placement.decoded(placing.stated_size(objects), origin, options)
         self.labels, self.crowd, self.ids = objects.labels, objects.crowd, objects.ids
-        self.boxes, self.shares = np.array(objects.boxes, np.float64, order="C"), np.ones(len(objects.boxes))
+        self.boxes, self.shares = np.array(objects.boxes, np.float64, order="C"), _WHOLE
         if KEYPOINTS in names:
             self.keypoints = np.array(objects.keypoints, np.float64, order="C")
-        if objects.normalized:
-            height, width = placement.size
-            self.boxes *= (width, height, width, height)
-            if self.keypoints is not None:
-                self.keypoints *= (width, height, 1)
-        self._move_coordinates(placement.moves[0])
+        # Decoding scales by powers of two, so the size can join its matrix without changing the rounding.
+        height, width = placement.size if objects.normalized else (1, 1)
+        a, b, c, d, e, *rest = placement.moves[0]
+        self._move_coordinates((a * width, b * height, c, d * width, e * height, *rest))
         self.height, self.width = placement.sample_size
         if from_picture:
             ids = annotations.object_mask(index, mask_png.quick_values)
@@ -92,17 +92,21 @@ class Objects(Target):
 
     def keep(self, kept: Array) -> None:
         """Drop the objects for which the bool (k,) `kept` is False."""
-        if kept.all():
+        (rows,) = kept.nonzero()
+        if len(rows) == len(kept):
             return
-        self.boxes, self.shares = self.boxes[kept], self.shares[kept]
-        self.labels, self.crowd, self.ids = self.labels[kept], self.crowd[kept], self.ids[kept]
-        if self.keypoints is not None:
-            self.keypoints = self.keypoints[kept]
+        for name in _ARRAYS:
+            if (array := getattr(self, name)) is not None:
+                setattr(self, name, array.take(rows, 0))
         if self._masks is not None:
-            self._masks = [mask for mask, stays in zip(self._masks, kept.tolist(), strict=True) if stays]
+            self._masks = [self._masks[row] for row in rows.tolist()]
+
+    def filter(self, side: float, area: float = 0, share: float = 0, aspect_ratio: float = 0) -> None:
+        """Keep the objects that are `box_kernels.passing`."""
+        self.keep(box_kernels.passing(self.boxes, self.shares, *map(float, (side, area, share, aspect_ratio))))
 
     def join(self, tiles: Sequence[Self]) -> None:
-        for name in ("boxes", "shares", "labels", "crowd", "ids", "keypoints"):
+        for name in _ARRAYS:
             if getattr(self, name) is not None:
                 setattr(self, name, np.concatenate([getattr(tile, name) for tile in tiles]))
         if self._masks is not None:
@@ -120,7 +124,7 @@ class Objects(Target):
 
     def to_python(self) -> dict[str, Any]:
         if not self._options.evaluation:
-            self.keep((self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1) >= _MIN_SIDE)
+            self.filter(_MIN_SIDE)
         arrays = {
             "boxes": self.boxes.astype(np.float32),
             "labels": self.labels.astype(np.int32),
@@ -137,7 +141,7 @@ class Objects(Target):
         self.height, self.width = size
         self.boxes = taken_array(values, "boxes", np.float64, (None, 4))
         count = len(self.boxes)
-        self.shares = np.ones(count)
+        self.shares = _WHOLE
         self.labels = taken_array(values, "labels", np.int32, (count,))
         self.crowd = taken_array(values, "crowd", bool, (count,))
         self.ids = taken_array(values, "ids", np.int64, (count,))

@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     def decoded(cls, stated: tuple[int, int] | None, origin: Origin, options: DecodeOptions) -> "Placement":
         """On the decoded picture. An annotation belongs to the upright one, unless it states the stored size."""
         upright, stored = origin.upright_size, (origin.height, origin.width)
-        if origin.orientation == 1 and options.min_side is None:
+        if origin.orientation == 1 and origin.reduction(options.min_side) == 1:
             return cls.unmoved(upright)
         path, size = Transform(origin), stored if stated == stored else upright
         if size != upright:
