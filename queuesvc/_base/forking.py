@@ -1,8 +1,9 @@
 """Runs one of queuesvc's programs in a fork of this process, which spares it the imports that have been done here.
 
-Linux only. The fork never returns into its parent's code, and never runs its destructors or exit handlers.
+Linux only. The fork never returns into its parent's code, and runs none of that code's destructors or exit handlers.
 """
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -38,11 +39,11 @@ def fork_module(
 
 def _run(argv: list[str], environment: dict[str, str], kept_fds: Sequence[int], serves: bool) -> NoReturn:
     global is_fork_server
-    status = 1
     inherited = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__  # noqa: F841 (dropping one would flush it)
     try:
         gc.freeze()  # A collection would write to every inherited object, and so copy its page.
         gc.enable()
+        atexit._clear()
         is_fork_server, sys.argv = serves, argv
         _reset_signals()
         _release_descriptors(kept_fds)
@@ -51,14 +52,17 @@ def _run(argv: list[str], environment: dict[str, str], kept_fds: Sequence[int], 
             vars(sys).update({name: stream, f"__{name}__": stream})
         _set_environment(environment)
         multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]  # so that proxies connect anew
-        runpy.run_module(argv[0], run_name="__main__")
-        status = 0
+        try:
+            runpy.run_module(argv[0], run_name="__main__")
+        finally:
+            atexit._run_exitfuncs()  # Its own, one of which writes the end of the log.
+        os._exit(0)
     except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        os._exit(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(status)
+        os._exit(1)
 
 
 def _reset_signals() -> None:

@@ -209,8 +209,7 @@ class DataLoader(torch.utils.data.DataLoader):
         """As with torch, workers see the dataset as it is when a pass begins; persistent ones, when the first does."""
         plan, objects = self._work(current)
         snapshot = Snapshot([{"plan": plan}, objects], _OTHERWISE, self._resources.arrays)
-        if snapshot.has_moved_tensors:
-            pool.release_inherited_memory()
+        pool.end_outdated_daemon(snapshot.has_moved_tensors)
         self._resources.arrays = snapshot.arrays
         self._resources.persistent = snapshot if self.persistent_workers else None
         return snapshot

@@ -5,9 +5,11 @@ import functools
 import itertools
 import mmap
 import os
+import sys
 import threading
 import weakref
 from collections import deque
+from types import ModuleType
 
 import numpy as np
 
@@ -107,6 +109,7 @@ class Pool:
         self._workers, self._fork, self._cores = workers, fork, _cores(os.getpid())
         self._service: Service | None = None
         self._lock = threading.Lock()
+        self._module_specs: dict[str, object] = {}
         self._free: deque[TaskBuffer] = deque(maxlen=4 * workers + 4)
         self._lent: set[TaskBuffer] = set()
 
@@ -125,10 +128,17 @@ class Pool:
                 weakref.finalize(self, self._service.close)
             return self._service
 
-    def release_inherited_memory(self) -> None:
-        """A fork keeps alive what the program has since freed. Open loops go on with the next daemon."""
+    def end_outdated_daemon(self, has_freed_memory: bool) -> None:
+        """Workers keep a module that has been reloaded, and forks keep memory that has been freed.
+
+        Open loops go on with the next daemon.
+        """
+        modules = sys.modules.copy().items()
+        specs = {name: vars(each).get("__spec__") for name, each in modules if type(each) is ModuleType}
         with self._lock:
-            if self._fork and self._service is not None:
+            has_reloaded = any(spec is not self._module_specs.get(name, spec) for name, spec in specs.items())
+            self._module_specs |= specs
+            if self._service is not None and (has_reloaded or (has_freed_memory and self._fork)):
                 self._service.close()
 
     def buffer(self) -> TaskBuffer:

@@ -37,7 +37,7 @@ class TranslatedDataset:
     @property
     def steps(self) -> list[JsonDict]:
         """The built-in steps. Of datasets that have the same, they are listed once."""
-        recipes = [each.steps[1:] for each in self._datasets]
+        recipes = [each.steps[1:] for each in self._datasets if self.plan]
         return [step for place, steps in enumerate(recipes) if steps not in recipes[:place] for step in steps]
 
     def _places(self, dataset: Any) -> tuple[Array, Array] | None:
@@ -52,6 +52,7 @@ class TranslatedDataset:
             return None
         indices, size = np.asarray(subset.indices), len(places[0])
         if indices.dtype.kind not in "iu" or indices.ndim != 1 or not size:
+            self.explanation.append("But its Subset runs as Python, because it is empty or has other than integers.")
             return None
         # An index out of range is left to the dataset, which has its own error for it.
         inside = (indices >= 0) & (indices < size)

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import importlib
 import inspect
 import json
 import os
@@ -258,6 +259,16 @@ def test_a_change_between_epochs_is_seen_as_under_torch(workers, persistent, exp
         dataset.tensors[0].add_(1)
         seen.append(next(iter(loader))[0].max().item())
     assert seen == expected
+
+
+def test_a_module_that_is_reloaded_is_reloaded_for_workers_too(workers, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (file := tmp_path / "edited_items.py").touch()
+    module = importlib.import_module(file.stem)
+    for value in (1, 22):
+        file.write_text(f"def item(index): return {value}")
+        importlib.reload(module)
+        assert list(DataLoader(Of(4, module.item), None, num_workers=2)) == [value] * 4
 
 
 def test_large_batches_that_are_kept_never_change(workers):

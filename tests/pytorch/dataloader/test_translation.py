@@ -233,6 +233,7 @@ def test_only_exact_datasets_are_translated(root):
     for loader, reason in [
         (DataLoader(Sub(root, v1.ToTensor())), "a subclass of ImageFolder"),
         (DataLoader(datasets.ImageFolder(root, v1.ToTensor(), loader=Image.open)), "a loader of its own"),
+        (DataLoader(data.Subset(cifar(v1.ToTensor()), [True])), "Subset runs as Python"),
         (DataLoader(datasets.ImageFolder(root, v1.ToTensor()), translate=False), "translate=False"),
     ]:
         assert loader.native_steps == []
