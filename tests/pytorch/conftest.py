@@ -31,6 +31,17 @@ steps = [{ op = "resize", size = [8, 12] }, { op = "python", call = "lab:sine" }
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On small tensors, torch's other threads only spin, on cores that other tests need."""
+    from support.pytorch import torch
+
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     """`train` has 21 records in 3 classes, `table` has float labels and columns, and record 9 of `holed` is bad."""

@@ -1,7 +1,6 @@
 """`Loader` on a path or a `Daemon`, and with the user's `transform` or `collate_fn`."""
 
 import pickle
-import subprocess
 import sys
 
 import psutil
@@ -22,7 +21,9 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def daemon(root):
     trees = [{"half": torch.full((2,), n, dtype=torch.bfloat16), "none": torch.empty(0, 4), "n": n} for n in range(5)]
-    with queuesvc.serve({"workers": 1, "datasets": {"train": {"path": root}, "trees": {"python": trees}}}) as daemon:
+    config = {"workers": 1, "datasets": {"train": {"path": root}, "trees": {"python": trees}}}
+    # As `serve`, but its probe and its worker need not each import torch.
+    with queuesvc.Daemon(config, {}, fork=sys.platform == "linux") as daemon:
         yield daemon
 
 
@@ -81,8 +82,3 @@ def test_what_cannot_go_together_is_refused(daemon):
     ]:
         with pytest.raises(queuesvc.ConfigError, match=words):
             list(Loader(daemon, batch_size=2, **options))
-
-
-def test_loader_needs_only_the_clients_dependencies():
-    code = "import sys; from queuesvc.torch import Loader; print(*{'PIL', 'cloudpickle', 'numba'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"

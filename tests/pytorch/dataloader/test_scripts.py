@@ -19,6 +19,7 @@ SCALE = int(sys.argv[1])
 colorsys.changed_by_the_script = True
 signal.signal(signal.SIGTERM, lambda *_: print("handled"))
 atexit.register(print, "exited")
+torch.set_num_threads(2)
 torch.ones(1 << 20).sum()  # starts its threads
 filter = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
 print("once", end=" ")
