@@ -20,6 +20,7 @@ from queuesvc._sources.annotations.options import (
 )
 from queuesvc._sources.formats.folder.side_files import is_candidate
 from queuesvc._sources.formats.manifest.roles import plain_name
+from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext, is_image
 
 YAML_EXTENSIONS = (".yaml", ".yml")
@@ -96,7 +97,10 @@ def discover(context: ScanContext) -> Found:
         found = _discover_nearby(context)
     if found.yolo and not (found.yaml or found.class_lists):
         documents = files_nearby(context)[0]
-        found.settings = next((file for file in documents if is_yolo_yaml(context, file)), None)
+        settings = [file for file in documents if is_yolo_yaml(context, file)]
+        found.settings = settings[0] if len(settings) == 1 else None
+        if len(settings) > 1:
+            context.warn(f"the classes have no names, since {some(settings)} all might give them; serve the right one")
         found.class_lists = _class_lists_in(documents)
     return found
 

@@ -42,7 +42,8 @@ def _folders_in(context: ScanContext, home: str) -> list[str]:
     """Itself, and those with the usual names of annotations."""
     backend = context.storage.at(home)
     # Not on `home`, or the source would be indexed again whenever a neighbour comes or goes.
-    context.depend(home + "annotations/", backend.version(home + "annotations/"))
+    for usual in ("annotations/", "labels/", "masks/"):
+        context.depend(home + usual, backend.version(home + usual))
     return [home, *(home + name for name in backend.children(home) if name[-1] == "/" and pairing.names_masks(name))]
 
 

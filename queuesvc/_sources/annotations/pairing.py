@@ -85,7 +85,7 @@ def _without_shared_words(names: list[str]) -> dict[str, str]:
     by_folder: dict[str, dict[str, list[str]]] = {}
     for name in names:
         by_folder.setdefault(posixpath.dirname(name), {})[name] = re.split(r"[_.\- ]", stem_of(name))
-    short = {}
+    short: dict[str, str] = {}
     for folder, words in by_folder.items():
         start = len(posixpath.commonprefix(list(words.values())))
         end = len(posixpath.commonprefix([own[start:][::-1] for own in words.values()]))

@@ -199,6 +199,14 @@ def test_a_folder_of_pictures_finds_the_annotations_around_it(opener, tmp_path, 
     assert not opener.warnings
 
 
+def test_labels_that_come_later_are_found_and_their_names_are_not_guessed(opener, tmp_path):
+    write(tmp_path, {"images/a.jpg": None, "x.yaml": YAML.format("x", "x"), "y.yaml": YAML.format("y", "y")})
+    assert opener(tmp_path / "images").annotations() is None
+    table = opener(write(tmp_path, {"labels/a.txt": ROW}) / "images").annotations()
+    assert (table.objects(0).labels.tolist(), table.summary.object_classes) == ([1], [])
+    assert "y.yaml' all might give them" in opener.warnings
+
+
 def test_annotations_around_a_folder_change_no_record_and_are_of_its_own_split(opener, tmp_path):
     files = {"train/a.jpg": None, "val/a.jpg": None, "test/a.jpg": None, "trainannot/a.png": MASK}
     write(tmp_path, files | {"annotations/instances_val2017.json": coco("a.jpg"), "other.json": coco("a.jpg")})
