@@ -7,7 +7,7 @@ from queuesvc._base.errors import ConfigError
 from queuesvc._sources.annotations import pairing
 from queuesvc._sources.annotations.options import CLASS_LISTS
 from queuesvc._sources.scan_context import ScanContext
-from queuesvc._sources.splits import split_in, split_role, words
+from queuesvc._sources.splits import other_words, split_in, split_role, words
 from queuesvc._storage import is_remote
 from queuesvc._storage.base import hidden
 from queuesvc._storage.patterns import DependenciesOnly
@@ -44,7 +44,10 @@ def _folders_in(context: ScanContext, home: str) -> list[str]:
     # Not on `home`, or the source would be indexed again whenever a neighbour comes or goes.
     for usual in ("annotations/", "labels/", "masks/"):
         context.depend(home + usual, backend.version(home + usual))
-    return [home, *(home + name for name in backend.children(home) if name[-1] == "/" and pairing.names_masks(name))]
+    names = [name for name in backend.children(home) if name[-1] == "/" and pairing.names_masks(name)]
+    # `dog_labels/` is a neighbour's, unless the pictures' path has that word too.
+    own_words = set(pairing.folder_key(context.root[len(home) :]))
+    return [home, *(home + name for name in names if own_words.issuperset(pairing.folder_key(name)))]
 
 
 def _documents_in(context: ScanContext, folder: str) -> list[str]:
@@ -68,5 +71,7 @@ def _may_be_about(file: str, folder: str) -> bool:
     if (mentioned := split_in(stem)) is None:
         # Splits may have pictures of the same names.
         return folder in file.split("/")[-3:]
+    if not set(other_words(" ".join(pairing.folder_key(folder)))) <= set(words(stem)):
+        return False  # `dogs_train/` and `cats_train.json`.
     ours, theirs = ({word for word in words(name) if word.isdigit()} for name in (folder, stem))
     return split_role(mentioned) == split_role(split) and (not ours or not theirs or ours <= theirs)

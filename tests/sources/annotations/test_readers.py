@@ -210,6 +210,8 @@ def test_labels_that_come_later_are_found_and_their_names_are_not_guessed(opener
 def test_annotations_around_a_folder_change_no_record_and_are_of_its_own_split(opener, tmp_path):
     files = {"train/a.jpg": None, "val/a.jpg": None, "test/a.jpg": None, "trainannot/a.png": MASK}
     write(tmp_path, files | {"annotations/instances_val2017.json": coco("a.jpg"), "other.json": coco("a.jpg")})
+    write(tmp_path, {"dogs_val/a.jpg": None, "cat_labels/test.json": coco("a.jpg")})
+    assert opener(tmp_path / "dogs_val").annotations() is None
     train, val, test = (opener(tmp_path / split) for split in ("train", "val", "test"))
     assert [each.annotations().summary.targets for each in (train, val)] == [["segmentation"], ["boxes"]]
     assert test.annotations() is None
