@@ -3,14 +3,21 @@
 import os
 
 import numpy as np
+import pytest
 
-from queuesvc._base.seeding import call_seeded, globals_preserved
+from queuesvc._base.seeding import _release_albumentations, call_seeded, globals_preserved
 from support.pytorch import DataLoader, described, torch
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it would ask PyPI for its latest version
 import albumentations as A
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (24, 24, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_program():
+    """Other tests run a worker's code in this process, and a worker never undoes its seeding."""
+    _release_albumentations()
 
 
 def pipeline(**options):
