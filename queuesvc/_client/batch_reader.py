@@ -14,7 +14,7 @@ from queuesvc._client.batch import Batch
 from queuesvc._client.collation import Collator
 from queuesvc._client.network import Network
 from queuesvc._client.prefetcher import Prefetcher
-from queuesvc._client.reorder_buffer import ReorderBuffer
+from queuesvc._client.reorder_buffer import Chunks, ReorderBuffer
 from queuesvc._client.view_collation import ViewCollator
 from queuesvc._order.mixture import Numbering
 from queuesvc._order.sharding import Span
@@ -38,7 +38,7 @@ class BatchReader:
         self.prefetcher = Prefetcher(request, prefetch, network.lock)
         self._finaliser = weakref.finalize(self, network.close_stream, self.prefetcher)
         self._thread: ThreadPoolExecutor | None = None
-        self._collated_ahead: dict[object, Future[Batch]] = {}
+        self._collated_ahead: dict[object, Future[Batch | None]] = {}
         """At most one batch, which is being collated while the trainer computes."""
         self.bad_keys: set[tuple[str, str]] = set()
         """The dataset and key of each bad record that has been met."""
@@ -78,12 +78,14 @@ class BatchReader:
 
         An error that is raised leaves them to be taken again.
         """
-        chunks = self._wait_for(count, batch_rows)
-        if self._storage_fault(chunks):
-            chunks = self._fetch_again(count, batch_rows)
         ahead = self._collated_ahead.get(key)
         self._collated_ahead = {}
-        result = self._sample_error(chunks) or (ahead.result() if ahead else collate(chunks))
+        result: Batch | SampleError | None = ahead.result() if ahead else None
+        while result is None:
+            chunks = self._wait_for(count, batch_rows)
+            if self._storage_fault(chunks):
+                chunks = self._fetch_again(count, batch_rows)
+            result = self._sample_error(chunks) or _collated(collate, chunks)
         with self._locked():
             self.network.check_open(self.prefetcher)
             self.prefetcher.rows_taken += count
@@ -106,7 +108,7 @@ class BatchReader:
         if chunks and not any(chunk.faults for chunk in chunks):
             self._thread = self._thread or ThreadPoolExecutor(1, "queuesvc-collate")
             with contextlib.suppress(RuntimeError):  # An exiting interpreter starts no more work on threads.
-                self._collated_ahead = {key: self._thread.submit(collate, chunks)}
+                self._collated_ahead = {key: self._thread.submit(_collated, collate, chunks)}
 
     def close(self) -> None:
         self._finaliser()
@@ -118,11 +120,14 @@ class BatchReader:
         self.network.check_process()  # After a fork, the lock may be held by a thread that is not there.
         return self.network.lock
 
-    def _wait_for(self, count: int, batch_rows: int) -> list[Samples]:
+    def _wait_for(self, count: int, batch_rows: int) -> Chunks:
         prefetcher = self.prefetcher
 
         def arrived() -> bool:
             self.check_size(count)
+            if prefetcher.buffer.has(count) and not prefetcher.buffer.peek(count).are_intact():
+                self._discard_rows()  # This process was stopped for longer than a lease lasts.
+                self.network.wake(prefetcher)
             return prefetcher.buffer.has(count)
 
         with self._locked():
@@ -137,7 +142,7 @@ class BatchReader:
                 prefetcher.wanted = 0
             return prefetcher.buffer.peek(count)
 
-    def _fetch_again(self, count: int, batch_rows: int) -> list[Samples]:
+    def _fetch_again(self, count: int, batch_rows: int) -> Chunks:
         """The rows may have been fetched long ago, during a storage failure that has since passed."""
         self._discard_rows()
         chunks = self._wait_for(count, batch_rows)
@@ -181,3 +186,9 @@ class BatchReader:
     def _storage_fault(self, chunks: Sequence[Samples]) -> str | None:
         faults = ((chunk, fault) for chunk in chunks for fault in chunk.faults if fault.kind == "storage")
         return next((self._describe(*each) for each in faults), None)
+
+
+def _collated(collate: Collate, chunks: Chunks) -> Batch | None:
+    """None if rows left the daemon's arena while they were being read."""
+    batch = collate(chunks)
+    return batch if chunks.are_intact() else None

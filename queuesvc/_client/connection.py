@@ -7,6 +7,7 @@ it after a disconnection: every pending request is then sent again.
 import functools
 import os
 import struct
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,10 +17,11 @@ import numpy as np
 import zmq
 
 from queuesvc._base.errors import AuthError, Error
+from queuesvc._client.reorder_buffer import ReceivedRows
 from queuesvc._client.shared_arena import SharedArena
 from queuesvc._wire import transport
 from queuesvc._wire.codec import ProtocolError
-from queuesvc._wire.messages import REPLIES, REQUESTS, UNKNOWN_STREAM, Failure, Hello, Open, Release, Rows, Welcome
+from queuesvc._wire.messages import REPLIES, REQUESTS, Failure, Hello, Open, Release, Rows, Welcome
 from queuesvc._wire.transport import Address
 
 _RETRY_S = 0.1
@@ -108,17 +110,22 @@ class Connection:
                 return  # The connection has just ended, and the monitor is about to say so.
 
     def read(self) -> None:
-        """Take messages in for `replies`. This copies rows, and needs no lock, so that no trainer waits meanwhile."""
+        """Take messages in for `replies`. It needs no lock."""
         while self.socket is not None and (frames := transport.receive(self.socket)) is not None:
             try:
                 reply = REPLIES.decode(frames)
-                if isinstance(reply, Rows) and reply.lease is not None:
-                    reply = self._copy_lent_rows(reply, reply.lease)
+                if isinstance(reply, Rows):
+                    reply = self._unpacked(reply)
             except ProtocolError as error:
                 reply = error
             if isinstance(reply, Welcome) and reply.shared_memory and self._wants_arena:
                 self._arena = SharedArena.attach(reply.shared_memory)
             self._arrived.append(reply)
+
+    def release_leases(self) -> None:
+        """This may copy rows, and needs no lock, so that no trainer waits meanwhile."""
+        for lease in self._arena.release(time.monotonic()) if self._arena else ():
+            self.send(Release(lease))
 
     def replies(self, now: float) -> Iterator[Any]:
         """What has been read for calls and streams. Replies about the connection itself are handled here."""
@@ -160,13 +167,12 @@ class Connection:
         self.socket = self.monitor = self.welcome = self._arena = None
         self._arrived.clear()
 
-    def _copy_lent_rows(self, rows: Rows, lease: int) -> Rows | Failure:
+    def _unpacked(self, rows: Rows) -> ReceivedRows:
+        if rows.lease is None:
+            return ReceivedRows(rows.id, rows.stream, rows.credit_due, rows.samples.unpacked())
         if self._arena is None:
             raise ProtocolError("it sent rows in shared memory, which was not asked for")
-        copied = self._arena.copied(rows)
-        self.send(Release(lease))
-        # This failure makes the stream open again and fetch what it lacks.
-        return copied or Failure(UNKNOWN_STREAM, "the rows were not read in time", rows.stream)
+        return self._arena.receive(rows, rows.lease, time.monotonic())
 
     @property
     def _probing(self) -> bool:

@@ -19,6 +19,7 @@ from queuesvc._base.limits import Limits
 from queuesvc._base.text import printable
 from queuesvc._client.connection import Connection, Credentials
 from queuesvc._client.prefetcher import Prefetcher
+from queuesvc._client.reorder_buffer import ReceivedRows
 from queuesvc._client.resolver import Resolver
 from queuesvc._wire import messages as wire
 from queuesvc._wire.transport import Address
@@ -184,6 +185,7 @@ class Network:
                 for connection in self.connections.values():
                     if connection.socket in events or connection.monitor in events:
                         connection.read()
+                    connection.release_leases()
                 now = time.monotonic()
                 with self.lock:
                     for connection in self.connections.values():
@@ -202,7 +204,7 @@ class Network:
         was_refused = connection.refusal is not None
         before = connection.welcome, connection.refusal, connection.has_been_tried
         for reply in connection.replies(now):
-            request_id = reply.stream if isinstance(reply, wire.Rows) else getattr(reply, "id", None)
+            request_id = reply.stream if isinstance(reply, ReceivedRows) else getattr(reply, "id", None)
             if prefetcher := self._prefetchers.get(request_id or 0):
                 prefetcher.handle(connection, reply)
                 self._due.append(prefetcher)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from queuesvc._base.errors import Error, Unavailable
 from queuesvc._client.connection import Connection
-from queuesvc._client.reorder_buffer import ReorderBuffer, Segment
+from queuesvc._client.reorder_buffer import ReceivedRows, ReorderBuffer, Segment
 from queuesvc._client.replicas import PendingFetch, Replica, difference
 from queuesvc._wire import messages as wire
 
@@ -69,11 +69,11 @@ class Prefetcher:
     def is_open_at(self, connection: Connection) -> bool:
         return connection in self.replicas and self.replicas[connection].is_open
 
-    def handle(self, connection: Connection, reply: wire.Opened | wire.Rows | wire.Failure) -> None:
+    def handle(self, connection: Connection, reply: wire.Opened | ReceivedRows | wire.Failure) -> None:
         replica = self.replicas.get(connection)
         if replica is None:
             return
-        if isinstance(reply, wire.Rows):
+        if isinstance(reply, ReceivedRows):
             self._receive(replica, reply)
             # Only while rows are arriving: replicas that all fail must end in an error, not take turns for ever.
             self.forget_refusals(Unavailable, before=connection.heard_at - _REOPEN_AFTER_S)
@@ -131,13 +131,13 @@ class Prefetcher:
         if any(other.is_open for other in self.replicas.values()):
             log.warning("going on without %s: %s", replica.connection.address, error)
 
-    def _receive(self, replica: Replica, rows: wire.Rows) -> None:
+    def _receive(self, replica: Replica, rows: ReceivedRows) -> None:
         replica.unacknowledged += 1
         replica.credit_due |= rows.credit_due
-        fetch, samples = replica.fetches.get(rows.id), rows.samples.unpacked()
+        fetch, samples = replica.fetches.get(rows.id), rows.samples
         if fetch is None or not len(samples):
             return
-        fetch.segment.receive(samples, fetch.offset)
+        fetch.segment.receive(rows, fetch.offset)
         fetch.offset += len(samples)
         replica.rows += len(samples)
         size = max(samples.nbytes / len(samples), 64)

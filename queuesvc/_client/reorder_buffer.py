@@ -5,13 +5,41 @@ are handed over by advancing `taken`, and a new plan is a new buffer. The networ
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from queuesvc._order.sharding import Span
 from queuesvc._sample.samples import Samples
+
+
+@dataclass(eq=False)
+class ReceivedRows:
+    """A `Rows` message, unpacked."""
+
+    id: int
+    stream: int
+    credit_due: bool
+    samples: Samples
+    """If they lie in the daemon's arena, they are replaced by a copy at any time, and after that so is `is_intact`."""
+    is_intact: Callable[[], bool] | None = None
+    """For samples in the arena: whether what has been read of them so far is right."""
+
+
+class Chunks(list[Samples]):
+    """The rows of one batch."""
+
+    def __init__(self) -> None:
+        self._checks: list[Callable[[], bool]] = []
+
+    def add(self, rows: ReceivedRows, start: int, stop: int) -> None:
+        if check := rows.is_intact:  # Before the samples are read, so that the check is never the newer of the two.
+            self._checks.append(check)
+        self.append(rows.samples.cut(start, stop))
+
+    def are_intact(self) -> bool:
+        return all(check() for check in self._checks)
 
 
 @dataclass(eq=False)
@@ -22,19 +50,19 @@ class Segment:
     row: int
     """The number of its first row, counted from the start of the plan."""
     received: int = 0
-    chunks: deque[tuple[int, Samples]] = field(default_factory=deque)
-    """Each with the number of its first row."""
+    chunks: deque[tuple[int, ReceivedRows]] = field(default_factory=deque)
+    """Each with the number of its first row. Those of two replicas may overlap."""
 
     @property
     def missing(self) -> int:
         return self.span.count - self.received
 
-    def receive(self, samples: Samples, offset: int) -> None:
-        """Store rows that start `offset` into the span. Those that another replica has sent already are skipped."""
-        start, stop = self.received - offset, min(len(samples), self.span.count - offset)
-        if 0 <= start < stop:
-            self.chunks.append((self.row + self.received, samples.cut(start, stop)))
-            self.received += stop - start
+    def receive(self, rows: ReceivedRows, offset: int) -> None:
+        """Store rows that start `offset` into the span, unless another replica has sent them all already."""
+        stop = min(offset + len(rows.samples), self.span.count)
+        if offset <= self.received < stop:
+            self.chunks.append((self.row + offset, rows))
+            self.received = stop
 
 
 class ReorderBuffer:
@@ -111,15 +139,16 @@ class ReorderBuffer:
                 break
         return False
 
-    def peek(self, count: int) -> list[Samples]:
+    def peek(self, count: int) -> Chunks:
         """The next `count` rows, which must have arrived."""
-        chunks = []
+        chunks, start, end = Chunks(), self.taken, self.taken + count
         for segment in self._segments:
-            for row, samples in segment.chunks:
-                start, stop = self.taken - row, self.taken + count - row
-                if start < len(samples):
-                    chunks.append(samples.cut(max(start, 0), min(stop, len(samples))))
-                if stop <= len(samples):
+            for row, rows in segment.chunks:
+                stop = min(row + len(rows.samples), segment.row + segment.received, end)
+                if start < stop:
+                    chunks.add(rows, start - row, stop - row)
+                    start = stop
+                if start == end:
                     return chunks
         return chunks
 
@@ -129,7 +158,7 @@ class ReorderBuffer:
         while self._segments and self._segments[0].row + self._segments[0].span.count <= self.taken:
             self._segments.popleft()
         chunks = self._segments[0].chunks if self._segments else None
-        while chunks and chunks[0][0] + len(chunks[0][1]) <= self.taken:
+        while chunks and chunks[0][0] + len(chunks[0][1].samples) <= self.taken:
             chunks.popleft()
 
     def _upcoming(self) -> Iterator[Span]:

@@ -21,12 +21,10 @@ from queuesvc._base import system
 from queuesvc._daemon.scheduler.chunks import Chunk
 from queuesvc._sample.shared import split_shared
 from queuesvc._wire.messages import Rows, SharedMemory, WireSamples
-from queuesvc._wire.shared_memory import HANDOVER_TIMEOUT_S, lease_table, socket_address
+from queuesvc._wire.shared_memory import HANDOVER_TIMEOUT_S, LEASE_S, lease_table, socket_address
 
 log = logging.getLogger("queuesvc")
 
-LEASE_S = 3.0
-"""A client copies rows as they arrive, so one that takes this long is frozen. It fetches them again."""
 _MIN_LENT_BYTES = 1 << 17  # Less goes through the socket faster than a lease is released.
 _TABLE_BYTES = 1 << 16
 
@@ -61,7 +59,8 @@ class Leases:
         held_bytes = sum(lease.chunk.size for lease in self._leases.values() if lease.peer == peer)
         if not shared or self._table[number % len(self._table)] or 2 * held_bytes > len(self._arena):
             return None
-        lent = replace(rows, samples=WireSamples.of(rest), shared=shared, lease=number)
+        may_hold = chunk.size + sum(lease.chunk.size for lease in self._leases.values()) <= len(self._arena) // 4
+        lent = replace(rows, samples=WireSamples.of(rest), shared=shared, lease=number, may_hold=may_hold)
         self._table[number % len(self._table)] = number
         self._leases[number] = _Lease(peer, rows.stream, chunk, now + LEASE_S)
         return lent

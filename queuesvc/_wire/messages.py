@@ -165,7 +165,7 @@ class Close:
 
 @dataclass(frozen=True)
 class Release:
-    """The rows of this lease have been copied."""
+    """The rows of this lease will not be read again."""
 
     lease: int
 
@@ -312,6 +312,8 @@ class Rows:
     shared: dict[str, SharedArrays] | None = field(default=None, metadata=ADDED)
     """The parts that lie in the arena, which `samples` then lacks. They stay there until `lease` ends."""
     lease: int | None = field(default=None, metadata=ADDED)
+    may_hold: bool | None = field(default=None, metadata=ADDED)
+    """Whether the arena has room for the client to keep the lease for `HOLD_S`, and not release it at once."""
 
 
 @dataclass(frozen=True)

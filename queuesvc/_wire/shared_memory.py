@@ -17,6 +17,10 @@ from queuesvc._base.types import Array
 
 FEATURE = "shared_memory"
 HANDOVER_TIMEOUT_S = 2.0
+HOLD_S = 1.5
+"""How long a client may leave rows in the arena. It prefetches a little less than this."""
+LEASE_S = 3.0
+"""A client that has not released its rows by then is frozen. It fetches them again."""
 
 
 def socket_address(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from queuesvc._client.prefetcher import Prefetcher
-from queuesvc._client.reorder_buffer import ReorderBuffer
+from queuesvc._client.reorder_buffer import ReceivedRows, ReorderBuffer
 from queuesvc._order.sharding import Span
 from queuesvc._wire import messages as wire
 
@@ -35,7 +35,7 @@ class Conversation:
         fetch = self.fetches.pop(0)
         samples = wire.WireSamples(*[np.zeros(fetch.count, np.uint8)] * 3)
         with self.prefetcher.changed:
-            self.prefetcher.handle(self, wire.Rows(fetch.id, 1, samples, credit_due))
+            self.prefetcher.handle(self, ReceivedRows(fetch.id, 1, credit_due, samples.unpacked()))
 
     def serve(self, now):
         """The messages that are acknowledged."""

@@ -30,19 +30,27 @@ TOKEN = "open sesame"
 # Nothing is kept for other streams, and an epoch is larger than the arena, so every slot is soon used again.
 OPTIONS = ("--workers", 1, "--memory", "2MB", "--cache", 0)
 STREAM = {"batch_size": 7, "epochs": 4, "dtype": "uint8"}
-STOPS_BEFORE_COPYING = f"""
+STOPS_WHILE_READING = f"""
 import hashlib, signal, sys, queuesvc
+from queuesvc._client.collation import Collator
 from queuesvc._client.shared_arena import SharedArena
 
-def stop_once(arena, rows, copied=SharedArena.copied):
-    SharedArena.copied = copied
-    signal.raise_signal(signal.SIGSTOP)
-    print("stale" if (result := copied(arena, rows)) is None else "fresh")
-    return result
+def stop_once(owner, name, is_intact):
+    def stopping(*arguments, original=getattr(owner, name)):
+        setattr(owner, name, original)
+        signal.raise_signal(signal.SIGSTOP)
+        result = original(*arguments)
+        print("fresh" if is_intact(arguments, result) else "stale")
+        return result
 
-SharedArena.copied = stop_once
+    setattr(owner, name, stopping)
+
+if sys.argv[2] == "receiving":
+    stop_once(SharedArena, "receive", lambda arguments, result: result.is_intact())
+else:
+    stop_once(Collator, "batch", lambda arguments, result: arguments[1].are_intact())
 total = hashlib.sha256()
-for images, labels in queuesvc.connect(sys.argv[1], token={TOKEN!r}).stream(**{STREAM}):
+for images, labels in queuesvc.connect(sys.argv[1], token={TOKEN!r}).stream(**{STREAM | {"batch_size": 1}}):
     for image, label in zip(images, labels):
         total.update(image.tobytes() + label.tobytes())
 print(total.hexdigest())
@@ -70,8 +78,13 @@ def expected(daemon):
 @pytest.fixture
 def lent(monkeypatch):
     """The names of the parts in each message that has come through the arena."""
-    names, copied = [], SharedArena.copied
-    monkeypatch.setattr(SharedArena, "copied", lambda arena, rows: names.append({*rows.shared}) or copied(arena, rows))
+    names, receive = [], SharedArena.receive
+
+    def noting(arena, rows, *rest):
+        names.append({*rows.shared})
+        return receive(arena, rows, *rest)
+
+    monkeypatch.setattr(SharedArena, "receive", noting)
     return names
 
 
@@ -118,8 +131,8 @@ def arenas_held():
 
 
 @contextlib.contextmanager
-def stopped_trainer(daemon, client):
-    command = [sys.executable, "-c", STOPS_BEFORE_COPYING, daemon.address]
+def stopped_trainer(daemon, when):
+    command = [sys.executable, "-c", STOPS_WHILE_READING, daemon.address, when]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as trainer:
         try:
             wait_for(lambda: psutil.Process(trainer.pid).status() == psutil.STATUS_STOPPED)
@@ -160,16 +173,25 @@ def test_client_that_cannot_reach_the_arena_gets_the_same_bytes(daemon, lent, ex
         assert digest(client.stream(**STREAM)) == expected and not lent
 
 
-def test_frozen_trainer_pins_nothing_for_long_and_never_uses_overwritten_rows(daemon, client, expected):
-    with stopped_trainer(daemon, client) as trainer:
+@pytest.mark.parametrize("when", ["receiving", "collating"])
+def test_frozen_trainer_pins_nothing_for_long_and_never_uses_overwritten_rows(daemon, client, expected, when):
+    with stopped_trainer(daemon, when) as trainer:
         wait_for(lambda: not client.status()["memory"]["used"])
         assert digest(client.stream(**STREAM, seed=1)) != expected
         trainer.send_signal(signal.SIGCONT)
         assert trainer.stdout.read().split() == ["stale", expected]
 
 
+def test_idle_trainer_copies_its_rows_out_and_keeps_them(client, expected):
+    stream = client.stream(**STREAM, prefetch=100)
+    first, buffer = next(stream), stream._reader.prefetcher.buffer
+    wait_for(lambda: buffer.has(buffer.rows) and not client.status()["memory"]["used"])
+    assert digest(client.stream(**STREAM, seed=1)) != expected
+    assert digest([first, *stream]) == expected and stream._reader.prefetcher.buffer is buffer
+
+
 def test_killed_trainer_pins_nothing_for_long(daemon, client):
-    with stopped_trainer(daemon, client):
+    with stopped_trainer(daemon, "receiving"):
         pass
     wait_for(lambda: not client.status()["streams"] and not client.status()["memory"]["used"])
 
@@ -180,11 +202,18 @@ def test_lease_ends_when_its_own_client_releases_it_or_closes_the_stream(daemon,
         for ending in (lambda rows: wire.Release(rows.lease), lambda rows: wire.Close(rows.stream)):
             rows = peer.lease()
             other.ask(ending(rows), wire.Hello(0))
-            assert rows.samples.pixels is None and arena.copied(rows).samples.pixels.shape == (1, 224, 224, 3)
+            received = arena.receive(rows, rows.lease, 0)
+            assert rows.samples.pixels is None and received.samples.parts["image"].values.shape == (1, 224, 224, 3)
+            assert received.is_intact()
             peer.ask(ending(rows), wire.Hello(0))
-            assert arena.copied(rows) is None
+            assert not received.is_intact()
         with pytest.raises(ProtocolError, match="not an array in the shared memory"):
-            arena.copied(replace(rows, shared={"image": replace(rows.shared["image"], start=1 << 40)}))
+            arena.receive(replace(rows, shared={"image": replace(rows.shared["image"], start=1 << 40)}), rows.lease, 0)
+
+
+def test_rows_may_be_held_only_while_the_arena_has_room(peer):
+    may_hold = [peer.lease().may_hold, *(peer.ask(wire.Fetch(3 + row, 1, 1 + row, 1)).may_hold for row in range(4))]
+    assert may_hold == [True, True, True, False, False]
 
 
 def test_no_client_can_write_what_another_reads(peer):
@@ -225,10 +254,11 @@ def test_nothing_is_left_after_a_close_a_fork_or_a_killed_daemon(folder, lent):
         with queuesvc.connect(daemon.address):
             assert arenas_held() > connected > before
         wait_for(lambda: arenas_held() == connected)
+        batch = next(stream := client.stream(**STREAM))
+        wait_for(lambda: stream._reader.prefetcher.buffer.has(stream._reader.prefetcher.buffer.rows))
         if not (child := os.fork()):
             os._exit(arenas_held())
         assert os.waitpid(child, 0)[1] == 0
-        batch = next(client.stream(**STREAM))
         # The arena is in no file system, so the size of /dev/shm does not matter.
         files = [each.path for each in psutil.Process(daemon.process.pid).memory_maps()]
         assert not [path for path in files if path.startswith("/dev/shm")]
