@@ -39,7 +39,7 @@ def test_killed_and_stopped_children_change_no_byte(client):
 
 @pytest.fixture(scope="module")
 def mischievous(lab):
-    toml = lab(crash="on = 4", hang="on = 7", fail="on = 2", dawdle="seconds = 1.5")
+    toml = lab(crash="on = 4", hang="on = 7", fail="on = 2", dawdle="seconds = 1.5", spoil="")
     with Served(toml, "--workers", 2, "--sample-timeout-s", 2.5) as daemon:
         yield daemon
 
@@ -66,6 +66,14 @@ def test_python_step_that_raises_gives_its_traceback_whatever_on_error_says(misc
         with pytest.raises(SampleError, match=r"(?s)a/02\.png.*mischief\.py.*KeyError: 'no such luck'"):
             next(client.stream(batch_size=12, recipe="fail", on_error="substitute"))
         assert client.status()["restarts"] == restarts
+
+
+def test_workers_that_keep_crashing_as_they_reply_are_an_error_not_a_loop(mischievous):
+    with (
+        queuesvc.connect(mischievous.address) as client,
+        pytest.raises(queuesvc.Unavailable, match="crashed repeatedly"),
+    ):
+        next(client.stream(batch_size=1, recipe="spoil", prefetch=0))
 
 
 def test_slow_work_is_not_silence(mischievous):

@@ -5,6 +5,7 @@ import signal
 import time
 from pathlib import Path
 
+import msgpack
 import numpy as np
 from PIL import Image
 
@@ -25,6 +26,12 @@ def hang(image, rng, on):
 def fail(image, rng, on):
     if image[0, 0, 0] == on:
         raise KeyError("no such luck")
+    return image
+
+
+def spoil(image, rng):
+    """The worker finishes its chunk, and crashes while it replies."""
+    msgpack.packb = None
     return image
 
 

@@ -42,6 +42,11 @@ class WorkerStatus:
         if cells[wire.STATUS_CANCELLED] == cells[wire.STATUS_CHUNK] != _NO_CHUNK:
             raise ChunkCancelled
 
+    def replying(self) -> None:
+        """A crash from here on counts against the chunk and no record, so that it too is not tried for ever."""
+        self._cells[wire.STATUS_RECORD] = -1
+        self._cells[wire.STATUS_PHASE] = wire.COMPUTING
+
     def end(self) -> None:
         self.begin(_NO_CHUNK)
         self.show(wire.IDLE)
@@ -129,6 +134,7 @@ def _serve(role: Role, status: WorkerStatus, inbox: Inbox, channel: Channel) -> 
             if isinstance(message, wire.Update):
                 raise  # The daemon expects no reply. The next child gets the same from its `Setup`.
             reply = wire.Failed(describe(error))
-        status.end()
+        status.replying()
         if reply is not None:
             channel.send(reply)
+        status.end()
