@@ -8,7 +8,7 @@ from queuesvc._base.types import Array
 from queuesvc._decoders import DecodeOptions, Patch, Picture, open_picture
 from queuesvc._decoders.arrays import to_gray
 from queuesvc._decoders.exif import orient
-from queuesvc._decoders.jpeg_header import read_header
+from queuesvc._decoders.jpeg_header import read_header, reduction
 from queuesvc._sources.base import Stamp
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc_workers.decode.jpeg import entry_points
@@ -68,7 +68,8 @@ class JpegPictures:
         """A picture, or None to use the reference decoder. Raises `BadRecord`."""
         decoder, orientation, factor = self._free_decoder(), 1, 1
         accepted = decoder.load(data, self.limits.max_image_pixels)
-        if accepted and (options.min_side or (options.exif and decoder.has_exif)):
+        is_reduced = accepted and reduction(decoder.height, decoder.width, options.min_side) > 1
+        if is_reduced or (accepted and options.exif and decoder.has_exif):
             header = read_header(data, self.limits)
             factor = header.reduction(options.min_side)
             accepted = decoder.reduce(factor)
