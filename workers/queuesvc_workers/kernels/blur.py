@@ -36,7 +36,7 @@ def _sum(values: Memory, starts: Memory, weights: Memory, radius: Value, length:
             for step in loop(length, run):
                 x, parts = step.at_most(length - run), range(0, run, lanes)  # The last run may overlap the one before.
                 middles = [(values + x + starts.load() + at).load(lanes) * weights.load() for at in parts]
-                totals = [Variable(middle + 0.5 if as_bytes else middle) for middle in middles]
+                totals = [Variable(middle + 0.5 * as_bytes) for middle in middles]
                 for k in loop(radius):
                     before, after = (values + x + (starts + k * 2 + side).load() for side in (1, 2))
                     for total, at in zip(totals, parts, strict=True):
