@@ -171,5 +171,5 @@ def total_luma(flat: Array) -> int:
         run, sums[:] = flat[start : start + (BYTES << 20)], 0
         _add_luma(run, len(run) // BYTES * BYTES, sums)
         for subtotal in sums:
-            total += subtotal
+            total += int(subtotal)
     return total
