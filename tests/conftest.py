@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SLOW_FIRST = ("tests/releases/", "tests/examples/", "tests/docs/", "tests/workers/decode/", "tests/workers/kernels/")
+SLOW_FIRST = ("tests/daemon/", "tests/docs/", "tests/examples/", "tests/pytorch/", "tests/releases/")
 """Their files take longest. Started last, one would keep a core busy while the others had nothing left to do."""
 
 
