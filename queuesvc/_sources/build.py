@@ -22,7 +22,7 @@ from queuesvc._sources.scan_context import ScanContext
 from queuesvc._storage import locate
 from queuesvc._storage.base import MISSING
 
-READING_VERSION = 6
+READING_VERSION = 7
 """Part of a saved index's name. Raise it when the same files come to give other records."""
 
 COMMON_OPTIONS = {

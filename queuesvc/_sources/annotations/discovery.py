@@ -12,6 +12,7 @@ from queuesvc._sources.annotations.nearby import files_nearby
 from queuesvc._sources.annotations.options import (
     CAPTION_NAMES,
     CLASS_LISTS,
+    CORNERS,
     MASK_NAMES,
     OBJECTS,
     OPEN_CLIP_COLUMNS,
@@ -54,7 +55,7 @@ class Found:
     masks: MaskFiles | None = None
     captions: dict[str, str] = field(default_factory=dict)
     tables: dict[str, set[str]] = field(default_factory=dict)
-    """What the header of each table suggests: "objects", "masks" or "captions"."""
+    """What the header of each table suggests: "objects", "masks" or "captions"; and "corners" if each row is a box."""
     unpaired: list[str] = field(default_factory=list)
     """XML and YOLO files without a picture."""
     is_nearby: bool = False
@@ -175,6 +176,8 @@ def table_contents(context: ScanContext, location: str) -> set[str]:
         "captions": [plain_name(options["caption"])] if "caption" in options else CAPTION_NAMES,
     }
     contents = {content for content, wanted in columns.items() if names.intersection(filter(None, wanted))}
+    if names.issuperset(CORNERS) and not head.startswith(("{", "[")):
+        contents |= {OBJECTS, "corners"}
     has_other_signs = (
         names.issuperset(OPEN_CLIP_COLUMNS)
         or any(map(is_numbered_caption, names))

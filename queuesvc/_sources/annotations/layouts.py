@@ -30,7 +30,7 @@ from queuesvc._sources.annotations.readers.tables import masks_in_table
 from queuesvc._sources.format import DEFAULT_RECIPE, Access, Format, Reader, Table
 from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, Unpacked, has_table
 from queuesvc._sources.formats.folder.side_files import is_candidate
-from queuesvc._sources.formats.manifest.table import TABLE_OPTIONS
+from queuesvc._sources.formats.manifest.table import TABLE_OPTIONS, take_rows
 from queuesvc._sources.index.columns import Named
 from queuesvc._sources.index.files import FileReader, location_of
 from queuesvc._sources.labels import some
@@ -129,6 +129,8 @@ def _scan(context: ScanContext, form: Format, files: list[str]) -> tuple[dict[st
         found = discovery.discover(context)
         is_annotated = bool(found.masks or found.files())
         context.has_own_targets = is_annotated
+        if found.tables_with("corners") and _repeats_pictures(context, form, files):
+            context.options["label_file"] = []
         is_plain = not is_annotated or found.is_nearby
         return form.scan(context, files) if is_plain else _scan_folder(context, form, found), is_annotated
     if form.name == "manifest":
@@ -148,13 +150,28 @@ def _scan_manifest(context: ScanContext, form: Format, files: list[str]) -> tupl
     context.has_own_targets = is_named or bool(contents)
     if not is_named and contents <= {"captions"}:
         return form.scan(context, files), bool(contents)
+    if repeats := "corners" in contents and _repeats_pictures(context, form, files):
+        context.options["label"] = []
     trial, tables = _scan_without_false_labels(context, form, files)
+    for split, table in tables.items() if repeats else ():
+        firsts = np.unique(np.array(list(table.keys), object), return_index=True)[1]
+        tables[split] = take_rows(replace(table, columns={}), np.sort(firsts))
     _keep_messages(context, trial, [])
     given = context.options.get("annotations")
     names_captions = given and not contents - {"captions"} and is_named_for_captions(given)
     if (is_named or context.corrections) and not names_captions:
         _set_default_recipe(tables, has_boxes=OBJECTS in contents or bool(given))
     return tables, True
+
+
+def _repeats_pictures(context: ScanContext, form: Format, files: list[str]) -> bool:
+    """Whether a table of boxes, taken for labels unasked, would give a picture once for each of its boxes."""
+    if context.options.get("label") or context.options.get("label_file"):
+        return False
+    repeats = any(len(set(table.keys)) < len(table.keys) for table in form.scan(_trial(context), files).values())
+    if repeats:
+        context.note_correction("it did not read a table of boxes as such")
+    return repeats
 
 
 def _scan_without_false_labels(
@@ -262,7 +279,8 @@ def _trial(context: ScanContext) -> ScanContext:
 def _keep_messages(context: ScanContext, trial: ScanContext, annotation_files: list[str]) -> None:
     """All but those about taking labels from a file of annotations, if none were taken."""
     for warning in trial.warnings:
-        is_about_labels = "no labels" in warning or (trial.options.get("label") == [] and "the labels of" in warning)
+        is_about_labels = "no labels" in warning or "so none is used" in warning
+        is_about_labels |= trial.options.get("label") == [] and "the labels of" in warning
         if not is_about_labels or not any(os.path.basename(file) in warning for file in annotation_files):
             context.warn(warning)
     for reason in trial.corrections:

@@ -25,6 +25,7 @@ MASK_NAMES = (
     *("annotation", "annotationfilename", "labelfilename", "labelmap"),
 )
 OBJECTS = "objects"
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 Colour = tuple[int, int, int]

@@ -22,7 +22,7 @@ from queuesvc._sources.scan_context import ScanContext, are_current
 from queuesvc._storage.cache_folder import CacheFolder
 from queuesvc._version import __version__
 
-VERSION = 3
+VERSION = 4
 """Part of a saved table's name. Raise it when the layout changes, or the same files come to give other annotations."""
 FD = "annotations_fd"
 """The shared file, in a handle of a dataset that may have annotations."""

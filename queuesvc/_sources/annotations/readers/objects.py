@@ -29,7 +29,7 @@ class Row(NamedTuple):
     """The height and width that the row states."""
 
 
-def add_objects(job: Job, rows: Sequence[Row]) -> None:
+def add_objects(job: Job, rows: Sequence[Row], form: str | None = None) -> None:
     """All rows at once, since only all boxes together tell whether they are fractions."""
     builder = job.builder
     builder.has_objects = True
@@ -48,7 +48,7 @@ def add_objects(job: Job, rows: Sequence[Row]) -> None:
     boxes = np.array([item.box for _, _, items in parsed for item in items]).reshape(-1, 4)
     sizes = builder.sizes[[row.record for row, _, items in parsed for _ in items]]
     is_normalized = bool(len(boxes) and boxes.max() <= _MAX_FRACTION and (boxes % 1).any())
-    form = job.context.options.get("box_format") or _stored_format(job, boxes, None if is_normalized else sizes)
+    form = form or job.context.options.get("box_format") or _stored_format(job, boxes, None if is_normalized else sizes)
     for row, place, items in parsed:
         builder.normalized[row.record] = is_normalized
         try:
@@ -93,7 +93,7 @@ def _item(entry: JsonDict, line: int) -> Item:
         raise ValueError(f"a box must be four numbers, not {box!r}")
     if label is None or (isinstance(label, float) and label.is_integer()):
         label = int(label or 0)
-    if not isinstance(label, int | str):
+    if not isinstance(label, int | str) or label == "":
         raise ValueError(f"a class must be a name or a whole number, not {label!r}")
     crowd, region = bool(_first(entry, _CROWD_KEYS)), parse_region(entry.get("segmentation"))
     return Item(box, label, line, id if isinstance(id, int) else None, crowd, region)

@@ -13,6 +13,7 @@ from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, MaskFil
 from queuesvc._sources.annotations.discovery import NUMBERED_CAPTION, head_of
 from queuesvc._sources.annotations.options import (
     CAPTION_NAMES,
+    CORNERS,
     MASK_NAMES,
     OBJECTS,
     OPEN_CLIP_COLUMNS,
@@ -30,6 +31,8 @@ from queuesvc._sources.scan_context import ScanContext, is_image
 from queuesvc._sources.splits import split_of_file, split_role
 from queuesvc._storage import is_remote
 from queuesvc._storage.base import MISSING
+
+_CLASS_COLUMNS = ("class", "classname", "labelname", *map(roles.plain_name, objects.LABEL_KEYS))
 
 
 def choose_column(names: Iterable[str], usual: Iterable[str], wanted: str | None = None) -> str | None:
@@ -55,6 +58,7 @@ def _mask_column(context: ScanContext, sheet: Sheet, names: list[str]) -> str | 
 
 def read_tables(job: Job, files: dict[str, set[str]]) -> None:
     rows: list[objects.Row] = []
+    box_tables = []
     # A file of boxes comes before a table of the same boxes.
     wants_objects = not job.builder.has_objects
     for file, contents in files.items():
@@ -62,10 +66,30 @@ def read_tables(job: Job, files: dict[str, set[str]]) -> None:
         table.add_captions(is_expected="captions" in contents)
         table.add_masks()
         rows += table.object_rows() if wants_objects else []
-    if rows:
-        objects.add_objects(job, rows)
+        box_tables += [table] if wants_objects and "corners" in contents else []
+    form = None if rows else "xyxy"
+    if rows := rows or _box_rows(job, box_tables):
+        objects.add_objects(job, rows, form)
         for record in sorted(set(range(job.builder.size)).difference(row.record for row in rows)):
             job.builder.report(Kind.NOT_ANNOTATED, repr(job.pictures[record]), "no row names it")
+
+
+def _box_rows(job: Job, tables: list["PictureTable"]) -> list[objects.Row]:
+    """Of tables with a row for each box. One of all splits may repeat the others, so a picture's first table counts."""
+    classes = [table.box_classes() for table in tables]
+    names = set().union(*classes) - {""}
+    kind = int if all(map(str.isdecimal, names)) else str
+    job.builder.names.update(names if kind is str else ())
+    rows: list[objects.Row] = []
+    for table, labels in zip(tables, classes, strict=True):
+        sheet, taken = table.sheet, {row.record for row in rows}
+        corners = [sheet.columns[roles.column_named(sheet, name)] for name in CORNERS]
+        for row, record in table.rows:
+            if record not in taken:
+                box = [_parsed(column[row].strip()) for column in corners]
+                entries = [] if box == [""] * 4 else [{"bbox": box, "class": labels[row] and kind(labels[row])}]
+                rows.append(objects.Row(record, sheet.where, sheet.lines[row], entries, table.size(row)))
+    return rows
 
 
 class PictureTable:
@@ -75,6 +99,7 @@ class PictureTable:
         self._job, self._builder, self._file = job, job.builder, file
         self.sheet, self._image = self._read()
         self.others = [name for name in self.sheet.columns if name != self._image]
+        self._sides = [choose_column(self.others, [side]) for side in ("height", "width")]
         self.rows = self._match()
 
     def _read(self) -> tuple[Sheet, str]:
@@ -115,8 +140,9 @@ class PictureTable:
             elif records:
                 by_picture.setdefault(tuple(records), []).append(row)
         pairs: list[tuple[int, int]] = []
+        are_boxes = set(map(roles.plain_name, self.others)).issuperset(CORNERS)
         for own, rows in by_picture.items():
-            one_each = len(own) == len(rows)
+            one_each = len(own) == len(rows) and not are_boxes
             pairs += zip(rows, own, strict=True) if one_each else ((row, record) for row in rows for record in own)
         return pairs
 
@@ -177,12 +203,16 @@ class PictureTable:
         if not any(isinstance(cell, dict | list) for cell in cells):
             return []
         self._builder.names.update(*map(objects.names_in, cells))
-        sides = [choose_column(self.others, [side]) for side in ("height", "width")]
+        return [objects.Row(own, self._file, sheet.lines[row], cells[row], self.size(row)) for row, own in self.rows]
 
-        def size(row: int) -> Any:
-            return tuple(side and _parsed(sheet.columns[side][row]) for side in sides)
+    def size(self, row: int) -> Any:
+        return tuple(side and _parsed(self.sheet.columns[side][row]) for side in self._sides)
 
-        return [objects.Row(record, self._file, sheet.lines[row], cells[row], size(row)) for row, record in self.rows]
+    def box_classes(self) -> list[str]:
+        if name := choose_column(self.others, _CLASS_COLUMNS):
+            return [cell.strip() for cell in self.sheet.columns[name]]
+        self._job.context.warn(f"no column of {self._file!r} is called class, so all its boxes have the class 0")
+        return ["0"] * len(self.sheet.lines)
 
 
 def _as_json_lines(parquet: bytes, where: str) -> io.StringIO:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 from queuesvc._sources.annotations.builder import OBJECTS, Builder, Item
+from queuesvc._sources.annotations.options import CORNERS
 from queuesvc._sources.annotations.problems import Kind
 from queuesvc._sources.annotations.readers.job import Job, as_text
 
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MAX_SIDE = 2**31
 
 
@@ -102,11 +102,11 @@ def _size(root: _Element) -> tuple[int, int]:
 def _item(element: _Element) -> Item:
     if not (name := element.text_at("name")):
         raise ValueError("the object has no <name>")
-    corners = [element.text_at("bndbox", corner) for corner in _CORNERS]
+    corners = [element.text_at("bndbox", corner) for corner in CORNERS]
     try:
         left, top, right, bottom = map(float, corners)
     except ValueError:
-        raise ValueError(f"its <bndbox> needs a number in each of {', '.join(_CORNERS)}, not {corners}") from None
+        raise ValueError(f"its <bndbox> needs a number in each of {', '.join(CORNERS)}, not {corners}") from None
     is_difficult = element.text_at("difficult").lower() in ("1", "true")
     # VOC counts pixels from 1, and includes the last.
     return Item((left - 1, top - 1, right, bottom), name, element.line, crowd=is_difficult)
