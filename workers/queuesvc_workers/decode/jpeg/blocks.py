@@ -1,4 +1,4 @@
-"""Decodes a rectangle of MCUs into planes of samples. Each reader takes a row of them at a time.
+"""Decodes a rectangle of MCUs into planes of samples. Each reader takes a row at a time, and they share the last rows.
 
 A reader runs until its MCU ends or it meets a long symbol. Entry points may come from a file, so they are not trusted:
 a reader's position is checked before each MCU. Between calls, all coefficients are zero.
@@ -118,11 +118,25 @@ def plane_bytes(rows: int, columns: int, mcu_height: int, mcu_width: int) -> int
 
 
 @inline
-def _enter_row(w: Work, reader: int, entries: Array, spacing: int, row: int, left: int) -> None:
+def _enter_row(w: Work, reader: int, entries: Array, spacing: int, row: int, left: int, right: int) -> None:
     entry = entries[row * -(-w.across // spacing) + left // spacing]
     w.job[reader], w.column[reader], w.bit[reader] = row, left // spacing * spacing, entry.bit
+    w.end_column[reader] = right
     for component in range(3):
         w.dc[4 * reader + component] = entry.dc[component]
+
+
+@kernel
+def _take_over(w: Work, reader: int, entries: Array, spacing: int) -> None:
+    """Give an idle reader the second half of the longest row that is left, since a round costs as much without it."""
+    slowest = reader
+    for other in range(DECODE_READERS):
+        if w.end_column[other] - w.column[other] > w.end_column[slowest] - w.column[slowest]:
+            slowest = other
+    middle = (w.column[slowest] + w.end_column[slowest] + 1) // 2 // spacing * spacing
+    if w.column[slowest] < middle < w.end_column[slowest]:
+        _enter_row(w, reader, entries, spacing, w.job[slowest], middle, w.end_column[slowest])
+        w.end_column[slowest] = middle
 
 
 @kernel
@@ -141,7 +155,7 @@ def decode_mcus(
     w = work[0]
     _lay_out_planes(w, bottom - top, right - left)
     for reader in range(DECODE_READERS):
-        w.state[reader], w.bit[reader], w.column[reader] = MCU_ENDED, 0, right
+        w.state[reader], w.bit[reader], w.column[reader], w.end_column[reader] = MCU_ENDED, 0, right, right
     next_row, busy, regular = top, DECODE_READERS, True
     while busy:
         stalled = stalled_readers(w, DECODE_READERS)
@@ -151,17 +165,20 @@ def decode_mcus(
             if w.state[reader] != MCU_ENDED:
                 _read_long_symbol(w, stream, reader)
                 continue
-            if w.column[reader] < right:
+            if w.column[reader] < w.end_column[reader]:
                 _finish_mcu(w, reader, planes, w.job[reader] - top, w.column[reader] - left)
                 w.column[reader] += 1
                 if w.interval and (w.job[reader] * w.across + w.column[reader]) % w.interval == 0:
                     w.bit[reader] = (w.bit[reader] + 7) & -8
                     w.dc[4 * reader] = w.dc[4 * reader + 1] = w.dc[4 * reader + 2] = 0
-            if w.column[reader] == right and next_row < bottom:
-                _enter_row(w, reader, entries, spacing, next_row, left)
-                next_row += 1
+            if w.column[reader] == w.end_column[reader]:
+                if next_row < bottom:
+                    _enter_row(w, reader, entries, spacing, next_row, left, right)
+                    next_row += 1
+                else:
+                    _take_over(w, reader, entries, spacing)
             w.state[reader] = 0
-            if w.column[reader] == right or w.bit[reader] > w.stream_bits:
+            if w.column[reader] == w.end_column[reader] or w.bit[reader] > w.stream_bits:
                 regular &= w.bit[reader] <= w.stream_bits
                 w.state[reader], w.bit[reader] = PARKED, 0
                 busy -= 1

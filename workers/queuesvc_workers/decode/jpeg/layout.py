@@ -72,7 +72,7 @@ _FRAME = [
     ("ac_slot", "i8", 3),
 ]
 _READER_FIELDS = [
-    *((name, "i8", READERS) for name in ("bit", "state", "count", "job", "column")),
+    *((name, "i8", READERS) for name in ("bit", "state", "count", "job", "column", "end_column")),
     ("dc", "i8", 4 * DECODE_READERS),
 ]
 _PLANES = [
