@@ -1,5 +1,7 @@
 """Turns the bytes of a text file into text."""
 
+from collections.abc import Callable
+
 from queuesvc._base.errors import ConfigError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -7,8 +9,11 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
 
 
-def decode_text(data: bytes, where: str) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark. `where` names the file in errors."""
+def decode_text(data: bytes, where: str, warn: Callable[[str], None] | None = None) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark.
+
+    `where` names the file in messages. Other code pages pass for Windows-1252, so `warn` is told of that reading.
+    """
     from charset_normalizer import from_bytes
 
     has_nul = b"\0" in data
@@ -21,4 +26,6 @@ def decode_text(data: bytes, where: str) -> str:
         match = next((found for found in matches if found.encoding == "utf_8"), match)
     if match is None:
         raise ConfigError(f"cannot decode {where!r}: it is not UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")
+    if warn and match.encoding == "cp1252":
+        warn(f"{where!r} is not valid UTF-8, and is read as Windows-1252; if that garbles it, save it as UTF-8")
     return str(match).removeprefix("\ufeff")

@@ -50,7 +50,7 @@ def _readings(context: ScanContext, path: str) -> Iterator[list[str]]:
     if context.storage.at(location).kind(location) != "file":
         raise ConfigError(f'classes: there is no file {path!r}; a list of names is written as ["cat", "dog"]')
     context.opened.add(location.removeprefix(context.root))
-    text = decode_text(context.read_side_file(location), location)
+    text = decode_text(context.read_side_file(location), location, context.warn)
     if path.lower().endswith(".json"):
         yield from _columns(_json_rows(text, location))
         return

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from queuesvc._base.encoding import decode_text
+from queuesvc._base.errors import BadRecord
 from queuesvc._base.types import Array, JsonDict
 from queuesvc._sources.annotations.base import BOXES, CAPTION, KEYPOINTS, MASKS, SEGMENTATION, Rle, Summary
 from queuesvc._sources.annotations.problems import Kind, Problem, reach_outside, show_box
@@ -136,6 +138,13 @@ class Builder:
             self.report(Kind.EMPTY_CAPTION, place, "it has no text")
         # JSON can hold half of a surrogate pair, which no encoding can.
         self.captions.setdefault(record, []).extend(text.encode(errors="replace").decode() for text in captions)
+
+    def text_of(self, content: bytes | BadRecord, place: str) -> str:
+        """Of a file about one picture. Raises `ValueError`."""
+        if isinstance(content, BadRecord):
+            raise ValueError(content)
+        advice = "if it is cut, or in another encoding, its text is garbled; save it as UTF-8"
+        return decode_text(content, "the file", lambda _: self.report(Kind.NOT_UTF_8, place, advice))
 
     def report(self, kind: Kind, place: str, detail: str) -> None:
         self.problems.append(Problem(kind, place, detail))

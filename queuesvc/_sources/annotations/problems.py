@@ -29,11 +29,12 @@ class Kind(enum.Enum):
     NOT_ANNOTATED = "a picture that no annotation names", "served as having no objects"
     MISSING_REGION = "an object without a polygon or mask", "its mask is empty"
     EMPTY_CAPTION = "an empty caption", "served as it is"
+    NOT_UTF_8 = "a file that is not valid UTF-8", "read as Windows-1252"
 
     @property
     def is_error(self) -> bool:
         """The others are common in sound datasets, and do not fail `check`."""
-        return self not in (Kind.THIN_BOX, Kind.NOT_ANNOTATED, Kind.MISSING_REGION, Kind.EMPTY_CAPTION)
+        return self not in (Kind.THIN_BOX, Kind.NOT_ANNOTATED, Kind.MISSING_REGION, Kind.EMPTY_CAPTION, Kind.NOT_UTF_8)
 
 
 class Problem(NamedTuple):

@@ -462,3 +462,28 @@ def test_tar_members(opener, tmp_path):
     assert np.array_equal(table.class_mask(0), MASK)
     with pytest.raises(BadRecord, match="no caption"):
         table.captions(1)
+
+
+@pytest.mark.parametrize("encoding", ["GBK", "gb2312", "Shift_JIS", "UTF-8", "UTF-16"])
+def test_xml_is_read_as_it_declares(opener, tmp_path, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>{voc("猫")}'
+    annotations = opener(write(tmp_path, {"a.jpg": None, "a.xml": text.encode(encoding)})).annotations()
+    assert (annotations.summary.object_classes, annotations.warnings) == (["猫"], [])
+
+
+@pytest.mark.parametrize(
+    ("extension", "content"),
+    [("xml", voc("行人").encode("gbk")), ("txt", "ねこ".encode("shift_jis")), ("txt", "un café".encode()[:-1])],
+)
+def test_files_that_are_not_utf_8_are_warned_of_once(opener, tmp_path, extension, content):
+    files = {"a.jpg": None, "b.jpg": None, f"a.{extension}": content, f"b.{extension}": content}
+    (warning,) = opener(write(tmp_path, files)).annotations().warnings
+    assert "not valid UTF-8, 2 times: read as Windows-1252" in warning
+    assert f"a.{extension}" in warning
+
+
+def test_a_table_that_is_not_utf_8_is_warned_of(opener, tmp_path):
+    write(tmp_path, {"a.jpg": None, "t.csv": "image,caption\na.jpg,ねこ".encode("shift_jis")})
+    assert "t.csv' is not valid UTF-8, and is read as Windows-1252" in opener(tmp_path).annotations().warnings[0]
+    annotations = opener(tmp_path, encoding="shift_jis").annotations()
+    assert (annotations.captions(0), annotations.warnings) == (["ねこ"], [])

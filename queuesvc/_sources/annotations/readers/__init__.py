@@ -121,10 +121,8 @@ def _add_caption_files(job: Job, files: dict[str, str]) -> None:
     own = {record: file for record, file in own.items() if record not in job.builder.captions}
     for (record, file), content in zip(own.items(), job.read_each(own.values()), strict=True):
         try:
-            if isinstance(content, BadRecord):
-                raise content
-            text = captions.whole_text(content)
-        except (BadRecord, ValueError) as error:
+            text = captions.whole_text(job.builder.text_of(content, repr(file)))
+        except ValueError as error:
             job.builder.fail(record, CAPTIONS, repr(file), error)
         else:
             job.builder.add_captions(record, [text], repr(file))

@@ -5,8 +5,6 @@ import contextlib
 import json
 import re
 
-from queuesvc._base.encoding import decode_text
-from queuesvc._base.errors import ConfigError
 from queuesvc._sources.annotations.builder import CAPTIONS, Builder
 from queuesvc._sources.annotations.discovery import NUMBERED_CAPTION
 from queuesvc._sources.formats.manifest.text import Sheet
@@ -22,7 +20,9 @@ _LIST_OF_STRINGS = re.compile(rf"\[\s*(?:(?:{_STRING})[\s,]*)*\]")
 def add_captions(builder: Builder, record: int, value: object, place: str) -> None:
     """A value that holds no caption adds nothing, and one of a wrong kind makes a bad record."""
     try:
-        texts = [text for each in (value if isinstance(value, list) else [value]) if (text := _text(each)) is not None]
+        values = value if isinstance(value, list) else [value]
+        values = [whole_text(builder.text_of(each, place)) if isinstance(each, bytes) else each for each in values]
+        texts = [text for text in map(_text, values) if text is not None]
     except ValueError as error:
         builder.fail(record, CAPTIONS, place, error)
     else:
@@ -33,8 +33,6 @@ def add_captions(builder: Builder, record: int, value: object, place: str) -> No
 def _text(value: object) -> str | None:
     if value is None or value != value:  # pandas writes NaN for a missing text.
         return None
-    if isinstance(value, bytes):
-        return whole_text(value)
     if isinstance(value, dict):
         value = next((value[key] for key in _TEXT_KEYS if key in value), value)
     if not isinstance(value, str | int | float) or isinstance(value, bool):
@@ -42,12 +40,9 @@ def _text(value: object) -> str | None:
     return str(value)
 
 
-def whole_text(content: bytes) -> str:
-    """A file as one caption, whatever lines it has. Raises `ValueError`."""
-    try:
-        return _LINE_END.sub("\n", decode_text(content, "the caption").strip())
-    except ConfigError as error:
-        raise ValueError(error) from None
+def whole_text(text: str) -> str:
+    """A file as one caption, whatever lines it has."""
+    return _LINE_END.sub("\n", text.strip())
 
 
 def read_numbered(text: str, where: str) -> Sheet | None:

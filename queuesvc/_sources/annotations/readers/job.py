@@ -94,16 +94,9 @@ def find_pictures(pictures: list[str], names: list[str], document: str, first: i
     return found
 
 
-def as_text(content: bytes | BadRecord, where: str) -> str:
-    """Raises `ValueError`."""
-    if isinstance(content, BadRecord):
-        raise ValueError(content)
-    return decode_text(content, where)
-
-
 def read_text(context: ScanContext, location: str) -> str:
     try:
-        return decode_text(context.read_side_file(location), location)
+        return decode_text(context.read_side_file(location), location, context.warn)
     except BadRecord as error:
         raise ConfigError(f"cannot read {location!r}: {error}") from None
 

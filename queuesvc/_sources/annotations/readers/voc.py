@@ -1,14 +1,17 @@
 """Pascal VOC's XML, which labelImg writes too: a file for each picture."""
 
 import contextlib
+import re
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
+from queuesvc._base.errors import BadRecord
 from queuesvc._sources.annotations.builder import OBJECTS, Builder, Item
 from queuesvc._sources.annotations.options import CORNERS
 from queuesvc._sources.annotations.problems import Kind
-from queuesvc._sources.annotations.readers.job import Job, as_text
+from queuesvc._sources.annotations.readers.job import Job
 
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 _MAX_SIDE = 2**31
 
 
@@ -39,7 +42,7 @@ def read_voc(job: Job, files: dict[str, str]) -> None:
             builder.report(Kind.NOT_ANNOTATED, repr(picture), "no XML file has its stem")
     for (file, own), content in zip(records.items(), job.read_each(records), strict=True):
         try:
-            root = _parse(as_text(content, file))
+            root = _parse(_as_declared(content) or builder.text_of(content, repr(file)))
         except (ValueError, expat.ExpatError) as error:
             place = f"{file!r}, line {error.lineno}" if isinstance(error, expat.ExpatError) else repr(file)
             for record in own:
@@ -63,6 +66,15 @@ def _add_object(builder: Builder, record: int, element: _Element, place: str) ->
     left, top, right, bottom = item.box
     if min(right - left, bottom - top) == 1:
         builder.report(Kind.SINGLE_PIXEL, place, f"it goes from ({left + 1:g}, {top + 1:g}) to ({right:g}, {bottom:g})")
+
+
+def _as_declared(content: bytes | BadRecord) -> str | None:
+    """The text, if it declares a legacy encoding and is valid in it. Expat knows none of several bytes."""
+    if isinstance(content, bytes) and (declared := _DECLARED.match(content)):
+        with contextlib.suppress(LookupError, UnicodeError):
+            # What Windows calls GB2312 is GBK.
+            return content.decode(declared[1].decode().lower().replace("gb2312", "gbk"))
+    return None
 
 
 def _parse(text: str) -> _Element:

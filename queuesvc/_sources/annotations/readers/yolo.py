@@ -11,7 +11,7 @@ from queuesvc._base.types import JsonDict
 from queuesvc._sources.annotations import pairing
 from queuesvc._sources.annotations.builder import OBJECTS, Item, Polygons
 from queuesvc._sources.annotations.problems import Kind
-from queuesvc._sources.annotations.readers.job import Job, as_text, read_text
+from queuesvc._sources.annotations.readers.job import Job, read_text
 from queuesvc._sources.annotations.readers.regions import bounds_of
 from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext
@@ -120,7 +120,7 @@ def read_yolo(job: Job, settings: Settings, files: list[str]) -> None:
             builder.report(Kind.NOT_ANNOTATED, repr(job.pictures[record]), f"there is no {file!r}")
             continue
         try:
-            lines = as_text(content, file).splitlines()
+            lines = builder.text_of(content, repr(file)).splitlines()
         except ValueError as error:
             builder.fail(record, OBJECTS, repr(file), error)
             continue

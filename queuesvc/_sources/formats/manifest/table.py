@@ -43,7 +43,7 @@ def has_extension(name: str, extensions: tuple[str, ...]) -> bool:
 
 
 def read_sheet(data: bytes, where: str, context: ScanContext, count_files: CountFiles) -> Sheet:
-    with open_text(data, where, context.option("encoding", str)) as text:
+    with open_text(data, where, context.option("encoding", str), context.warn) as text:
         head = "".join(text.read(4096).lstrip("\ufeff").split())
         text.seek(0)
         if head.startswith(('{"', '[{"')) or has_extension(where, (".jsonl", ".ndjson", ".json")):

@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
 
@@ -40,7 +40,7 @@ class Sheet:
         return f"{self.where!r}, line {self.lines[row]}"
 
 
-def open_text(data: bytes, where: str, encoding: str | None = None) -> TextIO:
+def open_text(data: bytes, where: str, encoding: str | None, warn: Callable[[str], None]) -> TextIO:
     """The file's text, with its line ends as they are."""
     if data.startswith(_GZIP):
         try:
@@ -51,7 +51,7 @@ def open_text(data: bytes, where: str, encoding: str | None = None) -> TextIO:
         raise ConfigError(f"{where!r} is a workbook or an archive, not text; save it as CSV")
     try:
         # UTF-8 takes a quarter of the memory that a StringIO would.
-        data = (data.decode(encoding) if encoding else decode_text(data, where)).encode()
+        data = (data.decode(encoding) if encoding else decode_text(data, where, warn)).encode()
     except LookupError:
         raise ConfigError(f"unknown encoding {encoding!r} for {where!r}") from None
     except UnicodeError as error:
