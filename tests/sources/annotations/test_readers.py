@@ -177,10 +177,28 @@ def test_the_annotations_of_a_zip_are_read_once(opener, tmp_path, monkeypatch):
     assert opener.splits(archive)["val"].annotations().summary.fingerprint == fingerprint
 
 
-def test_a_webdataset_shard_with_yolo_rows_says_how_to_read_them(opener, tmp_path):
-    write(tmp_path, {"0.tar": record_files.tar({"a.jpg": encoded(MASK, "JPEG"), "a.txt": ROW.encode()})})
-    assert 'set format = "tar"' in opener(tmp_path).annotations().warnings[0]
-    assert opener(tmp_path, format="tar").annotations().objects(0).labels.tolist() == [1]
+def flat_tar(root, ending, content):
+    members = {stem + end: data for stem in "ab" for end, data in ((".jpg", encoded(MASK, "JPEG")), (ending, content))}
+    return write(root, {"0.tar": record_files.tar(members)})
+
+
+@pytest.mark.parametrize(("ending", "content", "label"), [(".txt", ROW, 1), (".xml", voc(), 0)])
+def test_a_shard_gives_the_boxes_beside_its_pictures(opener, tmp_path, ending, content, label):
+    source = opener(flat_tar(tmp_path, ending, content.encode()))
+    assert source.fingerprint == opener(tmp_path, format="webdataset", annotations=False).fingerprint
+    ours, unpacked = source.annotations(), opener(tmp_path, format="tar").annotations()
+    assert (ours.summary, ours.objects(1).labels.tolist()) == (unpacked.summary, [label])
+
+
+@pytest.mark.parametrize("ending", ["_mask.png", ".mask.png", ".png"])
+def test_a_tar_gives_the_masks_beside_its_pictures(opener, tmp_path, ending):
+    flat_tar(tmp_path, ending, encoded(MASK))
+    options = {"image": "jpg", "masks": "png"} if ending == ".png" else {}
+    if options:
+        with pytest.raises(ConfigError, match=r"set image to .* set masks to"):
+            opener(tmp_path)
+    source = opener(tmp_path, **options)
+    assert (source.size, source.annotations().class_mask(1).tolist()) == (2, MASK.tolist())
 
 
 @pytest.mark.parametrize(

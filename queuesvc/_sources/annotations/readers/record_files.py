@@ -17,7 +17,7 @@ from queuesvc._sources.annotations.builder import CLASS_MASKS, OBJECTS, Item, Ma
 from queuesvc._sources.annotations.discovery import YOLO_ROW
 from queuesvc._sources.annotations.mask_decoding import MaskDecoder
 from queuesvc._sources.annotations.options import CAPTION_NAMES, MASK_NAMES
-from queuesvc._sources.annotations.readers import captions, objects
+from queuesvc._sources.annotations.readers import captions, objects, voc, yolo
 from queuesvc._sources.annotations.readers.job import Job
 from queuesvc._sources.annotations.readers.regions import run_lengths_of
 from queuesvc._sources.annotations.readers.tables import choose_column
@@ -28,6 +28,7 @@ from queuesvc._sources.formats.webdataset import members
 from queuesvc._sources.index.cells import TEXT
 from queuesvc._sources.index.shards import Shard
 from queuesvc._sources.scan_context import is_image, key_of
+from queuesvc._storage.base import Missing
 
 _CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
 _CLASS_NAMES, _CLASS_NUMBERS = "image/object/class/text", "image/object/class/label"
@@ -212,7 +213,7 @@ def _example_objects(job: Job, features: dict[str, example.Feature]) -> list[Ite
 
 
 def read_members(job: Job) -> None:
-    """Objects are in a record's `json` member, and its mask in one such as `mask.png`."""
+    """Objects are in a record's `json`, `xml` or `txt` member, and its mask in one such as `mask.png`."""
     wanted = job.context.options.get("masks")
     first_shard = job.shards[np.asarray(job.table.places["shards"])[0]]
     sampled = [record for _, record in _records(first_shard, _SAMPLED)]
@@ -221,10 +222,9 @@ def read_members(job: Job) -> None:
     if wanted and mask not in pictures:
         raise unknown("member of masks", wanted, pictures, repr(job.context.location))
     mask = mask if len(pictures) > 1 else None
-    texts = (first_shard.read(own["txt"].offset, own["txt"].length) for own in sampled if "txt" in own)
-    if any("xml" in own for own in sampled) or any(YOLO_ROW.match(text.decode("latin-1")) for text in texts):
-        job.context.warn('VOC and YOLO files in a WebDataset shard give no boxes; to read them, set format = "tar"')
     has_objects = any(_json_objects(first_shard, record)[0] for record in sampled)
+    if not has_objects:
+        _read_box_files(job, first_shard, sampled)
     if not mask and not has_objects:
         return
     rows = []
@@ -235,6 +235,41 @@ def read_members(job: Job) -> None:
             rows.append(objects.Row(record, job.table.keys[record], 0, *_json_objects(shard, found)))
     others = (_json_objects(shard, own)[0] for table in _other_tables(job) for _, shard, own in _members(job, table))
     _add_rows(job, rows, others)
+
+
+class _MembersAsFiles(Job):
+    """Gives the members with one extension to the readers of files. Each is named for its record's key."""
+
+    def __init__(self, job: Job, extension: str, tables: Iterable[Table]) -> None:
+        vars(self).update(vars(job))
+        self.pictures = list(job.table.keys)
+        self.contents = {
+            f"{table.keys[record]}.{extension}": shard.read(own[extension].offset, own[extension].length)
+            for table in tables
+            for record, shard, own in _members(job, table)
+            if extension in own
+        }
+
+    def read_each(self, locations: Iterable[str]) -> Iterator[bytes | BadRecord]:
+        return (self.contents.get(location, Missing(location)) for location in locations)
+
+
+def _read_box_files(job: Job, shard: Shard, sampled: list[members.Members]) -> None:
+    def texts(name: str) -> list[str]:
+        found = (shard.read(own[name].offset, own[name].length) for own in sampled if name in own)
+        return [text.decode("ascii", "ignore").strip() for text in found if text.strip()]
+
+    if any("<annotation" in text for text in texts("xml")):
+        files = _MembersAsFiles(job, "xml", job.tables.values())
+        voc.read_voc(files, {name.removesuffix(".xml"): name for name in files.contents})
+    elif "caption" not in job.context.options and 2 * sum(map(bool, map(YOLO_ROW.match, texts("txt")))) > len(
+        texts("txt")
+    ):
+        files = _MembersAsFiles(job, "txt", [job.table])
+        yolo.read_yolo(files, yolo.Settings(), [f"{key}.txt" for key in files.pictures])
+        if job.builder.caption_field == "txt":
+            job.builder.caption_field = None
+        job.context.warn('YOLO rows in a shard have no class names or keypoints; format = "tar" reads those files too')
 
 
 def _records(shard: Shard, max_members: int | None = None) -> Iterable[tuple[str, members.Members]]:

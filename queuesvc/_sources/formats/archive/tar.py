@@ -15,6 +15,7 @@ import numpy as np
 
 from queuesvc._base.errors import DataLoss
 from queuesvc._formats import streams, tar
+from queuesvc._sources.annotations import pairing
 from queuesvc._sources.format import Access, Table
 from queuesvc._sources.formats.archive.members import MemberReader
 from queuesvc._sources.formats.archive.unpacked import ArchiveFormat, are_named_for_classes, has_table, merge
@@ -56,7 +57,8 @@ class TarFormat(ArchiveFormat):
         if not folders:
             return files if any(name.lower().endswith(_EXTENSIONS) for name in names) else []
         has_side_file = has_table(context.files) or any(map(is_candidate, names))
-        return files if _has_siblings(folders) or has_side_file or are_named_for_classes(files) else []
+        is_tree = _has_siblings(folders) or _has_masks(names)
+        return files if is_tree or has_side_file or are_named_for_classes(files) else []
 
     def members(self, context: ScanContext, files: list[str]) -> Mapping[str, tuple[int, ...]]:
         archives = {}
@@ -79,6 +81,14 @@ class _TarReader(SpanReader, MemberReader):
 def _has_siblings(folders: set[str]) -> bool:
     """Whether there are two folders of which neither is inside the other, as classes and splits are."""
     return any(not inner.startswith(outer) for outer, inner in itertools.pairwise(sorted(folders)))
+
+
+def _has_masks(names: list[str]) -> bool:
+    """Whether they are such as `1_mask.png` beside `1.jpg`, of which a shard would make two records."""
+    pictures = {name.rpartition(".")[0] for name in names if is_image(name)}
+    masks = [name for name in names if name.lower().endswith(".png") and pairing.has_mask_suffix(name)]
+    masks = [name for name in masks if "." not in pairing.stem_of(name).removeprefix(pairing.mask_stem(name))]
+    return 3 * sum(folder_of(name) + pairing.mask_stem(name) in pictures for name in masks) >= len(pictures)
 
 
 def _names_without_companions(shard: Shard) -> list[str] | None:

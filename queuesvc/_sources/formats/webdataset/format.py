@@ -48,7 +48,9 @@ class WebDatasetFormat(Format):
         usual = [name for name in names if name in LABEL_MEMBERS] or JSON_LABELS
         label = record_files.label_name(context, "member", names, usual, context.location)
         if label is None and any(meta["has_folders"] for meta in metas):
-            context.warn('folders in a WebDataset shard are not classes; if they should be, set format = "tar"')
+            context.warn(
+                'folders in a WebDataset shard are no classes or splits; if they are meant so, set format = "tar"'
+            )
         tables = {split: merge(context, found, label) for split, found in splits.items()}
         if isinstance(label, str) and not label.startswith(JSON_PREFIX):
             _convert_numeric_labels(context, list(tables.values()))

@@ -141,7 +141,8 @@ class _ShardScan:
         if len(images) > 1:
             images = [extension for extension in images if not is_mask(extension)] or images
         if len(images) > 1:
-            raise record_files.undecided("image", "member", record, images, f"{key_of(self._name)}:{key}")
+            error = record_files.undecided("image", "member", record, images, f"{key_of(self._name)}:{key}")
+            raise ConfigError(f"{error}; if another is its mask, set masks to that one too")
         return record[images[0]] if images else None
 
     def _values(self, extension: str, content: bytes) -> dict[str, object]:
