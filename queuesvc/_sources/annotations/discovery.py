@@ -25,8 +25,8 @@ from queuesvc._sources.labels import some
 from queuesvc._sources.scan_context import ScanContext, is_image
 
 YAML_EXTENSIONS = (".yaml", ".yml")
-NUMBERED_CAPTION = re.compile(r'(?m)(?:^|(?<=\r))"?([^\t\r\n",;]+?\.\w{3,4})#\d+"?([\t ,;])([^\r\n]*)')
-"""A line of Flickr8k's and Flickr30k's token files: a picture, a delimiter and a caption."""
+NUMBERED_CAPTION = re.compile(r'(?m)(?:^|(?<=\r))"?([^\t\r\n",;]+?\.\w{3,4})#\d+"?[\t ,;]([^\r\n]*)')
+"""A line of Flickr8k's and Flickr30k's token files: a picture and a caption."""
 
 _COCO_START = re.compile(r'\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
 _COCO_KEY = re.compile(r'"(info|licenses|file_name|image_id|categories|annotations)"\s*:')
@@ -54,6 +54,7 @@ class Found:
     xml: dict[str, str] = field(default_factory=dict)
     masks: MaskFiles | None = None
     captions: dict[str, str] = field(default_factory=dict)
+    json_captions: dict[str, str] = field(default_factory=dict)
     tables: dict[str, set[str]] = field(default_factory=dict)
     """What the header of each table suggests: "objects", "masks" or "captions"; and "corners" if each row is a box."""
     unpaired: list[str] = field(default_factory=list)
@@ -74,7 +75,7 @@ class Found:
 
     def files(self) -> set[str]:
         """Those that are no pictures."""
-        paired = (file for files in (self.yolo, self.xml, self.captions) for file in files.values())
+        paired = (file for files in (self.yolo, self.xml, self.captions, self.json_captions) for file in files.values())
         return {*self.coco, *filter(None, [self.yaml]), *self.class_lists, *paired, *self.tables, *self.unpaired}
 
 
@@ -88,7 +89,7 @@ def discover(context: ScanContext) -> Found:
     _find_documents(context, found, files, is_given=bool(given))
     if not found.tables_with("masks"):
         found.masks = find_masks(context)
-    if any(file.lower().endswith((".xml", ".txt", ".caption")) for file in files):
+    if any(file.lower().endswith((".xml", ".txt", ".caption", ".json")) for file in files):
         masks = found.masks.not_pictures if found.masks else ()
         pictures = [context.root + name for name in context.listing.images if context.root + name not in masks]
         _find_companions(context, found, pictures, files, anywhere=bool(given))
@@ -115,7 +116,7 @@ def _discover_nearby(context: ScanContext) -> Found:
         pictures = [context.root + name for name in context.listing.images]
         found.masks = masks_among(context, [*pictures, *filter(is_image, twins)])
         _find_companions(context, found, pictures, twins, anywhere=False)
-        found.captions = {}
+        found.captions, found.json_captions = {}, {}
     return found
 
 
@@ -241,9 +242,15 @@ def _find_companions(context: ScanContext, found: Found, pictures: list[str], fi
         # KITTI and VisDrone have boxes there, in rows of their own kinds.
         is_other = _is_in_labels if anywhere else _is_among_annotations
         found.captions = {picture: text for picture, text in texts.items() if not is_other(picture, text)}
-        for text in found.captions.values():
-            found.tables.pop(text, None)
     found.captions |= pairing.pair(pictures, with_extension(".caption"), anywhere=anywhere)
+    notes = pairing.pair(pictures, set(with_extension(".json")).difference(found.coco), anywhere=anywhere)
+    keys = {plain_name(key) for head in _heads(context, notes) for key in re.findall(r'"([^"]+)"\s*:\s*["\[]', head)}
+    wanted = context.options.get("caption")
+    if keys.intersection([plain_name(wanted)] if wanted else CAPTION_NAMES):
+        found.json_captions = notes
+    for file in (*found.captions.values(), *found.json_captions.values()):
+        if found.tables.get(file) == {"captions"} or file.lower().endswith(".txt"):
+            found.tables.pop(file, None)
     for pairs, extension in ((found.xml, ".xml"), (found.yolo, ".txt")):
         # Among the pictures, a text file may be anything.
         folders = {posixpath.dirname(file) for picture, file in pairs.items() if _is_in_labels(picture, file)}

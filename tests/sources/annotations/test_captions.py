@@ -74,6 +74,12 @@ FILES = [
         [['" Stop', "two dogs"], [""]],
     ),
     ({"t.txt": 'Captions\r\na.png#0,"one, ""two"""\r\nb.png#0,three'}, [['one, "two"'], ["three"]]),
+    (
+        {"t.txt": '"a.png#0"\t"one"\na.png#1\t"two, too"\n"b.png#0\tthree, ""four"""\nb.png#1\t" Stop "'},
+        [["one", "two, too"], ['three, "four"', '" Stop "']],
+    ),
+    ({"a.json": {"tags": [{}], "caption": ["one", "two"]}, "b.json": '{"caption": "cut'}, [["one", "two"], None]),
+    ({"a.json": {"text": "one"}, "b.json": {"id": 1}}, [["one"], None]),
 ]
 
 
@@ -107,6 +113,19 @@ def test_the_pictures_that_img2dataset_saves_as_files_have_its_columns(tmp_path)
     source = source_of(tmp_path, files | {"00000.parquet": rows})
     assert source.whole_column("similarity", side_tables=True).tolist() == [0.5, 0.25]
     check(source, [["one"], None])
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_img2datasets_files_give_their_captions(tmp_path, count):
+    files = {"00000_stats.json": {"count": count}}
+    for key in (f"{number:09}" for number in range(count)):
+        note = {"caption": f"of {key}", "url": "http://host/x.jpg", "key": key, "status": "success", "exif": "{}"}
+        files |= {f"00000/{key}.png": PICTURE, f"00000/{key}.json": note, f"00000/{key}.txt": key}
+    del files["00000/000000001.txt"]
+    source = source_of(tmp_path, files)
+    check(source, [["000000000"], ["of 000000001"], *([f"{number:09}"] for number in range(2, count))])
+    assert source.fingerprint == source_of(tmp_path, {}, annotations=False).fingerprint
+    assert source_of(tmp_path, {}, caption="status").annotations().captions(0) == ["success"]
 
 
 def shard(extension, values):

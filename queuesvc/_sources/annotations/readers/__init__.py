@@ -1,5 +1,6 @@
 """Reads one dataset's annotations, with a reader for each of their formats."""
 
+import json
 import posixpath
 
 from queuesvc._base.errors import BadRecord, ConfigError
@@ -8,7 +9,7 @@ from queuesvc._sources.annotations import discovery, pairing
 from queuesvc._sources.annotations.base import CAPTION
 from queuesvc._sources.annotations.builder import CAPTIONS, CLASS_MASKS, OBJECT_MASKS, MaskFile
 from queuesvc._sources.annotations.mask_files import MaskFiles, named_masks
-from queuesvc._sources.annotations.options import check_mask_values, is_named_for_captions
+from queuesvc._sources.annotations.options import CAPTION_NAMES, check_mask_values, is_named_for_captions
 from queuesvc._sources.annotations.problems import Kind, summarize
 from queuesvc._sources.annotations.readers import captions, coco, record_files, tables, voc, yolo
 from queuesvc._sources.annotations.readers.job import Job
@@ -84,7 +85,9 @@ def _read_files(job: Job, found: discovery.Found) -> None:
     tables.read_tables(job, found.tables)
     if found.masks:
         _add_masks(job, found.masks)
-    _add_caption_files(job, found.captions)
+    # The option names a key, which only a JSON file has.
+    _add_caption_files(job, {} if found.json_captions and "caption" in context.options else found.captions)
+    _add_caption_files(job, found.json_captions)
     own = {posixpath.dirname(file) for file in builder.files}
     own |= {posixpath.dirname(mask.location) for mask in builder.masks[CLASS_MASKS].values()}
     for file in [*found.unpaired, *(found.masks.unpaired if found.masks else ())]:
@@ -116,13 +119,16 @@ def _add_masks(job: Job, masks: MaskFiles) -> None:
 
 
 def _add_caption_files(job: Job, files: dict[str, str]) -> None:
-    """The whole file is one caption, whatever lines it has. It gives way to a table's."""
+    """A whole text file is one caption, and a JSON file has its own under a key. They give way to earlier ones."""
     own = {record: files[picture] for record, picture in enumerate(job.pictures) if picture in files}
     own = {record: file for record, file in own.items() if record not in job.builder.captions}
     for (record, file), content in zip(own.items(), job.read_each(own.values()), strict=True):
         try:
             text = captions.whole_text(job.builder.text_of(content, repr(file)))
-        except ValueError as error:
+            value = json.loads(text) if file.lower().endswith(".json") else text
+        except (ValueError, RecursionError) as error:
             job.builder.fail(record, CAPTIONS, repr(file), error)
-        else:
-            job.builder.add_captions(record, [text], repr(file))
+            continue
+        if isinstance(value, dict):
+            value = value.get(tables.choose_column(value, CAPTION_NAMES, job.context.options.get("caption")))
+        captions.add_captions(job.builder, record, value, repr(file))

@@ -48,15 +48,16 @@ def whole_text(text: str) -> str:
 def read_numbered(text: str, where: str) -> Sheet | None:
     """Flickr's `name.jpg#0` lines. They are no CSV: a quote is part of the text, unless a spreadsheet added it."""
 
-    def caption(delimiter: str, cell: str) -> str:
+    def unquoted(cell: str) -> str:
         quoted = _QUOTED.fullmatch(cell)
-        return quoted[1].replace('""', '"') if quoted and (delimiter in ",;" or '""' in quoted[1]) else cell
+        # Flickr's own quotes are tokens, with a space on each side.
+        return quoted[1].replace('""', '"') if quoted and not re.fullmatch('" [^"]* "', cell) else cell
 
-    matches = enumerate(map(NUMBERED_CAPTION.match, _LINE_END.split(text)), 1)
+    matches = enumerate((NUMBERED_CAPTION.match(unquoted(line)) for line in _LINE_END.split(text)), 1)
     lines = {number: match for number, match in matches if match}
     columns = {
         "image": Texts.of(match[1].strip() for match in lines.values()),
-        "caption": Texts.of(caption(match[2], match[3].strip()) for match in lines.values()),
+        "caption": Texts.of(unquoted(match[2].strip()) for match in lines.values()),
     }
     return Sheet(where, columns, list(lines), delimiter="\t") if lines else None
 
