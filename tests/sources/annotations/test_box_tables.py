@@ -69,3 +69,9 @@ def test_rows_that_are_labels_keep_their_records(opener, tmp_path):
         source = opener(table, **options)
         assert source.fingerprint == opener(table, annotations=False).fingerprint
         assert dict(boxes(source)).items() <= (EXPECTED["train"] | EXPECTED["test"]).items()
+
+
+def test_a_table_without_a_header_says_how_to_get_its_boxes(opener, tmp_path):
+    write(make(tmp_path, "a b", {}) / "t.csv", b"a.png,1,2,4,5,dog\nb.png,1,2,4,5,cat\n")
+    opener(tmp_path)
+    assert "are boxes, add a header with xmin" in opener.warnings

@@ -94,6 +94,8 @@ def label_columns(sheet: Sheet, image: str, wanted: object, warn: Callable[[str]
         texts = [name for name in texts if not all(split_named(cell) for cell in sample(sheet, name))]
         if len(texts) == 1:
             warn(f"labels come from {texts[0]!r} of {sheet.where!r}, its only column of names; label chooses another")
+            if len(others) == 5:
+                warn(f"if the rows of {sheet.where!r} are boxes, add a header with xmin, ymin, xmax, ymax and class")
             return texts
         raise ConfigError(
             f"{sheet.place(0)}: there are {len(sheet.columns)} columns and no header, so any could be the label; "
