@@ -20,7 +20,7 @@ Work = Any
 """A record of type `WORK`, inside a kernel."""
 
 MAX_BLOCKS = 6
-SKIP_READERS, DECODE_READERS = 5, 4
+SKIP_READERS, DECODE_READERS = 6, 4
 LOOKUPS = 4
 LOOKUP_BITS = 18
 """A load gives 56 bits or more, so three look-ups are sure to fit. A fourth is taken only if this many are left."""
@@ -34,7 +34,7 @@ STATES = PARKED + BLOCK_STATES
 SLOTS = 8
 """A file's Huffman tables: four for DC, then four for AC."""
 AC_SLOT = 4
-DC_BITS, AC_BITS = 9, 11
+DC_BITS, AC_BITS = 9, 12
 """How many bits index a table."""
 SLOT_ENTRIES = 2 * ((1 << AC_BITS) + 128)
 """A table of single symbols, and for AC one of runs of them."""
