@@ -71,9 +71,9 @@ class Collator:
         indices = _joined([chunk.indices for chunk in chunks], np.int64)
         datasets, indices = self.mixture.split(indices) if self.mixture else (None, indices)
         buckets = [chunk.buckets for chunk in chunks if chunk.buckets is not None]
-        if buckets:  # A group whose every record is bad has its bucket's size too.
-            self.images.shape = (*self.bucket_sizes[buckets[0][0, 0]], self._channels)
-        images = self.images.collate([cast(Arrays, chunk.parts[IMAGE]) for chunk in chunks], indices)
+        # A group whose every record is bad has its bucket's size too.
+        expected = (*self.bucket_sizes[buckets[0][0, 0]], self._channels) if buckets else None
+        images = self.images.collate([cast(Arrays, chunk.parts[IMAGE]) for chunk in chunks], indices, expected)
         valid = positions >= 0
         valid[images.missing] = False
         if buckets:
@@ -90,7 +90,7 @@ class Collator:
             sizes=images.sizes,
             scale=images.scale,
             offset=images.offset,
-            parts=self.targets.collate(rows, (self.images.shape or ())[:2], images.sizes),
+            parts=self.targets.collate(rows, images.shape[:2], images.sizes),
             next_position=next_position,
         )
 

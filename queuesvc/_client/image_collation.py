@@ -24,6 +24,8 @@ class Images(NamedTuple):
     sizes: Array | None
     missing: list[int]
     """The rows that have no sample, and hold zeros."""
+    shape: tuple[int, ...]
+    """Of one sample, with channels last."""
 
 
 @dataclass
@@ -44,18 +46,22 @@ class ImageCollator:
                 f"({format_bytes(self.max_bytes)}); use a smaller batch_size or size"
             )
 
-    def collate(self, parts: Sequence[Arrays], indices: Array) -> Images:
-        """`parts` has the image part of each chunk. `indices` names each row's record, for errors."""
+    def collate(self, parts: Sequence[Arrays], indices: Array, expected: tuple[int, ...] | None = None) -> Images:
+        """`parts` has the image part of each chunk. `indices` names each row's record, for errors.
+
+        `expected` is the shape to give if no row has one. Two threads may be here at once, with different batches.
+        """
         groups: Sequence[Arrays | None] = parts
         if all(part.shapes is None for part in parts) and len({part.values.shape[1:] for part in parts}) == 1:
             shape = parts[0].values.shape[1:]
         else:
             groups = [row for part in parts for row in _single_rows(part)]
-            shape = self._common_shape(groups, indices)
+            shape = self._common_shape(groups, indices) or expected or self.shape or (0, 0, 3)
         self.shape = shape
         self.check_size(len(indices), math.prod(shape))
         missing = [row for row, group in enumerate(groups) if group is None]
-        return Images(*self._filled(groups, len(indices), shape), _sizes(groups) if self.dynamic_pad else None, missing)
+        sizes = _sizes(groups) if self.dynamic_pad else None
+        return Images(*self._filled(groups, len(indices), shape), sizes, missing, shape)
 
     def _common_shape(self, rows: Sequence[Arrays | None], indices: Array) -> tuple[int, ...]:
         records: dict[tuple[int, ...], int] = {}
@@ -68,7 +74,7 @@ class ImageCollator:
                 f"samples of one batch differ in shape: record {first} gives {one} and record {second} gives {other}; "
                 "use a recipe that resizes or crops, or pass dynamic_pad=True"
             )
-        return tuple(map(max, zip(*records, strict=True))) or self.shape or (0, 0, 3)
+        return tuple(map(max, zip(*records, strict=True)))
 
     def _filled(
         self, groups: Sequence[Arrays | None], rows: int, shape: tuple[int, ...]
