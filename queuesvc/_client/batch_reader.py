@@ -105,7 +105,8 @@ class BatchReader:
         """Collate the next rows, which have arrived, in the background, for a `take` with the same key."""
         with self._locked():
             chunks = self.prefetcher.buffer.peek(count)
-        if chunks and not any(chunk.faults for chunk in chunks):
+        # Parts other than pixels are parsed, so lost rows would give an error and not merely a batch to throw away.
+        if chunks and chunks.are_intact() and not any(chunk.faults for chunk in chunks):
             self._thread = self._thread or ThreadPoolExecutor(1, "queuesvc-collate")
             with contextlib.suppress(RuntimeError):  # An exiting interpreter starts no more work on threads.
                 self._collated_ahead = {key: self._thread.submit(_collated, collate, chunks)}
@@ -126,7 +127,7 @@ class BatchReader:
         def arrived() -> bool:
             self.check_size(count)
             if prefetcher.buffer.has(count) and not prefetcher.buffer.peek(count).are_intact():
-                self._discard_rows()  # This process was stopped for longer than a lease lasts.
+                prefetcher.buffer.forget_lost()  # This process was stopped for longer than a lease lasts.
                 self.network.wake(prefetcher)
             return prefetcher.buffer.has(count)
 

@@ -64,6 +64,15 @@ class Segment:
             self.chunks.append((self.row + offset, rows))
             self.received = stop
 
+    def forget_lost(self) -> None:
+        """Count rows as missing again from the first whose lease ended too soon."""
+        for place, (row, rows) in enumerate(self.chunks):
+            if (is_intact := rows.is_intact) and not is_intact():
+                # If this is interrupted, the lost chunk is still there to be found by the next call.
+                self.received = min(self.received, row - self.row)
+                self.chunks = deque(list(self.chunks)[:place])
+                return
+
 
 class ReorderBuffer:
     def __init__(self, plan: Iterable[Span] = ()) -> None:
@@ -138,6 +147,10 @@ class ReorderBuffer:
             if segment.missing:
                 break
         return False
+
+    def forget_lost(self) -> None:
+        for segment in self._segments:
+            segment.forget_lost()
 
     def peek(self, count: int) -> Chunks:
         """The next `count` rows, which must have arrived."""

@@ -27,6 +27,7 @@ log = logging.getLogger("queuesvc")
 
 _MIN_LENT_BYTES = 1 << 17  # Less goes through the socket faster than a lease is released.
 _TABLE_BYTES = 1 << 16
+_BARRED_S = 30.0
 
 
 class _Lease(NamedTuple):
@@ -41,6 +42,8 @@ class Leases:
         """`on_release` is called once for each lease, when its chunk's slot may be used again."""
         self._arena, self._on_release = np.frombuffer(arena, np.uint8), on_release
         self._leases: dict[int, _Lease] = {}
+        self._barred_until: dict[bytes, float] = {}
+        """Peers that have let a lease run out. The socket loses no rows, even while a trainer holds the GIL."""
         self._numbers = itertools.count(1)
         table_fd = system.shared_file("leases", _TABLE_BYTES)
         self._table = lease_table(mmap.mmap(table_fd, _TABLE_BYTES))
@@ -51,11 +54,11 @@ class Leases:
     def lend(self, peer: bytes, rows: Rows, chunk: Chunk, now: float) -> Rows | None:
         """The message with places instead of arrays. None if it should go through the socket as it is."""
         samples = rows.samples.unpacked()
-        if samples.nbytes < _MIN_LENT_BYTES:
+        if samples.nbytes < _MIN_LENT_BYTES or peer in self._barred_until:
             return None
         rest, shared = split_shared(samples, self._arena)
         number = next(self._numbers)
-        # Credit bounds only a client that releases its leases before it sends credit.
+        # Credit does not bound this, since a client may return it before it releases the leases.
         held_bytes = sum(lease.chunk.size for lease in self._leases.values() if lease.peer == peer)
         if not shared or self._table[number % len(self._table)] or 2 * held_bytes > len(self._arena):
             return None
@@ -79,7 +82,9 @@ class Leases:
                 self._end(number)
 
     def expire(self, now: float) -> None:
+        self._barred_until = {peer: until for peer, until in self._barred_until.items() if now < until}
         for number in [number for number, lease in self._leases.items() if now >= lease.ends_at]:
+            self._barred_until[self._leases[number].peer] = now + _BARRED_S
             self._end(number)
 
     def _end(self, number: int) -> None:

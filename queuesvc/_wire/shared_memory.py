@@ -5,7 +5,7 @@ lease table. The socket is in Linux's abstract namespace, so it leaves no file, 
 or network namespace.
 
 Each message whose rows lie in the arena has a *lease*, a number that is never used twice. The daemon writes it to the
-table before it sends the message, and erases it before anything may overwrite the rows. So a client that copies the
+table before it sends the message, and erases it before anything may overwrite the rows. So a client that reads the
 rows and *then* finds the number in the table has the right bytes, however long it was stopped in between.
 """
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ import zmq
 
 import queuesvc
 from queuesvc._client.shared_arena import SharedArena
+from queuesvc._daemon.leases import Leases
 from queuesvc._wire import messages as wire
 from queuesvc._wire.codec import ProtocolError
 from queuesvc._wire.shared_memory import socket_address
@@ -188,6 +190,32 @@ def test_idle_trainer_copies_its_rows_out_and_keeps_them(client, expected):
     wait_for(lambda: buffer.has(buffer.rows) and not client.status()["memory"]["used"])
     assert digest(client.stream(**STREAM, seed=1)) != expected
     assert digest([first, *stream]) == expected and stream._reader.prefetcher.buffer is buffer
+
+
+def test_only_lost_rows_are_fetched_again_and_none_is_parsed(daemon, expected):
+    with queuesvc.connect(daemon.address, token=TOKEN, shared_memory=False) as client:
+        stream = client.stream(**STREAM, prefetch=100)
+        first, buffer = next(stream), stream._reader.prefetcher.buffer
+        wait_for(lambda: buffer.has(77))
+        chunks = [chunk for segment in buffer._segments for chunk in segment.chunks]
+        lost = next(rows for row, rows in chunks if row >= 30)
+        lost.samples, lost.is_intact = replace(lost.samples, parts={}), lambda: False
+        assert digest([first, *stream]) == expected
+        assert stream._reader.prefetcher.buffer is buffer
+
+
+def test_client_that_lets_a_lease_run_out_gets_the_socket_for_a_while(monkeypatch):
+    monkeypatch.setattr("queuesvc._daemon.leases._start_handover", lambda fds: None)
+    arena = mmap.mmap(-1, 1 << 20)
+    leases, chunk = Leases(arena, -1, lambda chunk: None), SimpleNamespace(size=1 << 18)
+    pixels = np.frombuffer(arena, np.uint8, chunk.size).reshape(1, -1)
+    rows = wire.Rows(2, 1, wire.WireSamples(np.zeros(1), np.zeros(1), pixels))
+    leases.release(b"prompt", leases.lend(b"prompt", rows, chunk, 0).lease)
+    assert leases.lend(b"late", rows, chunk, 0)
+    for now, is_lent in [(3, False), (32, False), (33, True)]:
+        leases.expire(now)
+        assert bool(leases.lend(b"late", rows, chunk, now)) == is_lent
+        leases.release(b"prompt", leases.lend(b"prompt", rows, chunk, now).lease)
 
 
 def test_killed_trainer_pins_nothing_for_long(daemon, client):
