@@ -5,6 +5,7 @@ TORCH ?= torch==2.14.1 torchvision==0.29.1 timm==1.0.32
 ALBUMENTATIONS ?= albumentations==2.0.8
 # Tests spend much of their time waiting for daemons, so files run side by side. 0 runs them in one process.
 TEST_JOBS ?= 3
+PYTEST = $(VENV)/bin/python -m pytest -q
 
 .PHONY: demo bytecode kernels test test-long lint wheel soak clean
 
@@ -19,8 +20,10 @@ bytecode: $(VENV)/.test
 kernels: $(VENV)/.tools
 	$(VENV)/bin/python -m queuesvc_workers.precompile
 
+## pytest ends with 5 if TESTS has none of one kind.
 test: bytecode kernels
-	$(VENV)/bin/python -m pytest -q --numprocesses $(TEST_JOBS) --dist loadfile --no-loadscope-reorder $(TESTS)
+	$(PYTEST) -m "not alone" --numprocesses $(TEST_JOBS) --dist loadfile --no-loadscope-reorder $(TESTS); first=$$?; \
+	$(PYTEST) -m alone $(TESTS); case $$first$$? in 00 | 05 | 50) ;; *) exit 1 ;; esac
 
 ## The same tests, with the long form of those that CI runs in a short one.
 test-long: export QUEUESVC_TEST_LONG = 1

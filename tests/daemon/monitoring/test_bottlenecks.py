@@ -16,6 +16,8 @@ import queuesvc
 from support import wait_for
 from support.monitoring import serve_site, settled, training
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
