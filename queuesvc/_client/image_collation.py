@@ -97,18 +97,19 @@ class ImageCollator:
             if scale is None or offset is None:
                 if as_bytes:
                     raise floats_only()
-            elif numbers is not None:
-                if padded and offset.any():
+            else:
+                if numbers is not None:
+                    numbers[0, some], numbers[1, some] = scale, offset
+                if not padded:
+                    finish(pixels, scale, offset, images[some], transposed)
+                    continue
+                if not as_bytes:
+                    pixels = np.empty(pixels.shape, np.float32)
+                    finish(group.values, scale, offset, pixels)
+                elif offset.any():
                     raise ConfigError(
                         "dtype='uint8' cannot be used with dynamic_pad here: this recipe would not leave padding 0"
                     )
-                numbers[0, some], numbers[1, some] = scale, offset
-            elif padded:
-                pixels = np.empty(pixels.shape, np.float32)
-                finish(group.values, scale, offset, pixels)
-            else:
-                finish(pixels, scale, offset, images[some], transposed)
-                continue
             if padded:
                 images[some] = 0
             channels_last[(some, *map(slice, pixels.shape[1:]))] = assignable(pixels, self.dtype)

@@ -16,7 +16,7 @@ BLOCK_PIXELS = 32
 ALIGNMENT = 64
 
 _BYTE, _SHORT, _INT, _SIZE, _FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-_STORED = {"float32": _FLOAT, "float16": ir.HalfType(), "bfloat16": _SHORT}
+_STORED = {"float32": _FLOAT, "float16": ir.HalfType(), "bfloat16": _SHORT, "uint8": _BYTE}
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -64,10 +64,12 @@ def _module(channels: int, channels_first: bool, dtype: str, streaming: bool) ->
         # The last block overlaps the one before it, so no row has a remainder.
         first = code.select(code.icmp_signed("<", turn, last), turn, last)
         source = code.add(row_start, code.mul(first, _SIZE(channels)))
-        floats = code.uitofp(_pick(code, _load(code, pixels, source, block_values), places), scale.type)
-        values = _narrowed(code, code.fadd(code.fmul(floats, scale), offset), dtype)
+        values = _pick(code, _load(code, pixels, source, block_values), places)
+        if dtype != "uint8":
+            values = _narrowed(code, code.fadd(code.fmul(code.uitofp(values, scale.type), scale), offset), dtype)
         target = code.gep(out, [code.add(plane_start, first) if channels_first else source])
-        store = code.store(values, code.bitcast(target, values.type.as_pointer()), ALIGNMENT if streaming else 1)
+        alignment = BLOCK_PIXELS if dtype == "uint8" else ALIGNMENT  # A block of bytes is half as long.
+        store = code.store(values, code.bitcast(target, values.type.as_pointer()), alignment if streaming else 1)
         if streaming:
             store.set_metadata("nontemporal", module.add_metadata([_INT(1)]))
         _end_loop(code, turn, BLOCK_PIXELS, count)

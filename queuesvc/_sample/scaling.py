@@ -37,11 +37,13 @@ def finish(pixels: Array, scale: Array, offset: Array, out: Array, channels_firs
 
     `pixels` is uint8 (rows, ..., channels), and `scale` and `offset` are (rows, channels) or (rows, 1). `out` is
     C-contiguous, and with `channels_first` it is (rows, channels, height, width). Other floats than float32 are
-    rounded from the float32 result.
+    rounded from the float32 result. A uint8 `out` gets the pixels as they are.
     """
     if out.size >= _MIN_KERNEL_VALUES and _finish_in_one_pass(pixels, scale, offset, out, channels_first):
         return
-    if out.size:
+    if out.dtype == np.uint8:
+        out[...] = pixels.transpose(0, 3, 1, 2) if channels_first else pixels
+    elif out.size:
         _finish_with_numpy(pixels, scale, offset, out, channels_first)
 
 

@@ -19,8 +19,8 @@ def way(request, monkeypatch):
 
 def check(pixels, scale, offset):
     spread = (len(pixels), *[1] * (pixels.ndim - 2), -1)
-    expected = pixels.astype(np.float32) * scale.reshape(spread) + offset.reshape(spread)
-    for dtype in FLOATS:
+    floats = pixels.astype(np.float32) * scale.reshape(spread) + offset.reshape(spread)
+    for dtype, expected in [*((dtype, floats) for dtype in FLOATS), (pixels.dtype, pixels)]:
         for channels_first in (False, True)[: 1 + (pixels.ndim == 4)]:
             wanted = assignable(expected.transpose(0, 3, 1, 2) if channels_first else expected, dtype).astype(dtype)
             memory = BufferPool(0).empty((wanted.size + 64,), dtype)
