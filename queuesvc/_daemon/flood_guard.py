@@ -21,7 +21,7 @@ from queuesvc._wire.transport import Address
 
 log = logging.getLogger("queuesvc")
 
-_INTERVAL_S, _MAX_INTERVAL_S = 0.02, 0.2
+_INTERVAL_S, _MAX_INTERVAL_S = 0.05, 0.2
 _MAX_CPU_SHARE = 0.005
 _MIN_LIMIT_BYTES = 32 << 20
 _SUSPICIOUS_BYTES = 8 << 20
