@@ -98,7 +98,8 @@ def test_workers_that_lack_cores(daemon, client):
 def test_a_collector_that_alone_lacks_a_core_is_not_taken_for_the_network(daemon, client):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("the worker needs a core of its own")
-    with other_programs(daemon, 6, spare_children=True), training(daemon.address, "train", batch_size=1, prefetch=2):
+    # Linux favours a process that often sleeps, so it takes this many to starve it.
+    with other_programs(daemon, 64, spare_children=True), training(daemon.address, "train", batch_size=1, prefetch=2):
         assert "for a core" in settled(client, "collector")["verdict"]["text"]
 
 
